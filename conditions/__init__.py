@@ -1,0 +1,1 @@
+"""The designs that ship with simstudy; installed as ``simstudy.conditions``."""

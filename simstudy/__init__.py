@@ -1,0 +1,55 @@
+"""Monte Carlo simulation studies: a grid of conditions in, paper tables out."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from simstudy.errors import InputError, UnfinishedError
+from simstudy.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from simstudy import measures
+    from simstudy.analysis.frames import summarise
+    from simstudy.applied.calibration import fit
+    from simstudy.applied.programme import analyse_subscores
+    from simstudy.applied.screener import analyse_consistency
+    from simstudy.results import Results, open
+    from simstudy.study import Study, load
+
+__all__ = [
+    "InputError",
+    "Results",
+    "Study",
+    "UnfinishedError",
+    "__version__",
+    "analyse_consistency",
+    "analyse_subscores",
+    "fit",
+    "load",
+    "measures",
+    "open",
+    "summarise",
+]
+
+# Imported on first use, so that `import simstudy` and `simstudy --help` start at once.
+_HOMES = {
+    "Results": "results",
+    "Study": "study",
+    "analyse_consistency": "applied.screener",
+    "analyse_subscores": "applied.programme",
+    "fit": "applied.calibration",
+    "load": "study",
+    "open": "results",
+    "summarise": "analysis.frames",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "measures":
+        return import_module("simstudy.measures")
+    if name in _HOMES:
+        return getattr(import_module(f"simstudy.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'simstudy' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

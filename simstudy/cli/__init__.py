@@ -1,0 +1,44 @@
+"""The command line: argument parsing and printing, no logic."""
+
+import sys
+from collections.abc import Sequence
+
+from cyclopts import App, CycloptsError, Parameter
+
+from simstudy.errors import InputError, UnfinishedError
+from simstudy.version import VERSION
+
+BAD_INPUT, UNFINISHED, INTERRUPTED = 2, 3, 130
+
+app = App(
+    name="simstudy",
+    help="Monte Carlo simulation studies: a grid of conditions in, paper tables out.",
+    version=VERSION,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+    suppress_keyboard_interrupt=False,
+)
+for _module, _commands in {
+    "running": ["run", "plan", "new", "replay"],
+    "folders": ["status", "report", "merge", "clean"],
+    "table": ["table"],
+    "screener": ["fit", "consistency"],
+    "programme": ["subscores"],
+}.items():
+    for _command in _commands:
+        app.command(f"simstudy.cli.{_module}:{_command}", name=_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        app(arguments, exit_on_error=False, print_error=False)
+    except (InputError, CycloptsError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except (UnfinishedError, OSError) as error:
+        print(error, file=sys.stderr)
+        return UNFINISHED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return 0

@@ -1,0 +1,1 @@
+"""What a study is: its grid, its functions and their wiring, streams and fingerprints."""

@@ -1,0 +1,1 @@
+"""Plan the missing work, and run it here or on Dask."""

@@ -1,0 +1,22 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A mistake in what the user gave. The message names the place, the cause and the remedy."""
+
+
+class UnfinishedError(RuntimeError):
+    """A run stopped before its end. What it had finished is stored."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a mistyped name to the nearest known one, or lists them."""
+    names = [str(each) for each in known]
+    if nearest := difflib.get_close_matches(name, names, n=1):
+        return f'Did you mean "{nearest[0]}"?'
+    if not names:
+        return "There are none."
+    return f"Choose from: {', '.join(names[:20])}{', ...' if len(names) > 20 else ''}."

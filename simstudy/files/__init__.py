@@ -1,0 +1,1 @@
+"""Users' response, item and subscale files, read into typed values."""

@@ -1,0 +1,1 @@
+"""Immutable Parquet segments, the manifest and provenance."""

@@ -1,0 +1,1 @@
+"""The bundled studies, written on the public interface alone."""

@@ -1,0 +1,1 @@
+"""Subscore flags and value-added ratios."""

@@ -1,0 +1,3 @@
+"""The release number, written once."""
+
+VERSION = "0.1.0"
