@@ -1,0 +1,184 @@
+"""A performance measure as plain data, and its evaluation on aligned arrays."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from simstudy.analysis.formulas import FORMULAS, SCORES, Arrays, Estimate, mean_score
+from simstudy.analysis.resampling import bootstrap
+from simstudy.errors import InputError
+
+__all__ = ["Estimate", "Measure", "evaluate"]
+
+_BLOCK_SIZE = 1 << 16  # values evaluated at once, so that the temporaries stay in the cache
+_NEED_TRUTH = frozenset({"bias", "relative_bias", "mae", "mse", "rmse", "coverage"})
+_IDEALLY_ZERO = frozenset(
+    {"bias", "relative_bias", "relative_precision", "relative_error", "difference"}
+)
+_PHRASES = {
+    "mean": "mean of {estimate}",
+    "bias": "bias of {estimate}",
+    "relative_bias": "relative bias of {estimate}, as a proportion",
+    "mae": "mean absolute error of {estimate}",
+    "mse": "mean squared error of {estimate}",
+    "rmse": "root mean squared error of {estimate}",
+    "empirical_sd": "empirical standard deviation of {estimate}",
+    "relative_precision": "percent gain in the precision of {estimate}",
+    "model_se": "root mean square of {se}",
+    "relative_error": "percent error of {se} as the standard deviation of {estimate}",
+    "coverage": "coverage of {interval}",
+    "bias_eliminated_coverage": "bias-eliminated coverage of {interval}",
+    "interval_width": "mean width of {interval}",
+    "rejection_rate": "share of replications with {estimate} ≤ {alpha}",
+    "power": "share of replications in which {interval} excludes {null}",
+    "quantile": "{q} quantile of {estimate}",
+    "custom": "{description}, with a bootstrap SE",
+}
+
+
+@dataclass(frozen=True)
+class Measure:
+    """What to compute from the replications. Make one with a function of `simstudy.measures`.
+
+    Attributes
+    ----------
+    outputs
+        For each role in the formula ("estimate", "se", ...), the name of a recorded output.
+    truth
+        A number, or the name of a setting, a method or a step.
+    reference
+        The method that the others are paired with.
+    where
+        A recorded flag; only values where it is true are used.
+    over
+        Output dimensions that are pooled within each replication.
+    common
+        Use only the replications in which all the measure's methods succeeded.
+    """
+
+    kind: str
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, Any] = field(default_factory=dict)
+    truth: float | str | None = None
+    reference: str | None = None
+    methods: tuple[str, ...] | None = None
+    where: str | None = None
+    over: tuple[str, ...] = ()
+    common: bool = False
+    function: Callable[..., Any] | None = None
+
+    @property
+    def needs_truth(self) -> bool:
+        if self.function is not None:
+            return "truth" in inspect.signature(self.function).parameters
+        return self.options.get("of", self.kind) in _NEED_TRUTH
+
+    @property
+    def target(self) -> float | None:
+        """The value that a faultless method would have, where the measure alone tells it."""
+        if self.kind in _IDEALLY_ZERO:
+            return 0.0
+        if self.kind.endswith("coverage"):
+            return self.options.get("level")
+        return self.options.get("alpha")
+
+    def to_data(self) -> dict[str, Any]:
+        """The measure as plain JSON, without its function."""
+        return {
+            "kind": self.kind,
+            "outputs": dict(self.outputs),
+            "options": dict(self.options),
+            "truth": self.truth if isinstance(self.truth, str | None) else float(self.truth),
+            "reference": self.reference,
+            "methods": None if self.methods is None else list(self.methods),
+            "where": self.where,
+            "over": list(self.over),
+            "common": self.common,
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> "Measure":
+        methods = None if data["methods"] is None else tuple(data["methods"])
+        return cls(**{**data, "methods": methods, "over": tuple(data["over"])})
+
+    def describe(self) -> str:
+        """One sentence for a report."""
+        words = {"description": "the study's own function", "alpha": self.truth}
+        words |= {**self.outputs, **self.options, "interval": self._interval()}
+        phrase = _PHRASES[self.options.get("of", self.kind)].format_map(words)
+        if self.kind == "difference":
+            phrase = f"paired difference in the {phrase}"
+        truth_matters = self.truth is not None and self.kind != "rejection_rate"
+        clauses = [
+            phrase[0].upper() + phrase[1:],
+            truth_matters and f"the truth is {self.truth}",
+            self.reference and f"compared with {self.reference}",
+            self.where and f"only where {self.where}",
+            self.over and f"pooled over {', '.join(self.over)}",
+            self.methods and f"for {', '.join(self.methods)}",
+            self.common and "on the replications in which every method succeeded",
+        ]
+        return "; ".join(clause for clause in clauses if isinstance(clause, str)) + "."
+
+    def _interval(self) -> str:
+        name = self.outputs.get
+        if "lower" in self.outputs:
+            return f"the interval from {name('lower')} to {name('upper')}"
+        level = 100 * self.options.get("level", 0)
+        shape = "t" if "df" in self.outputs else "normal"
+        return f"the {level:g}% {shape} interval from {name('estimate')} and {name('se')}"
+
+
+def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
+    """Compute a measure in every cell. A cell's bits do not depend on the other cells.
+
+    Parameters
+    ----------
+    arrays
+        By role, each broadcastable to (..., pooled element, replication), with NaN for a value
+        that is not used. Beside the measure's outputs: "truth", and the reference method's
+        "estimate" as "reference" and any other role of it as "reference_<role>".
+    """
+    if measure.needs_truth and "truth" not in arrays:
+        raise InputError(f"The measure {measure.kind} needs the true value. Give it as truth=.")
+    shape = np.broadcast_shapes((1, 1, 1), *(np.shape(values) for values in arrays.values()))
+    cells, n_cells, cell_size = shape[:-2], math.prod(shape[:-2]), math.prod(shape[-2:])
+    # The truth often has no replications of its own, and is cheaper left that way.
+    whole = {
+        role: np.broadcast_to(
+            values, (*cells, *np.atleast_2d(values).shape[-2:]) if role == "truth" else shape
+        )
+        for role, values in arrays.items()
+    }
+    result = Estimate(np.full(n_cells, np.nan), np.full(n_cells, np.nan), np.zeros(n_cells, int))
+    step = max(1, _BLOCK_SIZE // max(cell_size, 1))
+    for start in range(0, n_cells if cell_size else 0, step):
+        stop = min(start + step, n_cells)
+        index: Any = np.unravel_index(np.arange(start, stop), cells)
+        if step == 1:
+            index = (*(axis[0] for axis in index), None)  # a view, as one cell may be huge
+        block = {role: np.asarray(values[index], dtype=float) for role, values in whole.items()}
+        with np.errstate(all="ignore"):
+            for column, part in zip(result, _evaluate_block(measure, block), strict=True):
+                column[start:stop] = part
+    result.value[result.n == 0] = np.nan
+    result.mcse[np.isnan(result.value)] = np.nan
+    if max(np.ndim(values) for values in arrays.values()) < 3:
+        cells = ()
+    return Estimate(
+        result.value.reshape(cells), result.mcse.reshape(cells), result.n.reshape(cells)
+    )
+
+
+def _evaluate_block(measure: Measure, arrays: Arrays) -> Estimate:
+    if measure.kind in SCORES:
+        return mean_score(measure.kind, arrays, measure.options)
+    if measure.kind in FORMULAS:
+        return FORMULAS[measure.kind](arrays, measure.options)
+    if measure.function is None:
+        raise InputError("A custom measure needs its function. Run the study's file again.")
+    return bootstrap(measure.function, arrays)
