@@ -1,1 +1,1 @@
-"""Users' response, item and subscale files, read into typed values."""
+"""Users' response, item and subscale files, into typed values."""

@@ -1,0 +1,49 @@
+"""What a cell's text means: a name, a number, or nothing."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+# What R, SAS, Stata, pandas and spreadsheets write where there is no value.
+_NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!"}
+_TRUTH = {"true": 1.0, "false": 0.0}
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf")
+_ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@])")
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
+
+
+def tidy(value: object) -> str:
+    """A cell as its author sees it: no stray spaces or control codes, and 12 for 12.0."""
+    if value is None:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    text = str(value)
+    if text.isascii() and text.isalnum():
+        return text
+    text = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
+    return _ESCAPED_FORMULA.sub("", text)
+
+
+def key(name: object) -> str:
+    """The form in which names are compared, so that "Female." and "female" are one."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold().rstrip(".")
+
+
+def is_blank(text: str) -> bool:
+    """Whether a cell says that there is no value."""
+    return key(text) in _NO_VALUE
+
+
+def to_number(text: str) -> float:
+    """The number in a cell, with a decimal point or comma; NaN where there is none."""
+    plain = key(text).replace("\N{MINUS SIGN}", "-").replace(",", ".")
+    return float(plain) if _NUMBER.fullmatch(plain) else _TRUTH.get(plain, math.nan)
+
+
+def listing(names: Iterable[object], limit: int = 8) -> str:
+    """The first few of some names or numbers, for a message."""
+    texts = [tidy(name) for name in names]
+    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest

@@ -1,0 +1,132 @@
+"""Which of a sheet's columns are items, and which of their numbers are no answers."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from simstudy.arrays import FloatArray
+from simstudy.errors import InputError
+from simstudy.files.cells import key, listing
+from simstudy.files.sheet import Column
+
+_USUAL_CATEGORIES = 21  # a column with more is an item only when the user says so
+_USUAL_MISSING_CODES = (7, 8, 9, 66, 77, 88, 97, 98, 99)
+_NEVER_AN_ITEM = re.compile(
+    r"(.*[\W_])?(id|age)([\W_].*)?|unnamed.*|(case|person|subj|subject|student|patient|p)id"
+    r"|person|subject|participant|respondent|student|patient|case|row|index"
+)
+_SELDOM_AN_ITEM = re.compile(
+    r"(.*[\W_])?(sex|gender|group|race|ethnicity|site|school|class|grade|form|booklet|wave|visit"
+    r"|year|education|total|sum)|weight|score|time"
+)
+_NAME_THE_ITEMS = "Name the items with --items, as in --items q1:q9."
+
+
+def find_items(columns: Sequence[Column]) -> tuple[list[Column], list[str]]:
+    """The items among `columns`, and a note on each of the others.
+
+    What is plainly no item is left out and reported. What may or may not be one is refused.
+    """
+    reasons = {column: _why_no_item(column) for column in columns}
+    likely = [column for column in columns if not reasons[column]]
+    stems = Counter(_stem(column) for column in likely if _is_numbered(column))
+    mostly_numbered = stems.total() >= max(2, 0.6 * len(likely))
+    for column in columns:
+        if stems[_stem(column)] and _is_numbered(column) and not _is_named_as_no_item(column):
+            reasons[column] = ""  # named like the items, so a fault in it is for the user to see
+        elif reasons[column] or (_is_numbered(column) and not _is_background(column)):
+            continue
+        elif _is_background(column) and mostly_numbered:
+            reasons[column] = "background"
+        elif _is_background(column) or mostly_numbered:
+            raise InputError(f"{column.place} may or may not be an item. {_NAME_THE_ITEMS}")
+    items = [column for column in columns if not reasons[column]]
+    if not items:
+        raise InputError(
+            f"{columns[0].source if columns else 'The table'} has no columns of item scores. "
+            f"It needs a row for each person, and numbers for answers. {_NAME_THE_ITEMS}"
+        )
+    others = [f"{column.name} ({why})" for column, why in reasons.items() if why]
+    return items, [f"Not taken as items: {listing(others, 20)}."] if others else []
+
+
+def _why_no_item(column: Column) -> str:
+    values = column.values[~column.blank]
+    if _is_named_as_no_item(column):
+        return "an id or age"
+    if not len(values):
+        return "empty"
+    if np.isnan(values).mean() > 0.5:
+        return "text"
+    if len(np.unique(values)) > _USUAL_CATEGORIES:
+        return "too many different values"
+    return ""
+
+
+def _is_named_as_no_item(column: Column) -> bool:
+    return bool(_NEVER_AN_ITEM.fullmatch(key(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", column.name))))
+
+
+def _is_background(column: Column) -> bool:
+    return bool(_SELDOM_AN_ITEM.fullmatch(key(column.name)))
+
+
+def _is_numbered(column: Column) -> bool:
+    return any(character.isdigit() for character in column.name)
+
+
+def _stem(column: Column) -> str:
+    return re.split(r"\d", key(column.name))[0]
+
+
+def observed_scores(column: Column) -> FloatArray:
+    """An item's distinct scores, in order. A cell that holds no whole number is refused."""
+    values = column.values
+    column.refuse(
+        np.isnan(values) & ~column.blank,
+        ', which is not a number. Correct it, or if it means "no answer", add --missing "{}".',
+    )
+    column.refuse(
+        ~column.blank & (np.isinf(values) | (values != np.round(values))),
+        ", but an item's scores are whole numbers. Correct it, or choose the items with --items.",
+    )
+    return np.unique(values[~column.blank])
+
+
+def refuse_stray_codes(columns: Sequence[Column], scores: Sequence[FloatArray]) -> None:
+    """Refuse a number that lies apart from the answer scale, as 99 or -9 does."""
+    values, n_items = np.unique(np.concatenate(scores), return_counts=True)
+    shared = values[n_items > 1]
+    often_negative = bool((values < 0).any()) and _share_below_zero(columns) > 0.15
+    for column, own in zip(columns, scores, strict=True):
+        low, high = _answer_range(np.union1d(own, shared).tolist(), often_negative)
+        column.refuse(
+            (column.values < low) | (column.values > high),
+            f", but the other answers run from {low:g} to {high:g}.\n"
+            'If {} means "no answer", add --missing {}.',
+        )
+
+
+def _share_below_zero(columns: Sequence[Column]) -> float:
+    return float(np.mean([(column.values < 0)[column.codes].mean() for column in columns]))
+
+
+def _answer_range(values: list[float], often_negative: bool) -> tuple[float, float]:
+    """The ends of the sorted `values`, less those that stand apart from the rest."""
+    # A negative number is an answer on a scale with two poles, such as -3 to 3, or when it is
+    # common and follows on from the others.
+    low = min((value for value in values if value >= 0), default=max(values, default=0))
+    if often_negative:
+        while low - 1 in values:
+            low -= 1
+    scale = [value for value in values if value >= low]
+    high = scale[1] if len(scale) > 1 else low
+    step = high - low
+    for value in scale[2:]:
+        gap = value - high
+        if gap > max(4 * step, high - low) or (gap > step and value in _USUAL_MISSING_CODES):
+            break
+        high = value
+    return (min(low, -high) if -high in values and (high > 1 or often_negative) else low), high

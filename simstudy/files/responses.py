@@ -1,0 +1,212 @@
+"""People's answers to items, from a sheet with a row for each person."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.arrays import FloatArray, IntArray
+from simstudy.errors import InputError
+from simstudy.files.cells import key, listing
+from simstudy.files.columns import find_items, observed_scores, refuse_stray_codes
+from simstudy.files.reader import Source, read_sheet
+from simstudy.files.sheet import Column, Sheet
+from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
+
+Names = str | Iterable[object]
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """Answers as categories from 0, with the score that each category has in the user's coding."""
+
+    source: str
+    items: tuple[str, ...]
+    categories: NDArray[np.int8]  # (person, item), MISSING where there is no answer
+    scores: tuple[IntArray, ...]  # for each item; after reversing
+    persons: NDArray[Any]  # the ids, or else 1, 2, ...
+    group_names: tuple[str, ...]  # empty without groups
+    groups: IntArray  # each person's index into `group_names`, or 0
+    notes: tuple[str, ...]  # what was assumed, left out or recoded
+
+    def item_scores(self) -> FloatArray:
+        """The answers (person, item) in the user's coding, NaN where there is none."""
+        columns = zip(self.scores, self.categories.T, strict=True)
+        return np.array([np.append(scores, np.nan)[answers] for scores, answers in columns]).T
+
+
+def read_responses(
+    source: "Source | Sheet",
+    *,
+    items: Names | None = None,
+    id: str | None = None,
+    group: str | None = None,
+    missing: Names | float = (),
+    reverse: Names = (),
+    bank: Items | None = None,
+) -> Responses:
+    """Read a table with a row for each person and a column for each item.
+
+    Parameters
+    ----------
+    items, reverse
+        Columns, as `Sheet.select` takes them. By default the items are the columns that `bank`
+        names, or without one, those that hold item scores.
+    id, group
+        The columns that name each person and their group. People with no group are left out.
+    missing
+        The codes that mean "no answer".
+    bank
+        Items whose names and category scores the answers must follow. Without one, an item's
+        categories are the scores that occur.
+    """
+    sheet = source if isinstance(source, Sheet) else read_sheet(source)
+    persons = np.arange(1, len(sheet.rows) + 1) if id is None else _ids(sheet[id])
+    codes = _codes(missing)
+    notes: list[str] = []
+    group_names: tuple[str, ...] = ()
+    groups: IntArray = np.zeros(len(persons), dtype=int)
+    if group is not None:
+        group_names, groups = _groups(sheet[group].without(codes))
+        if not (grouped := groups >= 0).all():
+            notes.append(f'Left out for having no "{sheet[group].name}": {(~grouped).sum()} rows.')
+            sheet, persons, groups = sheet.take(grouped), persons[grouped], groups[grouped]
+
+    reserved = [sheet[name] for name in (id, group) if name is not None]
+    offered = sheet.columns if items is None else sheet.select(items)
+    columns = [column.without(codes) for column in offered if column not in reserved]
+    if items is None:
+        columns, left_out = find_items(columns) if bank is None else _in_bank(sheet, columns, bank)
+        notes += left_out
+    if not columns:
+        raise InputError(f"{sheet.source}: no items were chosen. Name some with --items.")
+
+    if bank is None:
+        names, scores = [column.name for column in columns], _scores_in_use(columns)
+    else:
+        names, scores = _scores_in_bank(columns, bank)
+    ranges = [(own[0], own[-1]) for own in scores if len(own)]
+    for position in _positions(sheet.select(reverse), columns):
+        if len(own := scores[position]):
+            total = own[0] + own[-1] if bank is not None else sum(_scale_of(own, ranges))
+            columns[position] = _reversed(columns[position], total)
+            scores[position] = own if bank is not None else total - own[::-1]
+            notes.append(f"{names[position]} is reversed: its score is {total} minus the answer.")
+
+    categories = np.empty((len(columns), len(persons)), dtype=np.int8)
+    for answers, column, own in zip(categories, columns, scores, strict=True):
+        _categories_of_labels(column, own).take(column.codes, out=answers, mode="clip")
+    return Responses(
+        source=sheet.source,
+        items=tuple(names),
+        categories=np.ascontiguousarray(categories.T),
+        scores=tuple(scores),
+        persons=persons,
+        group_names=group_names,
+        groups=groups,
+        notes=tuple(notes),
+    )
+
+
+def _codes(missing: Names | float) -> list[str]:
+    codes = [missing] if isinstance(missing, str) or not isinstance(missing, Iterable) else missing
+    return [part for code in codes for part in str(code).split(",")]
+
+
+def _ids(column: Column) -> NDArray[Any]:
+    column.refuse(np.array(column.labels, dtype=object) == "", ". Give everyone an id.")
+    if len(set(column.labels)) < len(column.codes):
+        ids = column.texts()
+        repeated = Counter(ids).most_common(1)[0][0]
+        raise InputError(
+            f'{column.place}: "{repeated}" stands in rows {listing(column.rows[ids == repeated])}. '
+            "Give each person one row, and an id of their own."
+        )
+    return column.texts()
+
+
+def _groups(column: Column) -> tuple[tuple[str, ...], IntArray]:
+    labelled = column.relabel(column.meanings.get(label, label) for label in column.labels)
+    names, groups = labelled.levels()
+    if not names:
+        raise InputError(f"{column.place} is empty. Name a column that holds each person's group.")
+    return names, groups
+
+
+def _in_bank(sheet: Sheet, columns: list[Column], bank: Items) -> tuple[list[Column], list[str]]:
+    known = set(map(key, bank.names))
+    found = [column for column in columns if key(column.name) in known]
+    if not found:
+        raise InputError(
+            f"{sheet.source} has no column named as an item of the parameters "
+            f"({listing(bank.names, 4)}). Give the items the same names in both."
+        )
+    others = [column.name for column in columns if key(column.name) not in known]
+    return found, [f"Not among the parameters, so left out: {listing(others)}."] if others else []
+
+
+def _scores_in_use(columns: Sequence[Column]) -> list[IntArray]:
+    scores = [observed_scores(column) for column in columns]
+    refuse_stray_codes(columns, scores)
+    for column, own in zip(columns, scores, strict=True):
+        if len(own) > MOST_CATEGORIES or np.abs(own).max(initial=0) > LARGEST_SCORE:
+            raise InputError(
+                f"{column.place} holds {len(own)} different values from {own[0]:g} to {own[-1]:g}. "
+                f"An item has at most {MOST_CATEGORIES}, within ±{LARGEST_SCORE}. "
+                "Choose the items with --items."
+            )
+    return [own.astype(int) for own in scores]
+
+
+def _scores_in_bank(columns: Sequence[Column], bank: Items) -> tuple[list[str], list[IntArray]]:
+    positions = {key(name): position for position, name in enumerate(bank.names)}
+    names, scores = [], []
+    for column in columns:
+        if (position := positions.get(key(column.name))) is None:
+            raise InputError(f"{column.place} has no item parameters. Add them, or leave it out.")
+        own = bank.scores[position, : bank.n_categories[position]]
+        observed_scores(column)
+        column.refuse(
+            ~column.blank & ~np.isin(column.values, own),
+            f", but the item's parameters are for the scores {listing(own)}.\n"
+            'If {} means "no answer", add --missing {}. If the answers are coded another way, '
+            "state that in the parameters' columns score0, score1, ...",
+        )
+        names.append(bank.names[position])
+        scores.append(own)
+    return names, scores
+
+
+def _positions(chosen: Sequence[Column], items: Sequence[Column]) -> list[int]:
+    names = [column.name for column in items]
+    for column in chosen:
+        if column.name not in names:
+            raise InputError(f"{column.place} is not among the items. Take it out of --reverse.")
+    return [names.index(column.name) for column in chosen]
+
+
+def _scale_of(scores: IntArray, ranges: Sequence[tuple[int, int]]) -> tuple[int, int]:
+    """The ends of an item's answer scale, which its answers need not reach.
+
+    They are the test's, unless the item is one of several that have a clearly shorter scale.
+    """
+    own = scores[0], scores[-1]
+    whole = min(low for low, _ in ranges), max(high for _, high in ranges)
+    shorter = (whole[1] - whole[0]) - (own[1] - own[0]) > 1
+    return own if shorter and ranges.count(own) > 2 else whole
+
+
+def _reversed(column: Column, total: int) -> Column:
+    return column.relabel(map(str, total - column.values))
+
+
+def _categories_of_labels(column: Column, scores: IntArray) -> NDArray[np.int8]:
+    category = {float(score): index for index, score in enumerate(scores)}
+    column.refuse(
+        ~column.blank & ~np.isin(column.values, scores),
+        " once reversed, which is none of the item's scores. Take it out of --reverse.",
+    )
+    return np.array([category.get(value, MISSING) for value in column.values], dtype=np.int8)

@@ -1,0 +1,171 @@
+"""A user's table, whatever it came from.
+
+A column is kept as its distinct texts and an index into them. An item has a handful of distinct
+answers however many people took it, so every check and conversion costs next to nothing.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.errors import InputError, suggest
+from simstudy.files.cells import is_blank, key, tidy, to_number
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One column. Row i holds `labels[codes[i]]`; every label occurs, and two may be equal."""
+
+    source: str
+    name: str
+    labels: tuple[str, ...]
+    codes: IntArray
+    rows: IntArray  # as the user's spreadsheet numbers them
+    meanings: Mapping[str, str] = field(default_factory=dict)  # SPSS's and Stata's value labels
+
+    @property
+    def place(self) -> str:
+        """The start of a message about this column."""
+        return f'{self.source}, column "{self.name}"'
+
+    @cached_property
+    def blank(self) -> BoolArray:
+        """For each label, whether it says that there is no value."""
+        return np.array([is_blank(label) for label in self.labels], dtype=bool)
+
+    @cached_property
+    def values(self) -> FloatArray:
+        """For each label, its number, or NaN."""
+        return np.array([to_number(label) for label in self.labels], dtype=float)
+
+    def texts(self) -> NDArray[np.object_]:
+        """Each row's text."""
+        return np.array(self.labels, dtype=object)[self.codes]
+
+    def numbers(self) -> FloatArray:
+        """Each row's number, or NaN for a blank. Anything else is refused."""
+        self.refuse(np.isnan(self.values) & ~self.blank, ", which is not a number. Correct it.")
+        return self.values[self.codes]
+
+    def levels(self) -> tuple[tuple[str, ...], IntArray]:
+        """The distinct names in order of appearance, and each row's index (-1 for a blank).
+
+        Spellings that differ only in letter case or spaces are one name, spelt the commonest way.
+        """
+        counts = np.bincount(self.codes, minlength=len(self.labels))
+        first_row = np.unique(self.codes, return_index=True)[1]
+        spellings: dict[str, list[int]] = {}
+        for label in np.argsort(first_row).tolist():
+            if not self.blank[label]:
+                spellings.setdefault(key(self.labels[label]), []).append(label)
+        index = np.full(len(self.labels), -1)
+        for level, labels in enumerate(spellings.values()):
+            index[labels] = level
+        names = (self.labels[max(each, key=counts.__getitem__)] for each in spellings.values())
+        return tuple(names), index[self.codes]
+
+    def relabel(self, labels: Iterable[str]) -> "Column":
+        """The column with each label replaced, as when choices are scored with a key."""
+        return replace(self, labels=tuple(labels))
+
+    def without(self, missing: Sequence[object]) -> "Column":
+        """The column with the user's codes for "no answer" made blank."""
+        if not missing:
+            return self
+        words = {key(code) for code in missing}
+        coded = np.isin(self.values, [to_number(word) for word in words])
+        return self.relabel(
+            "" if is_code or key(label) in words else label
+            for label, is_code in zip(self.labels, coded, strict=True)
+        )
+
+    def take(self, keep: BoolArray) -> "Column":
+        """The column with only some rows."""
+        codes = self.codes[keep]
+        used = np.bincount(codes, minlength=len(self.labels)) > 0
+        renumbered = (np.cumsum(used) - 1).astype(codes.dtype)
+        labels = tuple(label for label, kept in zip(self.labels, used, strict=True) if kept)
+        return replace(self, labels=labels, codes=renumbered[codes], rows=self.rows[keep])
+
+    def refuse(self, wrong: BoolArray, reason: str) -> None:
+        """Raise for the first label that is marked `wrong`, if any, saying where it stands.
+
+        The message runs on with `reason`, in which "{}" stands for the label.
+        """
+        if not wrong.any():
+            return
+        label = int(self.codes[wrong[self.codes].argmax()])
+        rows, text = self.rows[self.codes == label], self.labels[label][:60]
+        who = f"row {rows[0]} holds"
+        if len(rows) > 1:
+            who = f"{len(rows)} rows (the first is row {rows[0]}) hold"
+        what = "nothing" if not text else f'"{text}"' if np.isnan(self.values[label]) else text
+        raise InputError(f"{self.place}: {who} {what}{reason.replace('{}', text)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """Named columns of equal length, found by name in any letter case."""
+
+    source: str
+    columns: tuple[Column, ...]
+
+    def __post_init__(self) -> None:
+        for name, count in Counter(key(column.name) for column in self.columns).items():
+            if count > 1:
+                raise InputError(
+                    f'{self.source}: {count} columns are named "{name}". Give each its own name, '
+                    "in a single header row."
+                )
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
+    @property
+    def rows(self) -> IntArray:
+        """Each row's number, as the user's spreadsheet shows it."""
+        return self.columns[0].rows
+
+    @cached_property
+    def _by_key(self) -> dict[str, Column]:
+        return {key(column.name): column for column in self.columns}
+
+    def __contains__(self, name: object) -> bool:
+        return key(name) in self._by_key
+
+    def __getitem__(self, name: object) -> Column:
+        if name not in self:
+            raise InputError(
+                f'{self.source} has no column "{name}". {suggest(tidy(name), self.names)}'
+            )
+        return self._by_key[key(name)]
+
+    def select(self, patterns: str | Iterable[object]) -> list[Column]:
+        """Columns by name, by range ("q1:q9") or by wildcard ("q*"), separated by commas."""
+        chosen: list[Column] = []
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            parts = [pattern] if pattern in self else str(pattern).split(",")
+            chosen += (column for part in parts for column in self._matching(tidy(part)))
+        return list(dict.fromkeys(chosen))
+
+    def _matching(self, pattern: str) -> Sequence[Column]:
+        if pattern in self:
+            return [self[pattern]]
+        if ":" in pattern:
+            first, last = sorted(self.columns.index(self[end]) for end in pattern.split(":", 1))
+            return self.columns[first : last + 1]
+        matches = [each for name, each in self._by_key.items() if fnmatchcase(name, key(pattern))]
+        return matches or [self[pattern]]
+
+    def take(self, keep: BoolArray) -> "Sheet":
+        """The sheet with only some rows."""
+        if keep.all():
+            return self
+        return Sheet(self.source, tuple(column.take(keep) for column in self.columns))

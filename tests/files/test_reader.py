@@ -1,0 +1,138 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from simstudy import InputError
+from simstudy.files.reader import read_sheet
+
+CLEAN = "id,sex,q1,q2\n007,männlich,0,1\n008,weiblich,,10\n009,männlich,2,0\n"
+CELLS = {
+    "id": ["007", "008", "009"],
+    "sex": ["männlich", "weiblich", "männlich"],
+    "q1": ["0", "", "2"],
+    "q2": ["1", "10", "0"],
+}
+
+
+def cells(sheet):
+    return {column.name: column.texts().tolist() for column in sheet.columns}
+
+
+def saved(folder, content, name="data.csv"):
+    path = folder / name
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        CLEAN.rstrip(),
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\n\n"),
+        CLEAN.replace("\n", "\n  \n,,,\n"),
+        CLEAN.replace("ä", "a\N{COMBINING DIAERESIS}"),
+        CLEAN.replace("weiblich", '"weiblich\n"'),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Wave 1, spring\n\n" + CLEAN.replace(",", ";"),
+        "Wave 1,,,\nExported,today,,\n,,,\n" + CLEAN,
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("cp1252"),
+    ],
+)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
+    assert cells(read_sheet(saved(tmp_path, content))) == CELLS
+
+
+def test_a_frame_reads_as_its_file_and_a_named_index_is_a_column():
+    frame = pd.DataFrame({**CELLS, "q1": [0.0, np.nan, 2.0], "q2": [1, 10, 0]})
+    assert cells(read_sheet(frame)) == cells(read_sheet(frame.set_index("id"))) == CELLS
+
+
+def test_a_workbook_reads_from_its_data_sheet(tmp_path):
+    path = tmp_path / "data.XLSX"
+    with pd.ExcelWriter(path, engine="openpyxl") as book:
+        pd.DataFrame({"About": ["a cover sheet"]}).to_excel(book, sheet_name="cover")
+        frame = pd.DataFrame({**CELLS, "q1": [0, None, 2]})
+        frame.to_excel(book, sheet_name="data", index=False, startrow=2, startcol=1)
+    sheet = read_sheet(path)
+    assert cells(sheet) == CELLS
+    assert sheet.rows.tolist() == [4, 5, 6]
+
+
+@pytest.mark.parametrize(("suffix", "writer"), [(".sav", "write_sav"), (".dta", "write_dta")])
+def test_spss_and_stata_files_keep_codes_and_their_labels(tmp_path, suffix, writer):
+    path = tmp_path / f"data{suffix}"
+    getattr(pytest.importorskip("pyreadstat"), writer)(
+        pd.DataFrame({"sex": [1, 2, 1], "q1": [0, np.nan, 2]}),
+        str(path),
+        variable_value_labels={"sex": {1: "male", 2: "female"}},
+    )
+    sheet = read_sheet(path)
+    assert cells(sheet) == {"sex": ["1", "2", "1"], "q1": ["0", "", "2"]}
+    assert sheet["sex"].meanings == {"1": "male", "2": "female"}
+
+
+def test_numbers_as_people_write_them(tmp_path):
+    text = "x;y\n1,5;a\n\N{MINUS SIGN}2.0;a\n1E+01;a\nNA;a\n.;a\nTRUE;a\n"
+    numbers = read_sheet(saved(tmp_path, text))["X "].numbers()
+    np.testing.assert_array_equal(numbers, [1.5, -2, 10, np.nan, np.nan, 1])
+
+
+def test_spellings_of_a_name_are_one_level():
+    names, index = read_sheet(pd.DataFrame({"g": ["Male", "f", "male", "male.", "NA", "male"]}))[
+        "g"
+    ].levels()
+    assert names == ("male", "f")
+    assert index.tolist() == [0, 1, 0, 0, -1, 0]
+
+
+def test_columns_are_chosen_by_name_range_or_wildcard(tmp_path):
+    sheet = read_sheet(saved(tmp_path, CLEAN))
+    for patterns in ("q1,Q2", "q1:q2", "q*", ["q1", "q2", "q1"]):
+        assert [column.name for column in sheet.select(patterns)] == ["q1", "q2"]
+    with pytest.raises(InputError, match=r'no column "sx". Did you mean "sex"'):
+        sheet.select("sx")
+
+
+def test_required_names_find_the_header_of_a_narrow_table(tmp_path):
+    path = saved(tmp_path, "Exported,today\nItem,Subscale\nq1,a\n")
+    assert read_sheet(path, required=["item", "subscale"]).names == ["Item", "Subscale"]
+
+
+def test_messages_count_rows_as_a_spreadsheet_does(tmp_path):
+    path = saved(tmp_path, "Title\n\na,b\n1,2\n\n   \n3,oops\n")
+    with pytest.raises(InputError, match='column "b": row 7 holds "oops"'):
+        read_sheet(path)["b"].numbers()
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("", "a.csv", "is empty"),
+        ("a,b\n", "a.csv", "no rows of data"),
+        ("a,b", "a.csv", "no rows of data"),
+        ("0,1,1\n1,0,1\n", "a.csv", "names the columns"),
+        ("a,A\n1,2\n", "a.csv", '2 columns are named "a"'),
+        ("a,b,c\n1,2,3\n1,2,3\n1,2\n", "a.csv", "row 4: the header has 3 cells"),
+        (bytes(range(256)) * 9, "a.csv", "not readable text"),
+        ("a,b\n1,2\n", "a.xlsx", "not a workbook"),
+    ],
+)
+def test_what_is_no_table_is_refused(tmp_path, content, name, message):
+    with pytest.raises(InputError, match=message):
+        read_sheet(saved(tmp_path, content, name))
+
+
+def test_an_absent_file_or_a_folder_is_refused(tmp_path):
+    for path in (tmp_path / "absent.csv", tmp_path / "absent.xlsx", tmp_path):
+        with pytest.raises(InputError, match="cannot be read"):
+            read_sheet(path)
