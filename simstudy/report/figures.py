@@ -1,0 +1,46 @@
+"""From a summary and a declaration to a figure."""
+
+from collections.abc import Callable, Mapping
+
+import xarray as xr
+
+from simstudy.analysis.measure import Measure
+from simstudy.report import replication_plots, summary_plots
+from simstudy.report.specs import FigureSpec
+from simstudy.report.style import Figure, styled
+from simstudy.report.tables import listed
+from simstudy.report.view import View
+
+
+def make_figure(
+    summary: xr.Dataset,
+    spec: FigureSpec,
+    replications: Callable[[], xr.Dataset] | None = None,
+    measures: Mapping[str, Measure] | None = None,
+) -> Figure:
+    """Draw a figure. Its `caption` says what is shown, and what the reader must know.
+
+    Parameters
+    ----------
+    replications
+        Gives the recorded outputs, for the kinds "zipper" and "distribution".
+    measures
+        The definitions, which tell those kinds what to read, and the others where a target is.
+    """
+    measures = measures or {}
+    view = View(summary, spec)
+    targets = {name: measures[name].target if name in measures else None for name in spec.measure}
+    if spec.target is not None:
+        targets = dict.fromkeys(targets, spec.target)
+    with styled():
+        if draw := getattr(summary_plots, spec.kind, None):
+            figure, reading = draw(view, spec, targets)
+        elif replications is None or spec.measure[0] not in measures:
+            spec.refuse(f"a {spec.kind} figure needs the replications, which only a run has.")
+        else:
+            draw = getattr(replication_plots, spec.kind)
+            figure, reading = draw(view, spec, measures[spec.measure[0]], replications())
+    caption = view.caption(default=listed([view.title(name) for name in spec.measure]))
+    sentences = [caption.rstrip(".") + ".", *spec.notes, reading, *view.notes()]
+    figure.caption = " ".join(filter(None, sentences))
+    return figure  # type: ignore[no-any-return]

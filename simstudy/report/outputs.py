@@ -1,0 +1,147 @@
+"""Everything that a run leaves in its folder, beside the store."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import xarray as xr
+
+from simstudy.analysis.measure import Measure
+from simstudy.analysis.tidy import tidy
+from simstudy.atomic import replacing
+from simstudy.errors import InputError
+from simstudy.report.csvfile import write_csv
+from simstudy.report.defaults import default_figures, default_tables
+from simstudy.report.model import Table
+from simstudy.report.run_page import run_page
+from simstudy.report.specs import FigureSpec, TableSpec
+from simstudy.report.tables import make_table
+from simstudy.report.view import AnySpec, pieces
+
+_LIST_OF_FILES = "store/outputs.json"
+_OUR_FILES = re.compile(r"(tables|figures)/\w[\w .-]*")
+
+
+@dataclass(frozen=True)
+class RunOutputs:
+    """
+    Attributes
+    ----------
+    failures
+        A row for each distinct error or warning: method, kind, error, message, count, traceback.
+    design, provenance
+        Rows to show in the report. The provenance's "source" is the study's code.
+    """
+
+    name: str
+    summary: xr.Dataset
+    measures: Mapping[str, Measure]
+    tables: Sequence[TableSpec]
+    figures: Sequence[FigureSpec]
+    replications: Callable[[], xr.Dataset] | None
+    failures: pd.DataFrame
+    design: Mapping[str, str]
+    provenance: Mapping[str, str]
+
+
+def write_outputs(folder: Path, run: RunOutputs) -> list[str]:
+    """Write the summary, tables, figures and report, and remove our own that are out of date.
+
+    A declared table or figure that cannot be made is left out. The reasons are returned.
+    """
+    with replacing(folder / "summary.nc") as partial:
+        run.summary.to_netcdf(partial, engine="h5netcdf")
+    write_csv(tidy(run.summary), folder / "summary.csv")
+
+    files = _Files(folder)
+    problems: list[str] = []
+    tables: list[Table] = []
+    declared = _fitted(run.summary, run.tables, problems)
+    for summary, table_spec in declared if run.tables else default_tables(run.summary):
+        try:
+            tables.append(table := make_table(summary, table_spec))
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        suffixes = [".md", ".tex", ".csv"] + [".docx"] * table_spec.word
+        stem = files.claim("tables", table_spec.name, suffixes)
+        for suffix in suffixes:
+            table.save(stem.with_name(stem.name + suffix))
+    figures = list(_write_figures(run, files, problems))
+    page = run_page(
+        run.name, run.summary, run.measures, tables, figures, run.failures, problems,
+        design=run.design, provenance=run.provenance,
+    )  # fmt: skip
+    page.save(folder / "report.html")
+    files.remove_stale()
+    return problems
+
+
+def _write_figures(
+    run: RunOutputs, files: "_Files", problems: list[str]
+) -> Iterator[tuple[bytes, str]]:
+    declared = _fitted(run.summary, run.figures, problems)
+    for summary, spec in declared if run.figures else default_figures(run.summary):
+        from simstudy.report.figures import make_figure  # matplotlib takes half a second to load
+        from simstudy.report.style import save_figure
+
+        try:
+            figure = make_figure(summary, spec, run.replications, run.measures)
+        except InputError as error:
+            problems.append(str(error))
+            continue
+        yield (
+            save_figure(figure, files.claim("figures", spec.name, [".pdf", ".png"])),
+            figure.caption,
+        )
+
+
+def _fitted(
+    summary: xr.Dataset, specs: Iterable[AnySpec], problems: list[str]
+) -> Iterator[tuple[xr.Dataset, AnySpec]]:
+    for spec in specs:
+        try:
+            yield from ((summary, piece) for piece in pieces(summary, spec))
+        except InputError as error:
+            problems.append(str(error))
+
+
+class _Files:
+    """The tables and figures that we wrote. Any other file in the folder is the user's."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._list = folder, folder / _LIST_OF_FILES
+        self._stems: set[str] = set()
+        self._now: set[str] = set()
+        try:
+            listed = json.loads(self._list.read_text(encoding="utf-8"))
+        except (FileNotFoundError, ValueError):
+            listed = []
+        self._before = {name for name in listed if _OUR_FILES.fullmatch(name)}
+
+    def claim(self, subfolder: str, name: str, suffixes: Sequence[str]) -> Path:
+        """A stem of its own for a table or figure, even where letter case makes no difference."""
+        stem = wanted = f"{subfolder}/" + re.sub(r"[^\w .-]|^\W", "_", name)
+        number = 1
+        while stem.casefold() in self._stems:
+            stem = f"{wanted}_{(number := number + 1)}"
+        self._stems.add(stem.casefold())
+        self._now.update(stem + suffix for suffix in suffixes)
+        if not self._now <= self._before:  # listed first, so that a crash leaves none unlisted
+            self._record(self._before | self._now)
+        return self._folder / stem
+
+    def remove_stale(self) -> None:
+        current = {name.casefold(): self._folder / name for name in self._now}
+        for name in self._before - self._now:
+            path, twin = self._folder / name, current.get(name.casefold())
+            if path.is_file() and not (twin and path.samefile(twin)):
+                path.unlink(missing_ok=True)
+        self._record(self._now)
+
+    def _record(self, names: set[str]) -> None:
+        with replacing(self._list) as partial:
+            partial.write_text(json.dumps(sorted(names), indent=1), encoding="utf-8")

@@ -1,0 +1,245 @@
+"""A grid of panels with shared axes, titles and one legend."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+
+from simstudy.arrays import BoolArray, IntArray
+from simstudy.report.specs import FigureSpec
+from simstudy.report.style import COLOURS, DASHES, GREY, MARKERS, PAGE_WIDTH, new_figure
+from simstudy.report.view import View
+
+MOST_PANELS, MOST_SERIES = 100, 30
+_WRAP_AFTER = 4
+_CHARACTER = 0.066  # inches across, on average
+
+
+class Panel(NamedTuple):
+    axes: Axes
+    cells: BoolArray  # which of the view's cells it shows
+    measure: str
+
+
+class Series(NamedTuple):
+    label: str
+    cells: BoolArray
+    colour: Any
+    marker: str
+    dashes: Any
+
+
+class Panels:
+    """One panel for each combination of `rows` and `columns`. Columns alone wrap into rows."""
+
+    def __init__(
+        self,
+        view: View,
+        spec: FigureSpec,
+        rows: Sequence[str],
+        columns: Sequence[str],
+        *,
+        height: float = 0,
+        footer: float = 0,
+    ) -> None:
+        """`height` is the least for a panel, in inches; `footer` adds an empty row that high."""
+        self._view, self._spec = view, spec
+        (row_ids, row_keys), (column_ids, column_keys) = view.groups(rows), view.groups(columns)
+        n_rows, n_columns = len(row_keys), len(column_keys)
+        if n_rows * n_columns > MOST_PANELS:
+            spec.refuse(
+                f"{' and '.join([*rows, *columns])} would make {n_rows * n_columns:,} panels; the "
+                f'most is {MOST_PANELS}. Use select or split, or the kind "nested_loop".'
+            )
+        if wrapped := n_rows == 1 and not rows and n_columns > _WRAP_AFTER:
+            n_columns = max(
+                math.ceil(n_columns / math.ceil(n_columns / _WRAP_AFTER)), math.isqrt(n_columns)
+            )
+            n_rows = math.ceil(len(column_keys) / n_columns)
+            row_ids, column_ids = np.divmod(column_ids, n_columns)
+        narrow = n_columns == 1 and not footer
+        width = 4.5 if narrow else max(PAGE_WIDTH, 1.1 * n_columns)
+        height = max(height, 2.4 if n_rows == 1 and n_columns < 3 else 1.7 if n_rows < 4 else 1.4)
+        width, total = spec.size or (width, 0.9 + n_rows * height + footer)
+        self.figure = new_figure(width, total)
+        self.panel_width = (width - 0.8) / n_columns
+        self._panel_height = (total - 0.9 - footer) / n_rows
+        heights = [height] * n_rows + [footer] * bool(footer)
+        grid = self.figure.add_gridspec(len(heights), n_columns, height_ratios=heights)
+
+        self._panels: list[Panel] = []
+        self._grid: dict[tuple[int, int], Panel] = {}
+        self._share_measures = "measure" not in (*rows, *columns)
+        for row, column in np.ndindex(n_rows, n_columns):
+            if (cells := (row_ids == row) & (column_ids == column)).any():
+                self._add(row, column, grid[row, column], cells, across="measure" not in columns)
+        self.footer = self.figure.add_subplot(grid[-1, :]) if footer else None
+
+        for (row, column), panel in self._grid.items():
+            above = any((other, column) in self._grid for other in range(row))
+            if columns and (wrapped or not above):
+                key = column_keys[row * n_columns * wrapped + column]
+                panel.axes.set_title(wrap(view.named(columns, key, "\n"), self.panel_width))
+            if not any((row, other) in self._grid for other in range(column + 1, n_columns)):
+                side = [
+                    (n, code)
+                    for n, code in zip(rows, row_keys[0 if wrapped else row], strict=True)
+                    if n != "measure"
+                ]
+                if text := view.named([n for n, _ in side], tuple(code for _, code in side), "\n"):
+                    panel.axes.annotate(
+                        wrap(text, self._panel_height),
+                        (1, 0.5),
+                        xycoords="axes fraction",
+                        xytext=(4, 0),
+                        textcoords="offset points",
+                        rotation=-90,
+                        ha="left",
+                        va="center",
+                        multialignment="center",
+                    )
+        self._measure_rows = "measure" in rows
+
+    def __iter__(self) -> Iterator[Panel]:
+        return iter(self._grid.values())
+
+    def _add(self, row: int, column: int, place: Any, cells: BoolArray, *, across: bool) -> None:
+        shown = self._view.cells["measure"][cells]
+        measure = next(
+            name
+            for name in self._spec.measure
+            if (shown == name).any() or len(self._spec.measure) == 1
+        )
+        alike = [
+            p.axes
+            for p in self
+            if self._spec.share_y and (self._share_measures or p.measure == measure)
+        ]
+        first = next((panel.axes for panel in self), None)
+        axes = self.figure.add_subplot(place, sharex=first, sharey=alike[0] if alike else None)
+        if (left := self._grid.get((row, column - 1))) and left.axes in alike and across:
+            axes.tick_params(labelleft=False)
+        if upper := self._grid.get((row - 1, column)):
+            upper.axes.tick_params(labelbottom=False)
+        self._grid[row, column] = Panel(axes, cells, measure)
+
+    def label(self, x: str, y: str | None = None) -> None:
+        """Name the axes once. With no `y`, that axis is named after the measures."""
+        measures = [] if y is not None else self._spec.measure
+        y = ", ".join(map(self._view.title, measures)) if y is None else y
+        if not self._share_measures and measures:
+            y = ""
+        rows, columns = (len(set(places)) for places in zip(*self._grid, strict=True))
+        for (row, column), panel in self._grid.items():
+            if not any((row, other) in self._grid for other in range(column)):
+                own = self._view.title(panel.measure) if self._measure_rows else y * (rows == 1)
+                panel.axes.set_ylabel(wrap(own, self._panel_height))
+        width, height = self.figure.get_size_inches()
+        if y and rows > 1:
+            self.figure.supylabel(wrap(y, height))
+        if columns == 1:
+            list(self)[-1].axes.set_xlabel(wrap(x, width))
+        elif x:
+            self.figure.supxlabel(wrap(x, width))
+
+    def value_axis(self, targets: Mapping[str, float | None]) -> None:
+        """Scale the vertical axes for the measures, and draw the lines they should be near."""
+        for axes, _, measure in self:
+            if "y" in self._spec.log:
+                axes.set_yscale("log", nonpositive="mask")
+                plain_log_ticks(axes.yaxis)
+            else:
+                axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+            if (target := targets[measure]) is not None and (
+                target > 0 or "y" not in self._spec.log
+            ):
+                axes.axhline(target, color=GREY, linewidth=0.6, zorder=0.5)
+            if self._spec.limits:
+                axes.set_ylim(*self._spec.limits)
+
+    def legend(self, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+        if not labels or labels == [""]:
+            return
+        width = self.figure.get_figwidth()
+        labels = [wrap(label, width - 1) for label in labels]
+        widest = 0.6 + _CHARACTER * max(len(line) for text in labels for line in text.split("\n"))
+        n_rows = math.ceil(len(labels) / max(int(width / widest), 1))
+        legend = self.figure.legend(
+            handles,
+            ["-"] * len(labels),  # matplotlib would drop a label that starts with an underscore
+            loc="outside upper center",
+            ncols=math.ceil(len(labels) / n_rows),
+            handlelength=2.6,
+            columnspacing=1.4,
+        )
+        for text, label in zip(legend.get_texts(), labels, strict=True):
+            text.set_text(label)
+        if not self._spec.size:
+            self.figure.set_figheight(self.figure.get_figheight() + 0.17 * (n_rows - 1))
+
+    def name_ticks(self, places: Any, texts: Sequence[str]) -> None:
+        """Label places on the horizontal axes, slanting or thinning labels that would collide."""
+        texts = [textwrap.shorten(t, 40, placeholder="…") if " " in t else t[:40] for t in texts]
+        step = math.ceil(len(texts) * 0.15 / self.panel_width)
+        places, texts = places[::step], texts[::step]
+        crowded = len(texts) * (max(map(len, texts)) + 1) * _CHARACTER > self.panel_width
+        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        for axes, _, _ in self:
+            axes.set_xticks(places, texts, **(slant if crowded else {}))
+        if crowded and not self._spec.size:
+            extra = 0.6 * _CHARACTER * max(map(len, texts))
+            self.figure.set_figheight(self.figure.get_figheight() + extra)
+
+
+def series(view: View, spec: FigureSpec, by: Sequence[str]) -> list[Series]:
+    """The first of `by` sets colour and marker. Dashes follow the rest, or else the first too."""
+    ids, keys = view.groups(by)
+    if len(keys) > MOST_SERIES:
+        spec.refuse(
+            f"{' and '.join(by)} would make {len(keys):,} lines in a panel; the most is "
+            f"{MOST_SERIES}. Use select, or move one to rows or columns."
+        )
+    (firsts, first_keys), (rests, _) = view.groups(by[:1]), view.groups(by[1:])
+    colours: Any = COLOURS
+    if len(first_keys) > len(COLOURS):
+        colours = colormaps["viridis"](np.linspace(0, 0.9, len(first_keys)))
+    found = []
+    for index, key in enumerate(keys):
+        first, rest = _first(firsts, ids, index), _first(rests, ids, index)
+        dashes = DASHES[(rest if len(by) > 1 else first) % len(DASHES)]
+        marker = MARKERS[first % len(MARKERS)]
+        found.append(Series(view.named(by, key), ids == index, colours[first], marker, dashes))
+    return found
+
+
+def plain_log_ticks(axis: Axis) -> None:
+    axis.set_major_locator(_LogTicks())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+class _LogTicks(LogLocator):
+    """Powers of ten, with round numbers between them where the range is short."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        if vmin > 0 and vmax / vmin < 4:
+            return MaxNLocator(4).tick_values(vmin, vmax)
+        self.set_params(subs=(1, 2, 5) if vmin > 0 and vmax / vmin < 200 else (1,))
+        return super().tick_values(vmin, vmax)
+
+
+def wrap(text: str, inches: float) -> str:
+    width = max(int(inches / _CHARACTER), 12)
+    lines = [textwrap.fill(line, width, max_lines=4, placeholder="…") for line in text.split("\n")]
+    return "\n".join(lines)
+
+
+def _first(values: IntArray, ids: IntArray, index: int) -> int:
+    return int(values[np.argmax(ids == index)])

@@ -1,0 +1,1 @@
+"""Figures of single replications: zipper plots and distributions."""

@@ -1,0 +1,157 @@
+"""A run's report.html."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from simstudy.analysis.measure import Measure
+from simstudy.analysis.tidy import dimension_names, factor_names, measure_names
+from simstudy.analysis.variation import variation
+from simstudy.report.model import Table
+from simstudy.report.numbers import label_text, percent
+from simstudy.report.page import Page
+from simstudy.report.view import progress_notes
+
+_MOST_FAILURES = 20
+_MOST_SOURCES = 12
+_VARIATION_CELLS = 1_500_000  # over all the measures, to bound the report's time
+
+
+def run_page(
+    name: str,
+    summary: xr.Dataset,
+    measures: Mapping[str, Measure],
+    tables: Sequence[Table],
+    figures: Sequence[tuple[bytes, str]],
+    failures: pd.DataFrame,
+    problems: Sequence[str],
+    *,
+    design: Mapping[str, str],
+    provenance: Mapping[str, str],
+) -> Page:
+    page = Page(f"Simulation study: {name}")
+    for warning in (*progress_notes(summary, {}), *problems):
+        page.warning(warning)
+    page.heading("Design")
+    page.facts(design)
+    page.heading("Measures")
+    page.facts({title: measure.describe() for title, measure in measures.items()})
+    page.paragraph(
+        "summary.csv holds every value with its Monte Carlo SE and the replications used."
+        if measures
+        else "The study has no measures. Add one with study.measure(); no replication is redone."
+    )
+    if tables:
+        page.heading("Tables")
+    for table in tables:
+        page.table(table)
+    if figures:
+        page.heading("Figures")
+    for image, caption in figures:
+        page.figure(image, caption)
+    if shares := _variation_table(summary):
+        page.heading("What matters")
+        page.table(shares)
+    page.heading("Failures")
+    _add_failures(page, summary, failures)
+    page.heading("Timings")
+    page.table(_timings(summary))
+    page.heading("Provenance")
+    page.facts({key: value for key, value in provenance.items() if key != "source"})
+    if source := provenance.get("source"):
+        page.code("The study's code", source)
+    return page
+
+
+def _variation_table(summary: xr.Dataset) -> Table | None:
+    columns, budget = {}, _VARIATION_CELLS
+    for measure in sorted(measure_names(summary), key=lambda name: summary[name].size):
+        n_dimensions = len(dimension_names(summary, [measure]))
+        if n_dimensions < 2 or (budget := budget - summary[measure].size) < 0:
+            continue
+        n_terms = n_dimensions + math.comb(n_dimensions, 2)
+        order = 2 if summary[measure].size * n_terms**2 < 5_000_000 else 1
+        if len(shares := variation(summary, measure, order)) > 1:
+            columns[measure] = 100 * shares.set_index("source")["share"]
+    if not columns:
+        return None
+    frame = pd.DataFrame(
+        {name: columns[name] for name in measure_names(summary) if name in columns}
+    )
+    ranked = frame.max(axis=1).sort_values(ascending=False, kind="stable")
+    shown = frame.loc[ranked.index[:_MOST_SOURCES]].rename_axis("source")
+    return Table.from_frame(
+        shown,
+        caption="Percent of each measure's variation between cells that is due to each source",
+        notes="Shares of the sum of squares (η²), for the largest sources.",
+        digits=1,
+    )
+
+
+def _add_failures(page: Page, summary: xr.Dataset, failures: pd.DataFrame) -> None:
+    if failures.empty and not summary["n_failed"].any() and not summary["n_warned"].any():
+        page.paragraph("No replication failed, and none gave a warning.")
+        return
+    rows = []
+    for method in summary["method"].to_numpy():
+        own = summary.sel({"method": method})
+        done, failed, warned = (
+            int(own[f"n_{what}"].sum()) for what in ("done", "failed", "warned")
+        )
+        rates = own["n_failed"] / np.maximum(own["n_done"], 1)
+        worst = rates[
+            dict(
+                zip(
+                    rates.dims,
+                    np.unravel_index(rates.to_numpy().argmax(), rates.shape),
+                    strict=True,
+                )
+            )
+        ]
+        place = [f"{name} = {label_text(worst[name].item())}" for name in factor_names(summary)]
+        rows.append(
+            {
+                "method": method,
+                "replications": f"{done:,}",
+                "failed": f"{failed:,} ({percent(failed / max(done, 1))})",
+                "warned": f"{warned:,} ({percent(warned / max(done, 1))})",
+                "worst condition": ", ".join([f"{percent(float(worst))} failed", *place])
+                if failed
+                else "",
+            }
+        )
+    page.table(Table.from_frame(pd.DataFrame(rows), caption="Failures and warnings by method"))
+    ranked = failures.sort_values(["kind", "count"], ascending=[True, False], kind="stable")
+    for row in ranked.head(_MOST_FAILURES).to_dict("records"):
+        title = f"{row['method']}, {row['count']:,} × {row['error']}: {row['message'][:200]}"
+        page.code(
+            title,
+            row["traceback"]
+            if isinstance(row["traceback"], str) and row["traceback"]
+            else row["message"],
+        )
+    if len(ranked) > _MOST_FAILURES:
+        page.paragraph(f"There are {len(ranked) - _MOST_FAILURES:,} rarer messages besides.")
+
+
+def _timings(summary: xr.Dataset) -> Table:
+    rows = []
+    for method in summary["method"].to_numpy():
+        own = summary.sel({"method": method})
+        seconds, done = np.nan_to_num(own["seconds"].to_numpy()), own["n_done"].to_numpy()
+        total = (seconds * done).sum()
+        rows.append([method, *map(_duration, (total / max(done.sum(), 1), seconds.max(), total))])
+    columns = ["method", "a replication", "in the slowest condition", "in all"]
+    return Table.from_frame(
+        pd.DataFrame(rows, columns=columns), caption="Time spent in each method"
+    )
+
+
+def _duration(seconds: float) -> str:
+    units = {"h": 3600, "min": 60, "s": 1, "ms": 1e-3, "µs": 1e-6}
+    unit = next((unit for unit, size in units.items() if seconds >= size), "µs")
+    amount = seconds / units[unit]
+    return f"{amount:,.{0 if amount >= 100 else 1 if amount >= 10 else 2}f} {unit}"

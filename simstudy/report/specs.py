@@ -1,0 +1,311 @@
+"""Declarations of tables and figures: plain data, checked before a run."""
+
+# ruff: noqa: RUF009  (the calls in the defaults return dataclass fields)
+
+import json
+import re
+import string
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, ClassVar, NoReturn, Self
+
+from simstudy.errors import InputError, suggest
+
+Label = str | int | float | bool
+Names = tuple[str, ...]
+
+FIGURE_KINDS = ("lines", "nested_loop", "heatmap", "zipper", "distribution")
+VERDICT = "met"  # the field of a cell that says whether every criterion is met
+MOST_DIGITS = 15
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_list(value: Any, of: Callable[[Any], bool]) -> bool:
+    return isinstance(value, list) and all(map(of, value))
+
+
+def _is_table(value: Any, of: Callable[[Any], bool]) -> bool:
+    return isinstance(value, dict) and all(map(of, value.values()))
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_label(value: Any) -> bool:
+    return isinstance(value, Label)
+
+
+def _is_digits(value: Any) -> bool:
+    return type(value) is int and 0 <= value <= MOST_DIGITS
+
+
+def _is_bounds(value: Any) -> bool:
+    return (
+        _is_table(value, _is_number)
+        and set() < set(value) <= {"min", "max"}
+        and value.get("min", -float("inf")) <= value.get("max", float("inf"))
+    )
+
+
+def _option(expected: str, accepts: Callable[[Any], bool], default: Any = MISSING) -> Any:
+    """A field that knows which values it takes, and how to say so."""
+    metadata = {"expected": expected, "accepts": accepts}
+    if default == {}:
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+def _texts(expected: str = "a name or a list of names") -> Any:
+    return _option(expected, lambda value: _is_text(value) or _is_list(value, _is_text), ())
+
+
+def _flag(default: bool | None) -> Any:
+    return _option("true or false", lambda value: isinstance(value, bool), default)
+
+
+def _pair(example: str, accepts: Callable[..., bool]) -> Any:
+    return _option(
+        example, lambda pair: _is_list(pair, _is_number) and len(pair) == 2 and accepts(*pair), ()
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """What tables and figures have in common. docs/tables-and-figures.md explains each option."""
+
+    noun: ClassVar[str]
+    # The options that name dimensions. A dimension may be named by only one of them.
+    places: ClassVar[Names]
+
+    name: str
+    rows: Names = _texts()
+    columns: Names = _texts()
+    split: Names = _texts()
+    largest: Names = _texts()
+    average: Names = _texts()
+    select: Mapping[str, Label | list[Label]] = _option(
+        'a level or a list of levels for each name, as in {n = [10, 50], method = "welch"}',
+        lambda value: _is_table(value, lambda v: _is_label(v) or (v and _is_list(v, _is_label))),
+        {},
+    )
+    labels: Mapping[str, str] = _option(
+        'a text for each name, as in {n = "Sample size"}', lambda v: _is_table(v, _is_text), {}
+    )
+    levels: Mapping[str, Mapping[str, str]] = _option(
+        'a text for each level, as in {method = {welch = "Welch"}}',
+        lambda value: _is_table(value, lambda texts: _is_table(texts, _is_text)),
+        {},
+    )
+    caption: str = _option("a text", _is_text, "")
+    notes: Names = _texts("a text or a list of texts")
+
+    @classmethod
+    def parse(cls, name: str, options: Mapping[str, Any]) -> Self:
+        place = f'{cls.noun.capitalize()} "{name}"'
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w .-]{0,99}", name):
+            raise InputError(
+                f"{place}: the name becomes a file's, so use up to 100 letters, digits, _ and -."
+            )
+        known = {each.name: each for each in fields(cls) if each.metadata}
+        values = {}
+        for key, given in options.items():
+            if key not in known:
+                raise InputError(f'{place}: there is no option "{key}". {suggest(key, known)}')
+            if (value := _plain(given)) is None and given is None:
+                continue
+            if not known[key].metadata["accepts"](value):
+                expected = known[key].metadata["expected"]
+                raise InputError(f"{place}: {key} must be {expected}, not {given!r}.")
+            if known[key].default == ():
+                value = (value,) if _is_text(value) else tuple(value)
+            values[key] = value
+        spec = cls(name=name, **values)
+        spec._check_alone()
+        return spec
+
+    def to_data(self) -> dict[str, Any]:
+        """The options that `parse` takes, as plain JSON."""
+        blank = type(self)(name=self.name)
+        names = [each.name for each in fields(self)]
+        changed = {n: getattr(self, n) for n in names if getattr(self, n) != getattr(blank, n)}
+        return dict(_plain(changed))
+
+    @property
+    def measure_names(self) -> Names:
+        """Every measure that is read."""
+        raise NotImplementedError
+
+    @property
+    def placed(self) -> Names:
+        return tuple(name for place in self.places for name in getattr(self, place))
+
+    def check(
+        self, measures: Mapping[str, Collection[str]], settings: Collection[str] | None = None
+    ) -> None:
+        """Refuse names that do not exist, given each measure's dimensions.
+
+        A name among `settings` is accepted too, since a factor may be made a constant. Without
+        `settings`, any name in `select` is taken for such a constant.
+        """
+        for name in self.measure_names:
+            if name not in measures:
+                self.refuse(f'there is no measure "{name}". {suggest(name, measures)}')
+        dimensions = [dim for name in self.measure_names for dim in measures[name]]
+        known = dict.fromkeys([*dimensions, "method", "measure", *(settings or ())])
+        for name in (*self.placed, *(self.select if settings is not None else ())):
+            if name not in known:
+                self.refuse(
+                    f'"{name}" is no factor, nor a dimension of '
+                    f"{' or '.join(self.measure_names)}. {suggest(name, known)}"
+                )
+
+    def refuse(self, problem: str) -> NoReturn:
+        raise InputError(f'{self.noun.capitalize()} "{self.name}": {problem}')
+
+    def _check_alone(self) -> None:
+        for name in self.placed:
+            if self.placed.count(name) > 1:
+                places = [place for place in self.places if name in getattr(self, place)]
+                self.refuse(f'"{name}" is placed twice, in {" and ".join(places)}. Keep one.')
+        if "measure" in (*self.largest, *self.average):
+            self.refuse("different measures cannot be combined by largest or average.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSpec(Spec):
+    noun = "table"
+    places = ("split", "rows", "columns", "largest", "average")
+
+    measures: Names = _texts()
+    cell: str = _option('a pattern such as "{bias} [{empirical_sd}]"', _is_text, "")
+    mcse: bool | None = _flag(None)
+    digits: int | Mapping[str, int] | None = _option(
+        f"a whole number from 0 to {MOST_DIGITS}, or one for each measure",
+        lambda value: _is_digits(value) or _is_table(value, _is_digits),
+        None,
+    )
+    apa: bool = _flag(False)
+    criteria: Mapping[str, Mapping[str, float]] = _option(
+        "limits for each measure, as in {coverage = {min = 0.925, max = 0.975}}",
+        lambda value: _is_table(value, _is_bounds),
+        {},
+    )
+    word: bool = _flag(False)
+    frame: Mapping[str, Any] = _option(
+        'a DataFrame, or its "columns" and "data"',
+        lambda value: isinstance(value, dict) and set(value) == {"columns", "data"},
+        {},
+    )
+
+    @classmethod
+    def parse(cls, name: str, options: Mapping[str, Any]) -> Self:
+        """A DataFrame in place of the measures declares a table that is ready made."""
+        if hasattr(frame := options.get("measures"), "reset_index"):
+            frame = frame.reset_index(drop=not any(frame.index.names))  # type: ignore[union-attr]
+            data = frame.astype(object).where(frame.notna(), None).to_dict("split", index=False)
+            options = {**options, "measures": None, "frame": data}
+        return super().parse(name, options)
+
+    @property
+    def measure_names(self) -> Names:
+        return tuple(dict.fromkeys(self.measures))
+
+    def _check_alone(self) -> None:
+        super()._check_alone()
+        if not self.measures and not self.frame:
+            self.refuse('name what it shows, as in measures = ["bias"].')
+        for option in ("digits", "criteria") if self.measures else ():
+            given = getattr(self, option)
+            for name in given if isinstance(given, Mapping) else ():
+                if name not in self.measures:
+                    hint = suggest(name, self.measures)
+                    self.refuse(f'{option} names "{name}", which is not in measures. {hint}')
+        if not self.cell:
+            return
+        if "measure" in self.placed:
+            self.refuse('cell puts the measures in one cell, so "measure" cannot be placed too.')
+        known = [name + end for name in self.measures for end in ("", "_mcse", "_n")]
+        known += [VERDICT] * bool(self.criteria)
+        try:
+            parts = [
+                part[1:] for part in string.Formatter().parse(self.cell) if part[1] is not None
+            ]
+        except ValueError:
+            parts = []
+        if not parts or any(style or conversion for _, style, conversion in parts):
+            self.refuse(f'cell must name measures in plain braces, as in "{{{known[0]}}}".')
+        for name in (str(part[0]) for part in parts):
+            if name not in known:
+                self.refuse(f'cell names "{name}", which it cannot show. {suggest(name, known)}')
+
+
+@dataclass(frozen=True, kw_only=True)
+class FigureSpec(Spec):
+    noun = "figure"
+    places = ("split", "x", "y", "by", "rows", "columns", "largest", "average")
+    # The kinds that read each option, where not all do.
+    _KINDS: ClassVar[Mapping[str, Names]] = {
+        "x": ("lines", "nested_loop", "heatmap", "distribution"),
+        "y": ("heatmap",),
+        "by": ("lines", "nested_loop", "distribution"),
+        "columns": ("lines", "heatmap", "zipper", "distribution"),
+        "band": ("lines",),
+        "log": ("lines", "nested_loop", "distribution"),
+        "largest": ("lines", "nested_loop", "heatmap"),
+        "average": ("lines", "nested_loop", "heatmap"),
+    }
+
+    kind: str = _option(f"one of {', '.join(FIGURE_KINDS)}", FIGURE_KINDS.__contains__, "lines")
+    measure: Names = _texts()
+    x: Names = _texts()
+    y: Names = _texts()
+    by: Names = _texts()
+    band: str = _option("the name of a measure", _is_text, "")
+    band_width: float = _option("a positive number", lambda v: _is_number(v) and v > 0, 2)
+    intervals: bool = _flag(True)
+    target: float | None = _option("a number", _is_number, None)
+    limits: tuple[float, ...] = _pair("[lowest, highest]", lambda low, high: low < high)
+    log: Names = _option('"x", "y" or both', lambda v: v in ("x", "y") or _is_axes(v), ())
+    share_y: bool = _flag(True)
+    size: tuple[float, ...] = _pair(
+        "[width, height] in inches, from 1 to 50", lambda *size: 1 <= min(size) <= max(size) <= 50
+    )
+
+    @property
+    def measure_names(self) -> Names:
+        return tuple(dict.fromkeys([*self.measure, *([self.band] if self.band else [])]))
+
+    def _check_alone(self) -> None:
+        super()._check_alone()
+        if not self.measure:
+            self.refuse('name what it shows, as in measure = "bias".')
+        for option, kinds in self._KINDS.items():
+            if getattr(self, option) and self.kind not in kinds:
+                self.refuse(f"{option} is for {', '.join(kinds)} figures, not {self.kind}.")
+        one_measure = self.band or self.kind in ("heatmap", "zipper", "distribution")
+        if one_measure and len(self.measure) > 1:
+            self.refuse("it can show only one measure. Declare a figure for each.")
+
+
+def _is_axes(value: Any) -> bool:
+    return _is_list(value, ("x", "y").__contains__)
+
+
+def _plain(value: Any) -> Any:
+    """A value as JSON would give it back, or None if JSON cannot hold it."""
+
+    def simplify(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {simplify(key): simplify(item) for key, item in value.items()}
+        if isinstance(value, list | tuple | range):
+            return [simplify(item) for item in value]
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    try:
+        return json.loads(json.dumps(simplify(value), allow_nan=False))
+    except (TypeError, ValueError):
+        return None

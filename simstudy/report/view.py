@@ -1,0 +1,267 @@
+"""The cells that a table or figure shows, and the words for them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from simstudy.analysis.tidy import dimension_names, levels, measure_names, tidy
+from simstudy.arrays import IntArray
+from simstudy.errors import suggest
+from simstudy.report.numbers import aligned_texts, is_number, label_text, percent
+from simstudy.report.specs import Label, Spec
+
+Key = tuple[int, ...]  # a level of each of some dimensions, by its code
+AnySpec = TypeVar("AnySpec", bound=Spec)
+
+_MOST_PIECES = 200
+
+
+class View:
+    """
+    Attributes
+    ----------
+    cells
+        As from `tidy`, after the spec's `select`, `average` and `largest`.
+    varying
+        The dimensions that have several levels with results; "measure" is one.
+    """
+
+    def __init__(self, summary: xr.Dataset, spec: Spec) -> None:
+        known = {name: dimension_names(summary, [name]) for name in measure_names(summary)}
+        spec.check(known, settings=())
+        self.spec = spec
+        self._selected = selected = select(summary, spec)
+        cells = tidy(selected, spec.measure_names)
+        if "measure" in spec.select:
+            cells = cells[cells["measure"].isin(np.atleast_1d(spec.select["measure"]))]
+        if cells.empty:
+            spec.refuse(f"{' and '.join(spec.measure_names)} has no results in the chosen cells.")
+        self.dimensions = [*dimension_names(selected, spec.measure_names), "measure"]
+        self.cells = _without_unused_levels(cells, self.dimensions)
+        self._methods = list(self.cells["method"].cat.categories) if "method" in cells else []
+        self._counts = cells["n_replications"][~is_exact(cells) & (cells["n_replications"] > 0)]
+        self._reductions = [*self._reduce("average"), *self._reduce("largest")]
+        self.varying = [name for name in self.dimensions if len(np.unique(self.codes(name))) > 1]
+        self._texts = {name: self._level_texts(name) for name in self.dimensions}
+        self._plain = {name for name, texts in self._texts.items() if all(map(_is_words, texts))}
+
+    def place(self, option: str) -> list[str]:
+        """The dimensions that an option of the spec names."""
+        return [name for name in getattr(self.spec, option) if name in self.dimensions]
+
+    def unplaced(self) -> list[str]:
+        """Dimensions that vary and have no place yet. One table or figure is not split."""
+        free = [name for name in self.varying if name not in self.spec.placed]
+        return [name for name in self.place("split") if name in self.varying] + free
+
+    def codes(self, name: str) -> IntArray:
+        return np.asarray(self.cells[name].cat.codes)
+
+    def labels(self, name: str) -> list[Any]:
+        return list(self.cells[name].cat.categories)
+
+    def groups(self, names: Sequence[str]) -> tuple[IntArray, list[Key]]:
+        """The combinations of levels that occur, in order, and the one that each cell has."""
+        ids = np.zeros(len(self.cells), int)
+        first = np.zeros(1, int)
+        for name in names:
+            combined = ids * (len(self.labels(name)) + 1) + self.codes(name) + 1
+            _, first, ids = np.unique(combined, return_index=True, return_inverse=True)
+        keys = np.array([self.codes(name)[first] for name in names]).reshape(-1, len(first))
+        return ids, [tuple(key) for key in keys.T.tolist()]
+
+    def title(self, name: str) -> str:
+        """What a factor or a measure is called."""
+        return self.spec.labels.get(name, name)
+
+    def text(self, name: str, code: int) -> str:
+        return self._texts[name][code] if code >= 0 else ""
+
+    def is_plain(self, name: str) -> bool:
+        """Whether the levels are words that need no factor's name beside them."""
+        return name in self._plain
+
+    def named(self, names: Sequence[str], key: Key, separator: str = ", ") -> str:
+        """Levels in words that stand alone: "welch, n = 10"."""
+        return separator.join(
+            ("" if self.is_plain(name) else f"{self.title(name)} = ") + self.text(name, code)
+            for name, code in zip(names, key, strict=True)
+            if code >= 0
+        )
+
+    def caption(self, default: str) -> str:
+        """The spec's caption, with {factor} filled in where one level is shown."""
+        caption = self.spec.caption or default
+        for name in self.dimensions:
+            if name not in self.varying:
+                caption = caption.replace(f"{{{name}}}", self.text(name, self.codes(name)[0]))
+        return caption
+
+    def notes(self) -> list[str]:
+        """What a reader must know: the levels held fixed, the replications, the failures."""
+        shown = set(self.spec.placed) - set(self.spec.split)
+        fixed = [
+            f"{self.title(name)}: {self.text(name, self.codes(name)[0])}"
+            for name in self.dimensions[:-1]
+            if name not in self.varying and name not in shown
+        ]
+        notes = [f"For {'; '.join(fixed)}."] * bool(fixed) + self._reductions
+        if len(self._counts):
+            span = dict.fromkeys(f"{count:,}" for count in (self._counts.min(), self._counts.max()))
+            notes.append(f"Replications: {' to '.join(span)} for each value.")
+        if "n_failed" in self._selected and self._methods:
+            counts = self._selected[["n_failed", "n_done", "n_planned"]]
+            if "method" in counts.dims:
+                counts = counts.sel({"method": self._methods})
+            notes += progress_notes(counts, self.spec.levels.get("method", {}))
+        return notes
+
+    def _level_texts(self, name: str) -> list[str]:
+        labels = self.labels(name)
+        texts = [self.title(m) for m in labels] if name == "measure" else aligned_texts(labels)
+        for level, text in self.spec.levels.get(name, {}).items():
+            for position in _matches(labels, level):
+                texts[position] = text
+        return texts
+
+    def _reduce(self, how: str) -> list[str]:
+        if not (names := self.place(how)):
+            return []
+        self.dimensions = [name for name in self.dimensions if name not in names]
+        ids, _ = self.groups(self.dimensions)
+        cells = self.cells.drop(columns=names).reset_index(drop=True)
+        # A cell with no result is taken first, so that it is never hidden by the others.
+        largest = cells["value"].abs().fillna(np.inf).groupby(ids).idxmax()
+        self.cells = cells.loc[largest]
+        over = " and ".join(map(self.title, names))
+        if how == "largest":
+            return [f"Each value is the one farthest from zero over {over}."]
+        sizes = np.bincount(ids)
+        self.cells = self.cells.assign(
+            value=np.bincount(ids, cells["value"]) / sizes,
+            mcse=np.bincount(ids, cells["mcse"]) / sizes,
+            n_replications=cells["n_replications"].groupby(ids).min().to_numpy(),
+        )
+        return [f"Values are averaged over {over}, and their Monte Carlo SEs are upper bounds."]
+
+
+def is_exact(cells: pd.DataFrame) -> pd.Series:
+    """Cells of a method that draws nothing."""
+    return (cells["mcse"] == 0) & (cells["n_replications"] == 1)
+
+
+def progress_notes(counts: xr.Dataset, method_texts: Mapping[str, str]) -> list[str]:
+    """Sentences on failed and missing replications; none if there are none."""
+    notes, rates = [], []
+    for method in np.atleast_1d(counts["method"].to_numpy()):
+        own = counts.sel({"method": method}) if "method" in counts.dims else counts
+        failed, done = own["n_failed"].to_numpy(), own["n_done"].to_numpy()
+        if failed.any():
+            rate, worst = failed.sum() / done.sum(), (failed / np.maximum(done, 1)).max()
+            rates.append(
+                f"{method_texts.get(method, method)} {percent(rate)}"
+                + f" ({percent(worst)} in its worst condition)" * (percent(worst) != percent(rate))
+            )
+    if rates:
+        notes.append(f"Failed replications, which are left out: {'; '.join(rates)}.")
+    planned = counts["n_planned"].to_numpy()
+    if (done := np.minimum(counts["n_done"].to_numpy(), planned).sum()) < planned.sum():
+        share = percent(done / planned.sum())
+        notes.append(f"The run is unfinished: {share} of the planned replications are done.")
+    return notes
+
+
+def select(data: xr.Dataset, spec: Spec) -> xr.Dataset:
+    """The levels in `spec.select` that exist, in its order. Every dimension stays one."""
+    for name, wanted in spec.select.items():
+        if name not in data.coords or not data[name].dims:
+            continue
+        codes, labels = levels(data[name])
+        if not (found := _found(list(labels), wanted)):
+            hint = suggest(label_text(np.atleast_1d(wanted)[0]), map(label_text, labels))
+            spec.refuse(f"{name} has no level {wanted!r}. {hint}")
+        positions = np.concatenate([np.flatnonzero(codes == code) for code in found])
+        data = data.isel({data[name].dims[0]: positions})
+    return data
+
+
+def pieces(summary: xr.Dataset, spec: AnySpec) -> Iterator[AnySpec]:
+    """A declaration fitted to the design as it now is: one spec for each level of `split`.
+
+    A name that is no longer a factor is dropped. So is a list in `select` that has no level left,
+    and all the levels are then shown.
+    """
+    if not spec.measure_names:
+        yield spec
+        return
+    for name in spec.measure_names:
+        if name not in measure_names(summary):
+            spec.refuse(f'the summary has no measure "{name}".')
+    known = [*dimension_names(summary, spec.measure_names), "measure"]
+    chosen = {
+        name: wanted
+        for name, wanted in spec.select.items()
+        if name in known
+        and (
+            name == "measure"
+            or not isinstance(wanted, list)
+            or _found(list(levels(summary[name])[1]), wanted)
+        )
+    }
+    places: dict[str, Any] = {
+        place: tuple(name for name in getattr(spec, place) if name in known)
+        for place in spec.places
+    }
+    spec = replace(spec, select=chosen, **places)
+    if not spec.split:
+        yield spec
+        return
+    view = View(summary, spec)
+    _, keys = view.groups(spec.split)
+    if len(keys) > _MOST_PIECES:
+        spec.refuse(
+            f"split would make {len(keys):,} files; the most is {_MOST_PIECES}. Use select."
+        )
+    for key in keys:
+        one = {
+            n: view.labels(n)[code] for n, code in zip(spec.split, key, strict=True) if code >= 0
+        }
+        words = [v if isinstance(v, str) else f"{name}_{label_text(v)}" for name, v in one.items()]
+        suffix = re.sub(r"[^\w.-]+", "_", "_".join(words)).strip("_.")[:80]
+        yield replace(spec, name=f"{spec.name}_{suffix}", select={**chosen, **one})
+
+
+def _found(labels: list[Any], wanted: Label | list[Label]) -> list[int]:
+    wanted = wanted if isinstance(wanted, list) else [wanted]
+    return list(dict.fromkeys(code for level in wanted for code in _matches(labels, level)))
+
+
+def _matches(labels: list[Any], level: Label) -> list[int]:
+    """Where a level is. It may be typed as text, and a computed number may be off by rounding."""
+    if exact := [i for i, label in enumerate(labels) if label == level]:
+        return exact
+    text = label_text(level)
+    if spelt := [i for i, label in enumerate(labels) if label_text(label) == text]:
+        return spelt
+    number = pd.to_numeric(text, errors="coerce")
+    scale = max(
+        (abs(label) for label in labels if is_number(label) and np.isfinite(label)), default=0
+    )
+    return [
+        i
+        for i, label in enumerate(labels)
+        if is_number(label) and abs(label - number) <= 1e-14 * scale
+    ]
+
+
+def _without_unused_levels(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    return cells.assign(**{name: cells[name].cat.remove_unused_categories() for name in names})
+
+
+def _is_words(text: str) -> bool:
+    return not re.fullmatch(r"[\W\d_e]*\d[\W\d_]*|\W*|true|false|yes|no|-?inf", text)
