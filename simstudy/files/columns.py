@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -24,16 +24,19 @@ _SELDOM_AN_ITEM = re.compile(
 _NAME_THE_ITEMS = "Name the items with --items, as in --items q1:q9."
 
 
-def find_items(columns: Sequence[Column]) -> tuple[list[Column], list[str]]:
+def find_items(
+    columns: Sequence[Column], known: Collection[Column] = ()
+) -> tuple[list[Column], list[str]]:
     """The items among `columns`, and a note on each of the others.
 
     What is plainly no item is left out and reported. What may or may not be one is refused.
+    The `known` columns are items whatever they look like.
     """
-    reasons = {column: _why_no_item(column) for column in columns}
+    reasons = {column: "" if column in known else _why_no_item(column) for column in columns}
     likely = [column for column in columns if not reasons[column]]
     stems = Counter(_stem(column) for column in likely if _is_numbered(column))
     mostly_numbered = stems.total() >= max(2, 0.6 * len(likely))
-    for column in columns:
+    for column in (column for column in columns if column not in known):
         if stems[_stem(column)] and _is_numbered(column) and not _is_named_as_no_item(column):
             reasons[column] = ""  # named like the items, so a fault in it is for the user to see
         elif reasons[column] or (_is_numbered(column) and not _is_background(column)):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -186,3 +187,22 @@ def _assumptions(sheet: Sheet, groups: dict[str, Population], scaling: float) ->
     if unstated:
         notes.append(f"Ability is taken to be normal with {' and '.join(unstated)}.")
     return tuple(notes)
+
+
+def parameter_columns(items: Items) -> dict[str, Any]:
+    """The columns item, model, a, c, b1, b2, ..., as `read_parameters` reads them."""
+    return {
+        "item": items.names,
+        "model": items.models,
+        "a": items.a,
+        "c": np.where(items.models == "3pl", items.c, np.nan),
+        **{f"b{step}": b for step, b in enumerate(items.b.T, start=1)},
+    }
+
+
+def score_columns(items: Items) -> dict[str, FloatArray]:
+    """The columns score0, score1, ..."""
+    return {
+        f"score{category}": np.where(category < items.n_categories, scores, np.nan)
+        for category, scores in enumerate(items.scores.T)
+    }

@@ -1,6 +1,7 @@
 """The one reader: CSV, TSV, workbooks, SPSS and Stata files and DataFrames, into a Sheet."""
 
 import csv
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, zip_longest
 from os import PathLike
@@ -110,7 +111,8 @@ def _find_header(path: Path, head: Sequence[Sequence[object]], required: Sequenc
 
 
 def _from_text(path: Path, required: Sequence[str]) -> _Table:
-    content = _as_utf8(path)
+    # With a space in it, a blank line is skipped by number, and not taken for a row of blanks.
+    content = re.sub(rb"\n(?=\r?\n)", b"\n ", _as_utf8(path))
     lines = content[:_BLOCK_BYTES].splitlines(keepends=True)[: 4 * _HEAD_ROWS]
     heads = {separator: _split(lines, separator) for separator in _SEPARATORS}
     separator = max(heads, key=lambda each: _regularity([row for row, _ in heads[each]]))

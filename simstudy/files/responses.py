@@ -30,6 +30,7 @@ class Responses:
     persons: NDArray[Any]  # the ids, or else 1, 2, ...
     group_names: tuple[str, ...]  # empty without groups
     groups: IntArray  # each person's index into `group_names`, or 0
+    reversed_from: dict[str, int]  # for a reversed item, what its answers were subtracted from
     notes: tuple[str, ...]  # what was assumed, left out or recoded
 
     def item_scores(self) -> FloatArray:
@@ -64,7 +65,7 @@ def read_responses(
         categories are the scores that occur.
     """
     sheet = source if isinstance(source, Sheet) else read_sheet(source)
-    persons = np.arange(1, len(sheet.rows) + 1) if id is None else _ids(sheet[id])
+    persons = sheet.positions if id is None else _ids(sheet[id])
     codes = _codes(missing)
     notes: list[str] = []
     group_names: tuple[str, ...] = ()
@@ -89,11 +90,13 @@ def read_responses(
     else:
         names, scores = _scores_in_bank(columns, bank)
     ranges = [(own[0], own[-1]) for own in scores if len(own)]
+    reversed_from = {}
     for position in _positions(sheet.select(reverse), columns):
         if len(own := scores[position]):
             total = own[0] + own[-1] if bank is not None else sum(_scale_of(own, ranges))
             columns[position] = _reversed(columns[position], total)
             scores[position] = own if bank is not None else total - own[::-1]
+            reversed_from[names[position]] = int(total)
             notes.append(f"{names[position]} is reversed: its score is {total} minus the answer.")
 
     categories = np.empty((len(columns), len(persons)), dtype=np.int8)
@@ -107,6 +110,7 @@ def read_responses(
         persons=persons,
         group_names=group_names,
         groups=groups,
+        reversed_from=reversed_from,
         notes=tuple(notes),
     )
 

@@ -115,6 +115,7 @@ class Sheet:
 
     source: str
     columns: tuple[Column, ...]
+    _kept: IntArray | None = None
 
     def __post_init__(self) -> None:
         for name, count in Counter(key(column.name) for column in self.columns).items():
@@ -132,6 +133,11 @@ class Sheet:
     def rows(self) -> IntArray:
         """Each row's number, as the user's spreadsheet shows it."""
         return self.columns[0].rows
+
+    @property
+    def positions(self) -> IntArray:
+        """Each row's place among the data, from 1. Rows that were left out still count."""
+        return np.arange(1, len(self.rows) + 1) if self._kept is None else self._kept
 
     @cached_property
     def _by_key(self) -> dict[str, Column]:
@@ -168,4 +174,5 @@ class Sheet:
         """The sheet with only some rows."""
         if keep.all():
             return self
-        return Sheet(self.source, tuple(column.take(keep) for column in self.columns))
+        columns = tuple(column.take(keep) for column in self.columns)
+        return Sheet(self.source, columns, self.positions[keep])

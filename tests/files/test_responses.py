@@ -106,3 +106,9 @@ def test_a_bank_names_the_items_and_their_scores():
     assert [set(column) for column in responses.categories.T] == [{0, 2}, {1, 3}]
     with pytest.raises(InputError, match=r"hold 0, but .* scores 1, 2, 3, 4"):
         read_responses(answers(), bank=bank)
+
+
+def test_people_are_numbered_as_pandas_and_r_count_rows(tmp_path):
+    (path := tmp_path / "data.csv").write_text("q1,q2\n\n0,1\n,\n\n\n1,0\n", encoding="utf-8")
+    assert read_responses(path).persons.tolist() == [1, 3]
+    assert read_responses(pd.read_csv(path)).persons.tolist() == [1, 3]
