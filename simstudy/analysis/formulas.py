@@ -15,6 +15,7 @@ Arrays = Mapping[str, FloatArray]
 Options = Mapping[str, Any]
 
 Z_95 = 1.959963984540054
+_LANES = 32
 
 
 class Estimate(NamedTuple):
@@ -40,20 +41,17 @@ class _Average(NamedTuple):
 
 
 def _total(values: FloatArray) -> FloatArray:
-    """Sum the last axis by folding it in half.
+    """Sum the last axis in a fixed number of lanes.
 
-    That is as accurate as NumPy's pairwise sum, and its bits depend neither on the layout in
-    memory nor on zeros at the end, which pad a cell that has fewer replications than others.
+    Unlike those of NumPy's own sum, the bits then depend neither on the layout in memory nor on
+    zeros at the end, which pad a cell that has fewer replications than others.
     """
-    length = values.shape[-1]
-    if length == 1:
-        return values[..., 0].copy()
-    half = 1 << ((length - 1).bit_length() - 1)
-    folded = values[..., :half].copy()
-    folded[..., : length - half] += values[..., half:]
-    while half := half // 2:
-        folded = folded[..., :half] + folded[..., half:]
-    return folded[..., 0]
+    values = np.ascontiguousarray(values)
+    rounds, left_over = divmod(values.shape[-1], _LANES)
+    whole = rounds * _LANES
+    lanes = values[..., :whole].reshape(*values.shape[:-1], rounds, _LANES).sum(axis=-2)
+    lanes[..., :left_over] += values[..., whole:]
+    return np.asarray(lanes.sum(axis=-1))
 
 
 def _centre(values: FloatArray) -> _Average:
@@ -77,8 +75,8 @@ def _average(values: FloatArray) -> _Average:
     if values.shape[1] == 1:
         return _centre(values[:, 0])
     used = ~np.isnan(values)
-    running = np.where(used, values, 0.0).cumsum(axis=1)  # in one order, whatever the shape
-    return _centre(running[:, -1] / used.sum(axis=1))
+    totals = np.ascontiguousarray(np.where(used, values, 0.0)).sum(axis=1)
+    return _centre(totals / used.sum(axis=1))
 
 
 def _variance(values: FloatArray) -> _Average:
@@ -93,7 +91,8 @@ def _variance(values: FloatArray) -> _Average:
 
 def _where_known(values: FloatArray | BoolArray, *others: FloatArray) -> FloatArray:
     for other in others:
-        values = np.where(np.isnan(other), np.nan, values)
+        if (unknown := np.isnan(other)).any():
+            values = np.where(unknown, np.nan, values)
     return np.asarray(values, dtype=float)
 
 

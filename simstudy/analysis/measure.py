@@ -14,7 +14,7 @@ from simstudy.errors import InputError
 
 __all__ = ["Estimate", "Measure", "evaluate"]
 
-_BLOCK_SIZE = 1 << 16  # values evaluated at once, so that the temporaries stay in the cache
+_BLOCK_SIZE = 1 << 15  # values evaluated at once, so that the temporaries stay in the cache
 _NEED_TRUTH = frozenset({"bias", "relative_bias", "mae", "mse", "rmse", "coverage"})
 _IDEALLY_ZERO = frozenset(
     {"bias", "relative_bias", "relative_precision", "relative_error", "difference"}
@@ -155,7 +155,7 @@ def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
         for role, values in arrays.items()
     }
     result = Estimate(np.full(n_cells, np.nan), np.full(n_cells, np.nan), np.zeros(n_cells, int))
-    step = max(1, _BLOCK_SIZE // max(cell_size, 1))
+    step = max(1, _BLOCK_SIZE // max(cell_size, 32))
     for start in range(0, n_cells if cell_size else 0, step):
         stop = min(start + step, n_cells)
         index: Any = np.unravel_index(np.arange(start, stop), cells)
