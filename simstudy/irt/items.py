@@ -164,37 +164,38 @@ class Items:
         """Which items follow the partial credit family of curves, not the graded one."""
         return np.asarray((self.n_categories > 2) & (self.models != "grm"))
 
+    @property
+    def steepness(self) -> FloatArray:
+        """The fastest rate, per unit of ability, at which the odds of two categories can change."""
+        return np.abs(self.a) * np.where(self.is_partial_credit, self.n_categories - 1, 1)
+
     def probabilities(self, theta: ArrayLike) -> FloatArray:
         """P(category | ability), with shape (ability, item, category); 0 past an item's last.
 
         `theta` has shape (ability,), or (ability, item) for an ability that differs by item.
         """
-        logits, credit = self.logits(theta), self.is_partial_credit
-        if credit.all():
-            return curves.partial_credit(logits).T
-        probabilities = curves.graded(logits, self.c[:, None])
-        if credit.any():
-            probabilities[:, credit] = curves.partial_credit(logits[:, credit])
-        return probabilities.T
+        return curves.probabilities(self._logits(theta), self.c[:, None], self.is_partial_credit).T
+
+    def log_slopes(self, theta: ArrayLike) -> FloatArray:
+        """d log P(category | ability) / d ability, with shape (ability, item, category)."""
+        arguments = self._logits(theta), self.c[:, None], self.is_partial_credit
+        by_step = curves.log_derivatives(*arguments, curves.probabilities(*arguments))
+        return np.asarray(by_step.sum(axis=0) * self.a[:, None]).T
+
+    def information(self, theta: ArrayLike) -> FloatArray:
+        """Each item's Fisher information, with shape (ability, item)."""
+        return np.asarray((self.probabilities(theta) * self.log_slopes(theta) ** 2).sum(axis=-1))
 
     def at_least(self, theta: ArrayLike) -> FloatArray:
         """P(category >= k | ability) for k = 1, 2, ..., with shape (ability, item, k)."""
         if self.is_partial_credit.any():
             return curves.tail_sums(self.probabilities(theta).T).T
-        return curves.graded_at_least(self.logits(theta), self.c[:, None]).T
+        return curves.graded_at_least(self._logits(theta), self.c[:, None]).T
 
     def expected_score(self, theta: ArrayLike) -> FloatArray:
         """The expected summed score at each ability: the test characteristic curve."""
         gains = np.einsum("tjk,jk->t", self.at_least(theta), np.diff(self.scores).astype(float))
         return np.asarray(self.scores[:, 0].sum() + gains)
-
-    def logits(self, theta: ArrayLike) -> FloatArray:
-        """a (theta - b), laid out (step, item, ability) as `curves` takes it."""
-        abilities = np.atleast_1d(np.asarray(theta, dtype=float))
-        logits = np.subtract(abilities.T, self.b.T[:, :, None], order="C")
-        logits *= self.a[:, None]
-        logits[np.isnan(self.b.T)] = -np.inf
-        return logits
 
     def categories(self, responses: ArrayLike) -> NDArray[np.int8]:
         """Item scores (person, item), NaN where not taken, as categories from 0, or `MISSING`."""
@@ -219,6 +220,14 @@ class Items:
                 "Recode the response, or mark it as missing."
             )
         return np.ascontiguousarray(found)
+
+    def _logits(self, theta: ArrayLike) -> FloatArray:
+        """a (theta - b), laid out (step, item, ability) as `curves` takes it."""
+        abilities = np.atleast_1d(np.asarray(theta, dtype=float))
+        logits = np.subtract(abilities.T, self.b.T[:, :, None], order="C")
+        logits *= self.a[:, None]
+        logits[np.isnan(self.b.T)] = -np.inf
+        return logits
 
     def _set(self, **values: Any) -> None:
         for name, value in values.items():

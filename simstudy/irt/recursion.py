@@ -6,18 +6,17 @@ from numpy.typing import ArrayLike
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.irt.items import Items
 from simstudy.irt.jit import jit
+from simstudy.irt.lanes import WIDTH, aligned_zeros, load, store
 
-# Abilities that go through the recursion together, side by side in vector registers.
-_LANES = 64
 # Item probabilities computed at a time: few enough to stay in the processor's cache.
-_BLOCK = 2**16
+_BLOCK = 2**15
 
 
 def score_distribution(items: Items, theta: ArrayLike) -> FloatArray:
     """P(summed score | ability), with shape (ability, score), over `items.possible_scores`."""
     abilities = np.atleast_1d(np.asarray(theta, dtype=float))
     distribution = np.empty((len(abilities), len(items.possible_scores)))
-    size = _LANES * (1 + _BLOCK // (_LANES * items.scores.size + 1))
+    size = WIDTH * (1 + _BLOCK // (WIDTH * items.scores.size + 1))
     for start in range(0, len(abilities), size):
         block = slice(start, start + size)
         distribution[block] = convolve_items(items.probabilities(abilities[block]), items.scores)
@@ -36,9 +35,9 @@ def convolve_items(probabilities: FloatArray, scores: IntArray) -> FloatArray:
     scores
         Shape (item, category).
     """
-    if probabilities.shape[1:] != scores.shape:
-        raise ValueError(f"Shapes {probabilities.shape} and {scores.shape} do not match.")
-    gains = (scores - scores.min(axis=1, keepdims=True)).astype(np.uint64, order="C")
+    if probabilities.shape[1:] != scores.shape or scores.shape[1] < 2:
+        raise ValueError(f"Shapes {probabilities.shape} and {scores.shape} are not those of items.")
+    gains = (scores - scores.min(axis=1, keepdims=True)).astype(np.int64, order="C")
     distribution = np.empty((len(probabilities), int(gains.max(axis=1).sum()) + 1))
     _recurse(np.ascontiguousarray(probabilities.T, dtype=float), gains, distribution)
     return distribution
@@ -48,28 +47,39 @@ def convolve_items(probabilities: FloatArray, scores: IntArray) -> FloatArray:
 def _recurse(probabilities: FloatArray, gains: IntArray, distribution: FloatArray) -> None:
     n_categories, n_items, n_abilities = probabilities.shape
     n_scores = distribution.shape[1]
-    margin = np.int64(gains.max()) if n_items else 0  # rows of zeros below the lowest score
-    for start in range(0, n_abilities, _LANES):
-        lanes = min(_LANES, n_abilities - start)
-        old = np.zeros((margin + n_scores, lanes))
-        new = np.zeros((margin + n_scores, lanes))
-        old[margin] = 1.0
+    reach = np.zeros(n_items, dtype=np.int64)
+    margin = 0  # rows of zeros below the lowest score
+    for item in range(n_items):
+        for category in range(n_categories):
+            reach[item] = max(reach[item], gains[item, category])
+        margin = max(margin, reach[item])
+    f = aligned_zeros((margin + n_scores) * WIDTH, np.float64)
+    p = np.zeros((n_categories, WIDTH))
+    for start in range(0, n_abilities, WIDTH):
+        lanes = min(WIDTH, n_abilities - start)
+        f.fill(0.0)
+        f[margin * WIDTH : (margin + 1) * WIDTH].fill(1.0)
         top = margin
         for item in range(n_items):
-            top += np.int64(gains[item].max())
-            p = probabilities[0, item, start:]
-            q = probabilities[1, item, start:]
-            for score in range(margin, top + 1):
-                first, second = np.uint64(score) - gains[item, 0], np.uint64(score) - gains[item, 1]
-                for lane in range(lanes):
-                    new[score, lane] = old[first, lane] * p[lane] + old[second, lane] * q[lane]
-            for category in range(2, n_categories):
-                p = probabilities[category, item, start:]
-                for score in range(margin, top + 1):
-                    first = np.uint64(score) - gains[item, category]
+            for category in range(n_categories):
+                if lanes == WIDTH:
+                    position = (category * n_items + item) * n_abilities + start
+                    store(p, category * WIDTH, load(probabilities, position))
+                else:
                     for lane in range(lanes):
-                        new[score, lane] += old[first, lane] * p[lane]
-            old, new = new, old
+                        p[category, lane] = probabilities[category, item, start + lane]
+            top += reach[item]
+            p0, p1, gain0, gain1 = load(p, 0), load(p, WIDTH), gains[item, 0], gains[item, 1]
+            # Downwards, so that each score reads only rows that this item has not yet changed.
+            for score in range(top, margin - 1, -1):
+                total = (
+                    load(f, (score - gain0) * WIDTH) * p0 + load(f, (score - gain1) * WIDTH) * p1
+                )
+                for category in range(2, n_categories):
+                    before = load(f, (score - gains[item, category]) * WIDTH)
+                    total = total + before * load(p, category * WIDTH)
+                store(f, score * WIDTH, total)
         for lane in range(lanes):
+            row = distribution[start + lane]
             for score in range(n_scores):
-                distribution[start + lane, score] = old[margin + score, lane]
+                row[score] = f[np.uint64((margin + score) * WIDTH + lane)]

@@ -1,0 +1,228 @@
+"""Estimate abilities from responses, given the items.
+
+A mode is found in two passes over tables, so that no curve is evaluated once for each person. The
+first picks the highest node of a coarse grid, which finds the global maximum even for the 3PL. The
+second interpolates the estimating equation between that node's neighbours, and solves it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simstudy.arrays import FloatArray
+from simstudy.errors import InputError, suggest
+from simstudy.irt.curves import TINY
+from simstudy.irt.items import Items
+from simstudy.irt.lanes import WIDTH
+from simstudy.irt.likelihood import Patterns, blocks, log_table, posterior, sum_over_items
+from simstudy.irt.quadrature import normal_quadrature
+from simstudy.irt.recursion import score_distribution
+
+METHODS = ("ml", "wle", "map", "eap")
+
+_CHEBYSHEV = -np.cos(np.linspace(0, np.pi, WIDTH))
+_TO_COEFFICIENTS = np.linalg.inv(np.vander(_CHEBYSHEV))
+_SATURATED = 20.0  # logits from its threshold, past which an item's curve is flat
+
+
+class Abilities(NamedTuple):
+    theta: FloatArray
+    se: FloatArray
+
+
+def estimate_abilities(
+    items: Items, responses: ArrayLike, method: str = "ml", *, mean: float = 0.0, sd: float = 1.0
+) -> Abilities:
+    """Each person's ability and its standard error.
+
+    Parameters
+    ----------
+    responses
+        Item scores with shape (person, item), NaN where not taken.
+    method
+        "ml" is infinite where the likelihood has no peak, as when all answers are right. "wle" is
+        Warm's (1989). Both are NaN for a person who took no item. "map" and "eap" are the mode and
+        mean of the posterior under a normal prior with the given `mean` and `sd`.
+    """
+    return abilities_from_categories(items, items.categories(responses), method, mean=mean, sd=sd)
+
+
+def abilities_from_categories(
+    items: Items, categories: Patterns, method: str = "ml", *, mean: float = 0.0, sd: float = 1.0
+) -> Abilities:
+    """`estimate_abilities` for responses that `Items.categories` has already read."""
+    if method not in METHODS:
+        raise InputError(f'"{method}" is no way to estimate ability. {suggest(method, METHODS)}')
+    if not (np.isfinite(mean) and 0 < sd < np.inf):
+        raise InputError(f"The prior has mean {mean} and SD {sd}. Give numbers, the SD above 0.")
+    if (categories.max(axis=0, initial=0) >= items.n_categories).any():
+        raise InputError("A response is past its item's last category. Count categories from 0.")
+    if method == "eap":
+        return _posterior_means(items, categories, mean, sd)
+    return _modes(items, categories, method == "wle", mean, sd**-2.0 if method == "map" else 0.0)
+
+
+def summed_score_eap(items: Items, mean: float = 0.0, sd: float = 1.0) -> Abilities:
+    """The posterior mean and SD for each of `items.possible_scores`; NaN if no pattern gives it."""
+    theta, weights = normal_quadrature(items, mean, sd)
+    joint = score_distribution(items, theta).T * weights
+    with np.errstate(invalid="ignore"):
+        return _moments(joint / joint.sum(axis=1, keepdims=True), theta)
+
+
+def information(items: Items, theta: ArrayLike) -> FloatArray:
+    """The test's Fisher information at each ability."""
+    return np.asarray(items.information(theta).sum(axis=1))
+
+
+def ability_at_score(items: Items, scores: ArrayLike) -> FloatArray:
+    """The lowest ability whose expected summed score is each score; infinite where none is.
+
+    For items of the Rasch family this is the ML ability of everyone with that score.
+    """
+    targets = np.atleast_1d(np.asarray(scores, dtype=float))
+    grid = _coarse_grid(items, 0.0)
+    curve = np.maximum.accumulate(items.expected_score(grid))
+    lowest, highest = curve[0] + 1e-9, curve[-1] - 1e-9
+    theta = np.select([targets <= lowest, targets >= highest], [-np.inf, np.inf], np.nan)
+    inside = (targets > lowest) & (targets < highest)
+    above, panel = np.unique(np.searchsorted(curve, targets[inside]), return_inverse=True)
+    nodes = _panels(grid[above - 1], grid[above])
+    expected = items.expected_score(nodes.ravel()).reshape(nodes.shape)
+    position, _ = _falling_root(targets[inside, None] - expected[panel])
+    theta[inside] = _at(nodes[panel, 0], nodes[panel, -1], position)
+    return theta
+
+
+def _posterior_means(items: Items, patterns: Patterns, mean: float, sd: float) -> Abilities:
+    nodes, prior = normal_quadrature(items, mean, sd)
+    logs = log_table(items.probabilities(nodes).T)
+    theta, se = np.empty((2, len(patterns)))
+    for block in blocks(len(patterns), len(nodes)):
+        joint = posterior(patterns[block], logs)[0] * prior
+        theta[block], se[block] = _moments(joint / joint.sum(axis=1, keepdims=True), nodes)
+    return Abilities(theta, se)
+
+
+def _moments(weights: FloatArray, nodes: FloatArray) -> Abilities:
+    mean = weights @ nodes
+    return Abilities(mean, np.sqrt(np.maximum(weights @ nodes**2 - mean**2, 0)))
+
+
+def _modes(
+    items: Items, patterns: Patterns, weighted: bool, mean: float, precision: float
+) -> Abilities:
+    grid = _coarse_grid(items, mean)
+    best, theta = _best_nodes(items, patterns, grid, weighted, mean, precision)
+    se = np.abs(theta)
+    centres = np.flatnonzero(np.bincount(best)[1:]) + 1
+    if not centres.size:
+        return Abilities(theta, se)
+    nodes = _panels(grid[centres - 1], grid[centres + 1])
+    tables = [items.log_slopes(nodes.ravel()).T, *(_warm(items, nodes.ravel()) if weighted else ())]
+    for panel, centre in enumerate(centres):
+        local = [table[..., panel * WIDTH : (panel + 1) * WIDTH].copy() for table in tables]
+        low, high = grid[centre - 1], grid[centre + 1]
+        members = np.flatnonzero(best == centre)
+        for block in blocks(len(members), WIDTH):
+            people = members[block]
+            equation, *warm = (sum_over_items(patterns[people], table) for table in local)
+            equation += _warm_term(*warm) if weighted else precision * (mean - nodes[panel])
+            position, slope = _falling_root(equation)
+            theta[people] = _at(low, high, position)
+            if weighted:
+                curvature = _polynomial(_TO_COEFFICIENTS @ warm[1].T, position)[0]
+            else:
+                curvature = -2 * slope / (high - low)
+            se[people] = np.maximum(curvature, TINY) ** -0.5
+    return Abilities(theta, se)
+
+
+def _best_nodes(
+    items: Items,
+    patterns: Patterns,
+    grid: FloatArray,
+    weighted: bool,
+    mean: float,
+    precision: float,
+) -> tuple[np.ndarray, FloatArray]:
+    """Each person's highest node. Where there is no peak: node 0, and the estimate itself."""
+    logs = log_table(items.probabilities(grid).T)
+    warm = _warm(items, grid) if weighted else ()
+    best, theta = np.empty(len(patterns), dtype=np.intp), np.empty(len(patterns))
+    for block in blocks(len(patterns), len(grid)):
+        height = sum_over_items(patterns[block], logs)
+        if weighted:
+            term = _warm_term(*(sum_over_items(patterns[block], table) for table in warm))
+            height[:, 1:] += np.cumsum((term[:, 1:] + term[:, :-1]) * np.diff(grid) / 2, axis=1)
+        elif precision:
+            height -= precision * (grid - mean) ** 2 / 2
+        node = height.argmax(axis=1)
+        level = height[np.arange(len(node)), node] - 1e-11
+        falls, rises = height[:, 0] >= level, height[:, -1] >= level
+        best[block] = np.where(falls | rises, 0, node)
+        theta[block] = np.where(falls == rises, np.nan, np.where(rises, np.inf, -np.inf))
+    return best, theta
+
+
+def _warm(items: Items, theta: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Tables of each item's part in Warm's J, the sum of P' P'' / P, and in the information."""
+    step = 1e-4 / items.steepness.max()
+    first = items.log_slopes(theta).T
+    second = (items.log_slopes(theta + step) - items.log_slopes(theta - step)).T / (2 * step)
+    change = items.probabilities(theta).T * first
+    j, i = (change * (second + first**2)).sum(axis=0), (change * first).sum(axis=0)
+    return np.tile(j, (len(first), 1, 1)), np.tile(i, (len(first), 1, 1))
+
+
+def _warm_term(j: FloatArray, i: FloatArray) -> FloatArray:
+    return np.asarray(np.divide(j, 2 * i, out=np.zeros_like(j), where=i > 1e-20))
+
+
+def _coarse_grid(items: Items, mean: float) -> FloatArray:
+    """Nodes out to where every curve is flat, closest together where the curves bend.
+
+    A logistic curve has poles at b ± i pi / a, and the distance to the nearest pole decides how
+    wide an interval a polynomial can follow.
+    """
+    reach = _SATURATED / np.abs(items.a)[:, None]
+    low, high = min(np.nanmin(items.b - reach), mean - 1), max(np.nanmax(items.b + reach), mean + 1)
+    poles = (items.b + 1j * np.pi / items.steepness[:, None])[~np.isnan(items.b)]
+    least_step = 1e-9 * (high - low)
+    grid = [low]
+    while grid[-1] < high or len(grid) % WIDTH:
+        grid.append(grid[-1] + max(np.abs(poles - grid[-1]).min() / 4, least_step))
+    return np.array(grid)
+
+
+def _panels(low: FloatArray, high: FloatArray) -> FloatArray:
+    return _at(low[:, None], high[:, None], _CHEBYSHEV)
+
+
+def _at(low: FloatArray, high: FloatArray, position: FloatArray) -> FloatArray:
+    return low + (high - low) * (position + 1) / 2
+
+
+def _falling_root(values: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Where in [-1, 1] each row's interpolating polynomial falls through 0, and its slope there."""
+    positive = values > 0
+    positive[:, -1] = False
+    positive[:, 0] |= ~positive.any(axis=1)
+    left = (positive[:, :-1] & ~positive[:, 1:]).argmax(axis=1)
+    low, high = _CHEBYSHEV[left], _CHEBYSHEV[left + 1]
+    coefficients = _TO_COEFFICIENTS @ values.T
+    position = (low + high) / 2
+    for _ in range(4):  # Newton's method, from close by
+        value, slope = _polynomial(coefficients, position)
+        position = np.clip(position - value / np.minimum(slope, -1e-100), low, high)
+    return position, slope
+
+
+def _polynomial(coefficients: FloatArray, x: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Values and slopes by Horner's rule, from coefficients laid out (power, row)."""
+    value, slope = np.zeros((2, len(x)))
+    for coefficient in coefficients:
+        slope = slope * x + value
+        value = value * x + coefficient
+    return value, slope

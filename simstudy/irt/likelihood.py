@@ -1,0 +1,107 @@
+"""The likelihood of response patterns on a grid of abilities.
+
+A table is laid out (category, item, node), with a multiple of `WIDTH` nodes. Patterns are
+(person, item) categories, negative where the item was not taken.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.arrays import FloatArray, IntArray
+from simstudy.irt.curves import TINY
+from simstudy.irt.jit import jit
+from simstudy.irt.lanes import WIDTH, aligned_zeros, load, store
+
+Patterns = NDArray[np.int8]
+
+_BLOCK = 2**16  # (person, node) values at a time: few enough to stay in the processor's cache
+_NEGLIGIBLE = 1e-15  # of a person
+
+
+def blocks(n_people: int, n_nodes: int) -> list[slice]:
+    size = max(256, _BLOCK // n_nodes)
+    return [slice(start, start + size) for start in range(0, n_people, size)]
+
+
+def log_table(probabilities: FloatArray) -> FloatArray:
+    logs: FloatArray = aligned_zeros(probabilities.size, np.float64).reshape(probabilities.shape)
+    return np.log(np.maximum(probabilities, TINY, out=logs), out=logs)
+
+
+def sum_over_items(patterns: Patterns, table: FloatArray) -> FloatArray:
+    """For each person and node, the sum of the table's entries for the responses given."""
+    assert table.shape[1] == patterns.shape[1] and table.shape[2] % WIDTH == 0
+    sums = np.empty((len(patterns), table.shape[2]))
+    _gather(np.ascontiguousarray(patterns), np.ascontiguousarray(table), sums)
+    return sums
+
+
+def posterior(patterns: Patterns, logs: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each pattern's likelihood over the nodes, scaled to sum to 1, and the log of that scale."""
+    weights = sum_over_items(patterns, logs)
+    peaks = _subtract_peaks(weights)
+    np.exp(weights, out=weights)
+    totals = weights @ np.ones(weights.shape[1])
+    weights *= (1 / totals)[:, None]
+    return weights, peaks + np.log(totals)
+
+
+def empty_counts(shape: tuple[int, ...]) -> FloatArray:
+    counts: FloatArray = aligned_zeros(int(np.prod(shape)), np.float64).reshape(shape)
+    return counts
+
+
+@jit
+def add_counts(patterns: Patterns, weights: FloatArray, counts: FloatArray) -> None:
+    """Add each person's weights over the nodes to the table's rows for the responses given."""
+    n_nodes = counts.shape[2]
+    rows = np.empty(patterns.shape[1], dtype=np.int64)
+    for person in range(len(patterns)):
+        n_taken = _find_rows(patterns, person, n_nodes, rows)
+        for node in range(0, n_nodes, WIDTH):
+            for lane in range(WIDTH):
+                if weights[person, node + lane] > _NEGLIGIBLE:
+                    weight = load(weights, person * n_nodes + node)
+                    for item in range(n_taken):
+                        position = rows[item] + node
+                        store(counts, position, load(counts, position) + weight)
+                    break
+
+
+@jit
+def _gather(patterns: Patterns, table: FloatArray, sums: FloatArray) -> None:
+    n_nodes = table.shape[2]
+    rows = np.empty(patterns.shape[1], dtype=np.int64)
+    zero = load(np.zeros(WIDTH), 0)
+    for person in range(len(patterns)):
+        n_taken = _find_rows(patterns, person, n_nodes, rows)
+        for node in range(0, n_nodes, WIDTH):
+            total = zero
+            for item in range(n_taken):
+                total = total + load(table, rows[item] + node)
+            store(sums, person * n_nodes + node, total)
+
+
+@jit
+def _find_rows(patterns: Patterns, person: int, n_nodes: int, rows: IntArray) -> int:
+    """List where in a table the person's responses start, and return how many there are."""
+    n_items = patterns.shape[1]
+    n_taken = 0
+    for item in range(n_items):
+        category = patterns[person, item]
+        rows[np.uint64(n_taken)] = (category * n_items + item) * n_nodes
+        n_taken += category >= 0
+    return n_taken
+
+
+@jit
+def _subtract_peaks(logs: FloatArray) -> FloatArray:
+    peaks = np.empty(len(logs))
+    for person in range(len(logs)):
+        peak = -np.inf
+        for node in range(logs.shape[1]):
+            peak = max(peak, logs[person, node])
+        for node in range(logs.shape[1]):
+            logs[person, node] = max(logs[person, node] - peak, -200.0)  # underflow is slow
+        peaks[person] = peak
+    return peaks
