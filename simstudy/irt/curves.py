@@ -81,7 +81,7 @@ def log_derivatives(
     steps = np.arange(len(logits))
     derivatives = np.zeros((len(logits), *table.shape))
     if not credit.all():
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):  # fmax drops what missing steps give
             gaps = np.fmax(1 / np.expm1(logits[:-1, :, :1] - logits[1:, :, :1]), 0)
         derivatives[steps, steps] = -_logistic_of_minus(-logits)
         derivatives[steps, steps + 1] = _logistic_of_minus(logits.copy())

@@ -36,13 +36,15 @@ def sum_over_items(patterns: Patterns, table: FloatArray) -> FloatArray:
     return sums
 
 
-def posterior(patterns: Patterns, logs: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Each pattern's likelihood over the nodes, scaled to sum to 1, and the log of that scale."""
+def posterior(
+    patterns: Patterns, logs: FloatArray, frequency: FloatArray | float = 1.0
+) -> tuple[FloatArray, FloatArray]:
+    """Each pattern's likelihood over the nodes, scaled to sum to its frequency; and its log sum."""
     weights = sum_over_items(patterns, logs)
     peaks = _subtract_peaks(weights)
     np.exp(weights, out=weights)
     totals = weights @ np.ones(weights.shape[1])
-    weights *= (1 / totals)[:, None]
+    weights *= (frequency / totals)[:, None]
     return weights, peaks + np.log(totals)
 
 

@@ -1,0 +1,281 @@
+"""Item parameters by marginal maximum likelihood, in one group or several."""
+
+import math
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simstudy.arrays import BoolArray, FloatArray
+from simstudy.irt.items import Items
+from simstudy.irt.layout import Group, Layout
+from simstudy.irt.marginal import observed_information, penalty
+from simstudy.irt.optimiser import ConvergenceError, Optimum, maximise
+from simstudy.irt.sample import Sample
+
+__all__ = [
+    "Calibration",
+    "ConvergenceError",
+    "ConvergenceWarning",
+    "Group",
+    "StandardErrors",
+    "calibrate",
+]
+
+
+class ConvergenceWarning(UserWarning):
+    """A parameter has no finite estimate, and is held at a limit."""
+
+
+class StandardErrors(NamedTuple):
+    """Shaped like one group's parameters, with NaN where a parameter was not estimated."""
+
+    a: FloatArray
+    b: FloatArray
+    c: FloatArray
+    mean: float
+    sd: float
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """A fitted model. Standard errors are computed when first asked for."""
+
+    layout: Layout = field(repr=False)
+    optimum: Optimum = field(repr=False)
+
+    def __repr__(self) -> str:
+        verdict = "" if self.converged else ", NOT converged"
+        return (
+            f"<Calibration of {len(self.layout.sample.names)} items on {self.n_persons} people: "
+            f"log-likelihood {self.log_likelihood:.3f}{verdict}>"
+        )
+
+    @cached_property
+    def groups(self) -> tuple[Group, ...]:
+        """The reference group first. Each has the items that it took."""
+        return self.layout.groups(self.optimum.values)
+
+    @property
+    def items(self) -> Items:
+        """The items of the reference group, or of the only one."""
+        return self.groups[0].items
+
+    @property
+    def log_likelihood(self) -> float:
+        """Without the prior on guessing."""
+        return self.optimum.log_likelihood
+
+    @property
+    def iterations(self) -> int:
+        return self.optimum.iterations
+
+    @property
+    def n_parameters(self) -> int:
+        return self.layout.n_parameters
+
+    @property
+    def n_persons(self) -> int:
+        """Those who answered at least one item."""
+        return int(self.layout.sample.frequency.sum())
+
+    @property
+    def aic(self) -> float:
+        return -2 * self.log_likelihood + 2 * self.n_parameters
+
+    @property
+    def bic(self) -> float:
+        return -2 * self.log_likelihood + math.log(self.n_persons) * self.n_parameters
+
+    @property
+    def converged(self) -> bool:
+        """False when a slope or an SD ran away, and is held at its limit."""
+        return not self.runaways
+
+    @property
+    def runaways(self) -> tuple[str, ...]:
+        """A sentence for each parameter that is held at its limit."""
+        layout, values = self.layout, self.optimum.values
+        sentences = []
+        for column in np.flatnonzero(penalty(layout, values)[0][:, 0]).tolist():
+            if column < len(layout.columns):
+                sentences.append(
+                    f"The slope of {layout.describe(column)} did not converge: it grows without "
+                    f"limit, and is held at {values[column, 0]:.0f}. The item may repeat another, "
+                    "or the sample may be too small. Leave it out, or use the Rasch model."
+                )
+            else:
+                sentences.append(
+                    f"The SD of {layout.describe(column)} did not converge, and is held at "
+                    f"{math.exp(values[column, 0]):.2g}. Check that the items measure one trait "
+                    "in one direction, and that there are enough people."
+                )
+        return tuple(sentences)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader of the results must be told."""
+        return (*self.runaways, *_gaps_in_the_data(self.layout))
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """The estimated parameters, in the order of `covariance`. Intercepts are d = -a b."""
+        layout = self.layout
+        item_slots = ["a", *(f"d{step + 1}" for step in range(layout.n_steps)), "logit c"]
+        return tuple(
+            f"{(item_slots if column < len(layout.columns) else ['log SD', 'mean'])[slot]} "
+            f"of {layout.describe(column)}"
+            for column, slot in np.argwhere(layout.free).tolist()
+        )
+
+    @cached_property
+    def covariance(self) -> FloatArray:
+        """The inverse of the observed information, which includes the prior on guessing."""
+        information = observed_information(self.layout, self.optimum.values, self.optimum.nodes)
+        try:
+            root = np.linalg.inv(np.linalg.cholesky(information))
+        except np.linalg.LinAlgError:
+            flattest = np.abs(np.linalg.eigh(information)[1][:, 0]).argmax()
+            raise ConvergenceError(
+                "The model is not identified by these data: the likelihood has no peak in the "
+                f"{self.parameter_names[flattest]}. Add people or items, or choose a simpler model."
+            ) from None
+        return np.asarray(root.T @ root)
+
+    def standard_errors(self) -> tuple[StandardErrors, ...]:
+        """One set for each of `groups`, by the delta method."""
+        layout, free = self.layout, self.layout.free
+        n_items, steps = len(layout.columns), slice(1, 1 + layout.n_steps)
+        position = np.cumsum(free).reshape(free.shape) - 1
+        variance = np.where(free, self.covariance[position, position], np.nan)
+        with_slope = np.where(free[:, :1], self.covariance[position[:, :1], position], 0)[:n_items]
+        a, d, c, _, sd = layout.split(self.optimum.values)
+        b = np.where(free[:n_items, steps], -d / a[:, None], np.nan)
+        spread = variance[:n_items, steps] + 2 * b * with_slope[:, steps] + b**2 * with_slope[:, :1]
+        se, se_b = np.sqrt(variance), np.sqrt(spread) / np.abs(a)[:, None]
+        se_c = np.where(layout.guesses, c * (1 - c) * se[:n_items, -1], np.nan)
+        return tuple(
+            StandardErrors(
+                se[:n_items, 0][used],
+                se_b[used, : layout.n_categories[used].max() - 1],
+                se_c[used],
+                float(se[n_items + group, 1]),
+                float(sd[group] * se[n_items + group, 0]),
+            )
+            for group, used in enumerate(layout.used)
+        )
+
+    def draw(self, rng: np.random.Generator, n: int) -> list[tuple[Group, ...]]:
+        """Versions of `groups` from the estimates' large-sample normal distribution."""
+        root = np.linalg.cholesky(self.covariance)
+        return [self._moved(change) for change in rng.standard_normal((n, len(root))) @ root.T]
+
+    def delta_se(self, statistic: Callable[[tuple[Group, ...]], ArrayLike]) -> FloatArray:
+        """Standard errors of `statistic(groups)`, which is called once for each parameter."""
+        step = 1e-5  # in standard errors
+        centre = np.asarray(statistic(self.groups), dtype=float)
+        variance = np.zeros(centre.shape)
+        for change in np.linalg.cholesky(self.covariance).T:
+            variance += ((np.asarray(statistic(self._moved(step * change))) - centre) / step) ** 2
+        return np.sqrt(variance)
+
+    def freeing(self, freed: BoolArray) -> "Calibration":
+        """Fit the same sample again, from these estimates, with other items differing by group."""
+        layout = Layout(self.layout.sample, freed)
+        start = layout.start_from(self.layout, self.optimum.values)
+        return Calibration(layout, maximise(layout, start, self.optimum.nodes))
+
+    def warn_of_runaways(self) -> None:
+        if not self.converged:
+            warnings.warn(" ".join(self.runaways), ConvergenceWarning, stacklevel=3)
+
+    def _moved(self, change: FloatArray) -> tuple[Group, ...]:
+        """Gaps between graded thresholds move on the log scale, so that they stay in order."""
+        layout, old = self.layout, self.optimum.values
+        moves = np.zeros(old.shape)
+        moves[layout.free] = change
+        new = old + moves
+        for step in range(2, layout.n_steps + 1):
+            graded = np.flatnonzero(~layout.credit & (layout.n_categories > step))
+            gap = old[graded, step - 1] - old[graded, step]
+            growth = np.clip((moves[graded, step - 1] - moves[graded, step]) / gap, -10, 10)
+            new[graded, step] = new[graded, step - 1] - gap * np.exp(growth)
+        return layout.groups(new)
+
+
+def calibrate(
+    responses: ArrayLike,
+    model: str | Sequence[str],
+    *,
+    names: Sequence[str] | None = None,
+    groups: Iterable[Hashable] | None = None,
+    reference: Hashable = None,
+    free: Iterable[str] = (),
+) -> Calibration:
+    """Fit an item response model by marginal maximum likelihood (docs/methods.md).
+
+    Parameters
+    ----------
+    responses
+        Item scores with shape (person, item), NaN where not taken. An item's categories are the
+        scores observed, which keep their values in the summed score.
+    model
+        One of `MODELS`, or one for each item.
+    groups, reference
+        Each person's group, and the one whose abilities are N(0, 1): by default the first in
+        alphabetical order. With Rasch items, its SD is estimated too.
+    free
+        The items whose parameters differ by group. The rest are held equal.
+
+    Raises `ConvergenceError` if no maximum is found. If the maximum is at an infinite slope, or an
+    SD of 0, the result is not `converged` and a `ConvergenceWarning` is given.
+    """
+    sample = Sample.of(responses, model, names, groups, reference)
+    freed = sample.mask(free)
+    calibration = fit_invariant(sample)
+    if freed.any() and len(sample.labels) > 1:
+        calibration = calibration.freeing(freed)
+    calibration.warn_of_runaways()
+    return calibration
+
+
+def fit_invariant(sample: Sample) -> Calibration:
+    """The model with every item held equal across groups."""
+    layout = Layout(sample, np.zeros(len(sample.names), dtype=bool))
+    optimum = maximise(layout, layout.start())
+    slopes = layout.split(optimum.values)[0]
+    if "rasch" not in sample.models and np.sign(slopes).sum() + np.tanh(slopes.sum()) / 2 < 0:
+        # The mirror image fits as well, and there ability rises with most items' scores.
+        optimum.values[: len(slopes), 0] *= -1
+        optimum.values[len(slopes) + 1 :, 1] *= -1
+        optimum = optimum._replace(nodes=-optimum.nodes[::-1])
+    return Calibration(layout, optimum)
+
+
+def _gaps_in_the_data(layout: Layout) -> list[str]:
+    sample = layout.sample
+    own = {(column.group, column.item) for column in layout.columns}
+    notes = []
+    for group, label in enumerate(sample.labels):
+        if absent := [sample.names[item] for item in np.flatnonzero(~sample.took[group])]:
+            notes.append(
+                f'Nobody in group "{label}" answered {", ".join(absent)}, so that group has no '
+                f"parameters for {'it' if len(absent) == 1 else 'them'}."
+            )
+        for item in np.flatnonzero(sample.took[group]).tolist():
+            codes = sample.codes[item]
+            if unchosen := codes[sample.tallies[group, item, : len(codes)] == 0].tolist():
+                outcome = (
+                    "That group's own parameters give it no chance."
+                    if (group, item) in own
+                    else "The other groups' answers supply its threshold."
+                )
+                notes.append(
+                    f'Nobody in group "{label}" answered {" or ".join(map(str, unchosen))} to '
+                    f'item "{sample.names[item]}". {outcome}'
+                )
+    return notes

@@ -1,0 +1,235 @@
+"""Which parameters a calibration has, and where they start.
+
+Several groups become one model by way of columns. An item held equal is one column. A freed item
+is one column for each group, missing for everyone else. Last comes a column for each group itself,
+"answered" by its members alone, whose curve over ability is the group's normal distribution.
+
+Values are laid out (column, slot). An item's slots hold its slope a, its intercepts d_k = -a b_k
+(-inf past the last) and, if any item guesses, logit c. A group's hold its log SD and its mean.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.errors import InputError
+from simstudy.irt.items import MISSING, Items
+from simstudy.irt.likelihood import Patterns
+from simstudy.irt.sample import Sample
+
+GUESSING_MEAN, GUESSING_SD = -1.4, 0.5
+"""The normal prior on logit c."""
+_NEVER = 40.0  # logits: how far off a step is fixed when nobody takes it
+_MOST_PEOPLE_FOR_START = 5000
+
+
+@dataclass(frozen=True)
+class Group:
+    """A population: its size in the sample, its items and its normal distribution of ability."""
+
+    label: Hashable
+    n: int
+    items: Items
+    mean: float
+    sd: float
+
+
+class Column(NamedTuple):
+    item: int
+    group: int | None
+    """None for an item held equal."""
+    categories: IntArray
+    tally: FloatArray
+
+
+class Layout:
+    """The columns of one model for one sample. `freed` marks the items that differ by group."""
+
+    def __init__(self, sample: Sample, freed: BoolArray) -> None:
+        if unlinked := sample.unlinked_groups(~freed):
+            raise InputError(
+                f'The model is not identified: no item held equal links group "{unlinked[0]}" to '
+                f'group "{sample.labels[0]}". Hold equal at least one item that both took.'
+            )
+        self.sample = sample
+        self.columns = _columns(sample, freed)
+        self.item = np.array([column.item for column in self.columns])
+        self.n_categories = np.array([len(column.categories) for column in self.columns])
+        self.n_steps = int(self.n_categories.max()) - 1
+        self.models = sample.models[self.item]
+        self.guesses = self.models == "3pl"
+        self.credit = (self.n_categories > 2) & (self.models != "grm")
+        owner = np.array([-1 if column.group is None else column.group for column in self.columns])
+        self.used = sample.took[:, self.item] & (
+            (owner < 0) | (owner == np.arange(len(sample.labels))[:, None])
+        )
+        """Whether a column is one of a group's items, with shape (group, column)."""
+        self.tally = np.zeros((len(self.columns), self.n_steps + 1))
+        for row, column in zip(self.tally, self.columns, strict=True):
+            row[: len(column.tally)] = column.tally
+        self.constant = np.count_nonzero(self.tally, axis=1) == 1
+        self.patterns = self._patterns()
+        self.free = self._free()
+
+    @property
+    def n_parameters(self) -> int:
+        """Counted as if every group had chosen every category, as the degrees of freedom are."""
+        steps = sum(len(self.sample.codes[item]) - 1 for item in self.item)
+        others = (self.models != "rasch").sum() + self.guesses.sum()
+        return int(steps + others + self.free[len(self.columns) :].sum())
+
+    def split(self, values: FloatArray) -> tuple[FloatArray, ...]:
+        """a, d and c of the item columns, then the groups' means and SDs."""
+        items, groups = values[: len(self.columns)], values[len(self.columns) :]
+        c = np.zeros(len(items))
+        c[self.guesses] = 1 / (1 + np.exp(-items[self.guesses, -1]))
+        return items[:, 0], items[:, 1 : 1 + self.n_steps], c, groups[:, 1], np.exp(groups[:, 0])
+
+    def is_ordered(self, values: FloatArray) -> bool:
+        """Whether every graded item's thresholds are in order, by more than rounding error."""
+        d = values[: len(self.columns), 1 : 1 + self.n_steps][~self.credit]
+        return not (d[:, 1:] > d[:, :-1] - 1e-9).any()
+
+    def items(self, values: FloatArray) -> Items:
+        """Every item column, with default names and scores."""
+        return Items(self.models, **self._parameters(values))
+
+    def groups(self, values: FloatArray) -> tuple[Group, ...]:
+        sample, parameters = self.sample, self._parameters(values)
+        scores = np.full(self.tally.shape, np.nan)
+        for row, column in zip(scores, self.columns, strict=True):
+            row[: len(column.categories)] = sample.codes[column.item][column.categories]
+        return tuple(
+            Group(
+                label,
+                int(size),
+                Items(
+                    self.models[used],
+                    names=[sample.names[item] for item in self.item[used].tolist()],
+                    scores=scores[used],
+                    **{name: parameter[used] for name, parameter in parameters.items()},
+                ),
+                float(mean),
+                float(sd),
+            )
+            for label, size, used, mean, sd in zip(
+                sample.labels, sample.sizes, self.used, *self.split(values)[3:], strict=True
+            )
+        )
+
+    def describe(self, column: int) -> str:
+        if column >= len(self.columns):
+            label = self.sample.labels[column - len(self.columns)]
+            return "ability" if label is None else f'ability in group "{label}"'
+        item, group, *_ = self.columns[column]
+        where = "" if group is None else f' in group "{self.sample.labels[group]}"'
+        return f'item "{self.sample.names[item]}"{where}'
+
+    def start(self) -> FloatArray:
+        """Values from the items' loadings on their first principal component."""
+        loadings = _loadings(self.sample.patterns)[self.item]
+        slopes = 1.7 * loadings / np.sqrt(1 - loadings**2)
+        slopes /= np.where(self.credit, np.sqrt(self.n_categories - 1), 1)
+        return self._start_with(np.where(self.models == "rasch", 1.0, slopes))
+
+    def start_from(self, other: "Layout", values: FloatArray) -> FloatArray:
+        """Values from a fit to the same sample, whose freed items may be others."""
+        source = np.searchsorted(other.item, self.item)
+        for index, column in enumerate(self.columns):
+            if column.group is not None:
+                source[index] += other.used[column.group, source[index] :].argmax()
+        start = self._start_with(np.where(self.constant, 1.0, values[source, 0].clip(-5, 5)))
+        whole = np.count_nonzero(self.tally, axis=1) == self.n_categories
+        same = whole & (np.count_nonzero(other.tally[source], axis=1) == self.n_categories)
+        same &= other.n_categories[source] == self.n_categories
+        shared = 1 + min(self.n_steps, other.n_steps)
+        start[np.flatnonzero(same), :shared] = values[source[same], :shared]
+        start[np.flatnonzero(same & self.guesses), -1] = values[source[same & self.guesses], -1]
+        start[len(self.columns) :, :2] = values[len(other.columns) :, :2]
+        return start
+
+    def _start_with(self, slopes: FloatArray) -> FloatArray:
+        """Values whose intercepts roughly give the observed proportions."""
+        tally = self.tally
+        above = np.cumsum(tally[:, :0:-1], axis=1)[:, ::-1] / tally.sum(axis=1, keepdims=True)
+        above = np.where(self.guesses[:, None], np.maximum((above - 0.2) / 0.8, above / 4), above)
+        with np.errstate(divide="ignore"):
+            graded = np.log(above / (1 - above)) * np.sqrt(1 + slopes[:, None] ** 2 / 2.9)
+        # Down to a category that nobody chose, and back up to the next one that somebody did.
+        weights = np.log(np.maximum(tally, 1))
+        for category in range(1, self.n_steps):
+            empty = tally[:, category] == 0
+            weights[empty, category] = weights[empty, category - 1] - _NEVER
+        intercepts = np.where(self.credit[:, None], np.diff(weights), graded)
+        intercepts[self.constant] = np.where(tally[self.constant, :1] > 0, -_NEVER, _NEVER)
+        intercepts[np.arange(self.n_steps) >= self.n_categories[:, None] - 1] = -np.inf
+        values = np.zeros(self.free.shape)
+        values[: len(slopes), -1] = GUESSING_MEAN
+        values[: len(slopes), 0] = slopes
+        values[: len(slopes), 1 : 1 + self.n_steps] = intercepts
+        return values
+
+    def _parameters(self, values: FloatArray) -> dict[str, FloatArray]:
+        a, d, c, *_ = self.split(values)
+        a = np.where(a == 0, 1e-12, a)
+        return {"a": a, "b": np.where(np.isfinite(d), -d / a[:, None], np.nan), "c": c}
+
+    def _patterns(self) -> Patterns:
+        sample = self.sample
+        members = sample.group[:, None] == np.arange(len(sample.labels))
+        patterns = np.empty((len(members), len(self.columns) + len(sample.labels)), dtype=np.int8)
+        patterns[:, : len(self.columns)] = sample.patterns[:, self.item]
+        patterns[:, len(self.columns) :] = np.where(members, 0, MISSING)
+        for answers, column in zip(patterns.T, self.columns, strict=False):
+            if column.group is not None:
+                mine = members[:, column.group] & (answers > MISSING)
+                answers[:] = np.where(mine, np.searchsorted(column.categories, answers), MISSING)
+        return patterns
+
+    def _free(self) -> BoolArray:
+        rasch = self.models == "rasch"
+        free = np.zeros((self.patterns.shape[1], 1 + self.n_steps + self.guesses.any()), dtype=bool)
+        items, groups = free[: len(self.columns)], free[len(self.columns) :]
+        items[:, -1] = self.guesses
+        items[:, 0] = ~rasch
+        items[:, 1 : 1 + self.n_steps] = self.tally[:, 1:] > 0
+        items[self.constant] = False
+        groups[1:, :2] = True
+        groups[0, 0] = rasch.any()
+        return free
+
+
+def _columns(sample: Sample, freed: BoolArray) -> list[Column]:
+    """A group's own column takes the limit of the model in which unchosen categories vanish."""
+    columns, pooled, took = [], sample.tallies.sum(axis=0), sample.took
+    for item, codes in enumerate(sample.codes):
+        if not freed[item]:
+            columns.append(Column(item, None, np.arange(len(codes)), pooled[item, : len(codes)]))
+            continue
+        for group in np.flatnonzero(took[:, item]).tolist():
+            tally = sample.tallies[group, item]
+            kept = np.flatnonzero(tally)
+            if len(kept) == 1:  # an item needs a second category, however unlikely
+                kept = np.arange(2) + max(kept[0] - 1, 0)
+            elif sample.models[item] != "grm":  # partial credit counts the steps in between
+                kept = np.arange(kept[0], kept[-1] + 1)
+            columns.append(Column(item, group, kept, tally[kept]))
+    return columns
+
+
+def _loadings(patterns: Patterns) -> FloatArray:
+    """Rough factor loadings. Their signs keep reverse-keyed items out of a local maximum."""
+    some = patterns[:: 1 + len(patterns) // _MOST_PEOPLE_FOR_START].T.astype(float, order="C")
+    taken = some > MISSING
+    n = np.maximum(taken.sum(axis=1), 1)
+    z = (some - ((some * taken).sum(axis=1) / n)[:, None]) * taken
+    z /= np.sqrt(np.einsum("jp,jp->j", z, z) / n + 1e-12)[:, None]
+    loadings = np.linspace(1, 0.9, len(z))  # unequal, so that opposite items cannot cancel
+    for _ in range(6):
+        component = loadings @ z / np.sqrt(loadings**2 @ taken + 1e-12)
+        loadings = z @ component / n / (component.std() + 1e-12)
+    loadings *= np.copysign(1, loadings.sum())
+    return np.asarray(np.copysign(np.clip(1.1 * np.abs(loadings), 0.2, 0.8), loadings + 0.1))

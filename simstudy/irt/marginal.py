@@ -1,0 +1,154 @@
+"""The marginal likelihood of a layout's values, with its first and second derivatives."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.arrays import FloatArray
+from simstudy.irt import curves
+from simstudy.irt.layout import GUESSING_MEAN, GUESSING_SD, Layout
+from simstudy.irt.likelihood import add_counts, blocks, empty_counts, log_table, posterior
+from simstudy.irt.quadrature import normal_weights
+
+STEEPEST = 20.0
+NARROWEST, WIDEST = 0.05, 20.0
+"""Past these slopes and SDs a penalty begins, so that a value which runs away comes to rest."""
+_VALUES_AT_A_TIME = 2**23
+
+
+class Tables(NamedTuple):
+    probabilities: FloatArray
+    """Laid out (category, column, node)."""
+    scores: FloatArray
+    """d log probability / d value, laid out (slot, category, column, node)."""
+
+
+class Point(NamedTuple):
+    """The E-step at some values. The objective is the log-likelihood less the penalty."""
+
+    values: FloatArray
+    log_likelihood: float
+    objective: float
+    gradient: FloatArray
+    counts: FloatArray
+    scores: FloatArray
+
+
+def tabulate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Tables:
+    a, d, c, mean, sd = layout.split(values)
+    n_items, n_steps = d.shape
+    arguments = a[:, None] * nodes + np.ascontiguousarray(d.T)[..., None], c[:, None], layout.credit
+    probabilities = np.zeros((n_steps + 1, len(values), len(nodes)))
+    scores = np.zeros((values.shape[1], *probabilities.shape))
+
+    probabilities[:, :n_items] = table = curves.probabilities(*arguments)
+    scores[1 : 1 + n_steps, :, :n_items] = by_step = curves.log_derivatives(*arguments, table)
+    scores[0, :, :n_items] = by_step.sum(axis=0) * nodes
+    if layout.guesses.any():
+        scores[-1, 0, :n_items] = -c[:, None]
+        scores[-1, 1, :n_items] = c[:, None] * table[0] / np.maximum(table[1], curves.TINY)
+
+    z = (nodes - mean[:, None]) / sd[:, None]
+    probabilities[0, n_items:] = weights = normal_weights(z)
+    for slot, score in enumerate([z**2, z / sd[:, None]]):
+        scores[slot, 0, n_items:] = score - (weights * score).sum(axis=1, keepdims=True)
+    return Tables(probabilities, scores)
+
+
+def evaluate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Point:
+    probabilities, scores = tabulate(layout, values, nodes)
+    logs, counts = log_table(probabilities), empty_counts(probabilities.shape)
+    log_likelihood = 0.0
+    for block in blocks(len(layout.patterns), len(nodes)):
+        patterns, frequency = layout.patterns[block], layout.sample.frequency[block]
+        weights, log_marginal = posterior(patterns, logs, frequency)
+        add_counts(patterns, weights, counts)
+        log_likelihood += float(frequency @ log_marginal)
+    excess, precision = penalty(layout, values)
+    objective = log_likelihood - float((precision * excess**2).sum()) / 2
+    gradient = (_gradient(scores, counts) - precision * excess) * layout.free
+    return Point(values, log_likelihood, objective, gradient, counts, scores)
+
+
+def penalty(layout: Layout, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Each value's excess and precision in a quadratic penalty: the limits, and the prior on c."""
+    excess, n_items = np.zeros(values.shape), len(layout.columns)
+    slopes, log_sds = values[:n_items, 0], values[n_items:, 0]
+    excess[:n_items, 0] = slopes - np.minimum(np.maximum(slopes, -STEEPEST), STEEPEST)
+    excess[n_items:, 0] = log_sds - np.clip(log_sds, np.log(NARROWEST), np.log(WIDEST))
+    precision = (excess != 0).astype(float)
+    precision[n_items:] *= 100
+    guessing = np.flatnonzero(layout.guesses)
+    excess[guessing, -1] = values[guessing, -1] - GUESSING_MEAN
+    precision[guessing, -1] = GUESSING_SD**-2
+    return excess, precision
+
+
+def complete_information(layout: Layout, point: Point) -> FloatArray:
+    """Roughly the information if abilities were known, with shape (column, slot, slot)."""
+    n_columns, n_slots = point.values.shape
+    rooted = np.multiply(
+        point.scores.transpose(2, 0, 1, 3),
+        np.sqrt(point.counts).transpose(1, 0, 2)[:, None],
+        order="C",
+    ).reshape(n_columns, n_slots, -1)
+    information: FloatArray = rooted @ rooted.transpose(0, 2, 1)
+    information[:, range(n_slots), range(n_slots)] += penalty(layout, point.values)[1]
+    return information
+
+
+def observed_information(layout: Layout, values: FloatArray, nodes: FloatArray) -> FloatArray:
+    """Minus the objective's second derivatives in the free values (Louis, 1982)."""
+    n_columns, n_slots = values.shape
+    counts = evaluate(layout, values, nodes).counts
+    information = _score_covariance(layout, tabulate(layout, values, nodes))
+    information *= -1
+    # With the counts held still the columns are independent, so one nudge serves them all.
+    with np.errstate(invalid="ignore"):
+        gaps = -np.diff(layout.split(values)[1][~layout.credit])
+    size = 1e-4 * np.nanmin(gaps, initial=1.0)
+    every, precision = np.arange(n_columns), penalty(layout, values)[1]
+    for slot, nudge in enumerate(size * np.eye(n_slots)):
+        below, above = (tabulate(layout, values + sign * nudge, nodes).scores for sign in (-1, 1))
+        information[every, slot, every] += _gradient(below - above, counts) / (2 * size)
+        information[every, slot, every, slot] += precision[:, slot]
+    free = layout.free.ravel()
+    matrix = information.reshape(values.size, values.size)[np.ix_(free, free)]
+    return np.asarray((matrix + matrix.T) / 2)
+
+
+def _gradient(scores: FloatArray, counts: FloatArray) -> FloatArray:
+    return np.asarray(np.einsum("skjq,kjq->js", scores, counts))
+
+
+def _score_covariance(layout: Layout, tables: Tables) -> FloatArray:
+    """The posterior covariance of each person's score vector, summed over people.
+
+    Products of scores need only the expected counts of pairs of responses, and those are an E-step
+    over the people who gave one of the two.
+    """
+    n_slots, n_categories, n_columns, n_nodes = tables.scores.shape
+    logs = log_table(tables.probabilities)
+    covariance = np.zeros((n_columns, n_slots, n_columns, n_slots))
+    size = _VALUES_AT_A_TIME // max(n_nodes, n_columns * n_slots)
+    for start in range(0, len(layout.patterns), size):
+        patterns = layout.patterns[start : start + size]
+        frequency = layout.sample.frequency[start : start + size]
+        weights = posterior(patterns, logs, frequency)[0]
+        means = np.zeros((n_columns, len(patterns), n_slots))
+        for column, answers in enumerate(patterns.T.copy()):
+            for category in range(answers.max() + 1):
+                people = np.flatnonzero(answers == category)
+                theirs, score = weights[people], tables.scores[:, category, column]
+                means[column, people] = theirs @ score.T
+                pairs = empty_counts((n_categories, n_columns - column, n_nodes))
+                add_counts(np.ascontiguousarray(patterns[people, column:]), theirs, pairs)
+                others = np.einsum("skjq,kjq->jsq", tables.scores[:, :, column:], pairs)
+                products = (others.reshape(-1, n_nodes) @ score.T).reshape(-1, n_slots, n_slots)
+                covariance[column:, :, column] += products
+                covariance[column, :, column + 1 :] += products[1:].transpose(2, 0, 1)
+        flat = (means.transpose(1, 0, 2) / np.sqrt(frequency)[:, None, None]).reshape(
+            len(patterns), -1
+        )
+        covariance -= (flat.T @ flat).reshape(covariance.shape)
+    return covariance
