@@ -97,7 +97,9 @@ def summarise(
         for suffix, part in zip(("", "_mcse", "_n"), evaluate(measure, arrays), strict=True):
             full = np.full(shape, 0 if suffix == "_n" else np.nan)
             full.reshape(-1, shape[-1])[present] = part
-            variables[name + suffix] = (list(coded), full)
+            variables[name + suffix] = xr.Variable(list(coded), full)
+        if measure.target is not None:
+            variables[name].attrs["target"] = measure.target
     coords = {name: labels for name, (_, labels) in coded.items()}
     return xr.Dataset(variables, coords, attrs={"factors": json.dumps(factors)})
 

@@ -1,1 +1,35 @@
-"""Tables, figures and HTML pages."""
+"""Tables, figures and HTML pages.
+
+A run's `Results` has `table` and `figure` of its own. These take any summary, such as the one
+from `simstudy.summarise`.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from simstudy.report.specs import FigureSpec, TableSpec
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from simstudy.report.model import Table
+    from simstudy.report.style import Figure
+
+__all__ = ["figure", "table"]
+
+
+def table(summary: "xr.Dataset", measures: str | Sequence[str], **options: Any) -> "Table":
+    """A table of measures. The options are listed in docs/tables-and-figures.md."""
+    from simstudy.report.tables import make_table
+
+    return make_table(summary, TableSpec.parse("table", {"measures": measures, **options}))
+
+
+def figure(
+    summary: "xr.Dataset", kind: str, measure: str | Sequence[str], **options: Any
+) -> "Figure":
+    """A figure of the kind "lines", "nested_loop" or "heatmap"."""
+    from simstudy.report.figures import make_figure
+
+    spec = FigureSpec.parse("figure", {"kind": kind, "measure": measure, **options})
+    return make_figure(summary, spec)

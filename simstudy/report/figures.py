@@ -29,7 +29,10 @@ def make_figure(
     """
     measures = measures or {}
     view = View(summary, spec)
-    targets = {name: measures[name].target if name in measures else None for name in spec.measure}
+    targets = {
+        name: measures[name].target if name in measures else summary[name].attrs.get("target")
+        for name in spec.measure
+    }
     if spec.target is not None:
         targets = dict.fromkeys(targets, spec.target)
     with styled():

@@ -3,12 +3,17 @@
 import re
 import unicodedata
 
-from simstudy.report.layout import Layout
+from simstudy.report.layout import LONGEST_LINE, Layout, printed_width, spanned, with_minus
 
 _ROWS_ON_A_PAGE = 32
-# Characters that fit across a 6.5-inch text block, from a 12-point base size.
-_SIZES = {"": 76, r"\small": 84, r"\footnotesize": 92, r"\scriptsize": 110}
-_LONGEST_UNWRAPPED = 40
+# Digits that fit across a 6.5-inch text block, from a 12-point base size.
+_SIZES = {"": 78, r"\small": 85, r"\footnotesize": 93, r"\scriptsize": 110}
+_FITS_ANY_PAGE = 60
+# On a narrower page, a document that loads graphicx scales the table to fit.
+_SHRINK = (
+    r"\ifdim\wd0>\linewidth\ifdefined\resizebox"
+    r"\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
+)
 
 _MATH = {
     **{"≤": r"\leq", "≥": r"\geq", "≠": r"\neq", "≈": r"\approx", "±": r"\pm", "×": r"\times"},
@@ -32,17 +37,16 @@ _ESCAPES = str.maketrans(
 
 
 def to_latex(table: Layout, label: str = "") -> str:
-    parts = table.parts(max(_SIZES.values()))
-    size = next(
-        (size for size, fits in _SIZES.items() if max(map(_width, parts)) <= fits), r"\scriptsize"
-    )
+    parts = table.parts(max(_SIZES.values()), printed_width)
+    widest = max(map(_width, parts))
+    size = next((size for size, fits in _SIZES.items() if widest <= fits), r"\scriptsize")
     lines = [r"% Needs \usepackage{booktabs,longtable}"]
     for part in parts:
         caption = rf"\caption{{{escape(part.caption)}}}" if part.caption else ""
         if caption and label:
             caption += rf"\label{{tab:{re.sub(r'[^A-Za-z0-9_.-]+', '-', label)}}}"
         long = len(part.rows) > _ROWS_ON_A_PAGE or len(parts) > 1
-        setup = size + r"\setlength{\tabcolsep}{4pt}" * bool(size)
+        setup = size + r"\setlength{\tabcolsep}{5pt}" * bool(size)
         lines += (_long if long else _floating)(part, caption, setup)
         if part is not parts[-1]:  # every longtable takes a number, captioned or not
             lines.append(r"\addtocounter{table}{-1}")
@@ -65,7 +69,9 @@ def _floating(table: Layout, caption: str, setup: str) -> list[str]:
         *_header(table),
         *_body(table),
         r"\bottomrule",
-        r"\end{tabular}}\usebox0",
+        r"\end{tabular}}%",
+        _SHRINK * (_width(table) > _FITS_ANY_PAGE),
+        r"\usebox0",
         _note(table, r"\ifdim\wd0<.6\linewidth .6\linewidth\else\wd0\fi"),
         r"\end{table}",
     ]
@@ -74,7 +80,7 @@ def _floating(table: Layout, caption: str, setup: str) -> list[str]:
 def _long(table: Layout, caption: str, setup: str) -> list[str]:
     header = _header(table)
     return [
-        rf"\begingroup{setup}",
+        rf"\par\begingroup{setup}\setlength{{\LTcapwidth}}{{.9\linewidth}}",
         rf"\begin{{longtable}}{{{_columns(table)}}}",
         caption + r"\\" * bool(caption),
         *header,
@@ -86,27 +92,25 @@ def _long(table: Layout, caption: str, setup: str) -> list[str]:
         r"\endfoot",
         *_body(table),
         r"\end{longtable}",
-        r"\vspace{-\LTpost}\centering" * bool(table.notes),
+        r"\nopagebreak\vspace{-\LTpost}\centering" * bool(table.notes),
         _note(table, r".8\linewidth"),
-        r"\par\endgroup",
+        r"\par\bigskip" * bool(table.notes) + r"\endgroup",
     ]
 
 
 def _note(table: Layout, width: str) -> str:
-    text = rf"\footnotesize\raggedright\emph{{Note.}} {escape(table.note)}"
+    text = rf"\footnotesize\raggedright\emph{{Note.}} {escape(with_minus(table.note))}"
     return rf"\par\smallskip\parbox{{{width}}}{{{text}}}" if table.notes else ""
 
 
 def _width(table: Layout) -> int:
-    wrapped = [width - _LONGEST_UNWRAPPED for width in table.widths() if width > _LONGEST_UNWRAPPED]
-    return table.width() - sum(wrapped)
+    return spanned(table.widths(printed_width))
 
 
 def _columns(table: Layout) -> str:
-    wrapped = f"p{{{_LONGEST_UNWRAPPED * 0.45:g}em}}"
     return "".join(
-        wrapped if width > _LONGEST_UNWRAPPED else "r" if numeric else "l"
-        for numeric, width in zip(table.numeric, table.widths(), strict=True)
+        "r" if numeric else "l" if width < LONGEST_LINE else f"p{{{LONGEST_LINE / 2:g}em}}"
+        for numeric, width in zip(table.numeric, table.widths(printed_width), strict=True)
     )
 
 

@@ -1,13 +1,15 @@
 """A table as laid-out text, which every format is written from."""
 
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
 GAP = "—"
 COLUMN_GAP = 2  # in characters
+LONGEST_LINE = 36  # on paper, longer text wraps
 
 
 class Heading(NamedTuple):
@@ -69,25 +71,33 @@ class Layout:
                 texts[repeated] = ""
                 repeated += 1
             if typeset:
-                texts = [_HYPHEN.sub("\N{MINUS SIGN}", text) for text in texts]
+                texts = list(map(with_minus, texts))
             cells = [(text, self.marks.get((index, i), "")) for i, text in enumerate(texts)]
             yield bool(previous) and repeated < self.n_stub - 1, cells
             previous = row
 
-    def widths(self) -> list[int]:
-        """Each column's width in characters."""
-        widths = [len(path[-1]) for path in self.headings]
-        for row in self.rows:
-            widths = [max(width, len(text)) for width, text in zip(widths, row, strict=True)]
+    def mark_widths(self) -> list[int]:
+        widths = [0] * len(self.headings)
+        for (_, column), mark in self.marks.items():
+            widths[column] = max(widths[column], len(mark))
         return widths
 
-    def width(self) -> int:
-        return sum(self.widths()) + COLUMN_GAP * (len(self.headings) - 1)
+    def widths(self, measure: Callable[[str], int]) -> list[int]:
+        """Each column's width by `measure`, widened where a heading above it needs the room."""
+        widths = [
+            max(map(measure, {row[column] for row in self.rows}), default=0) + mark_width
+            for column, mark_width in enumerate(self.mark_widths())
+        ]
+        for headings in reversed(self.header()):
+            for text, start, width in headings:
+                for extra in range(measure(text) - spanned(widths[start : start + width])):
+                    widths[start + extra % width] += 1
+        return widths
 
-    def parts(self, most_characters: int) -> list["Layout"]:
+    def parts(self, most: int, measure: Callable[[str], int]) -> list["Layout"]:
         """The table cut into parts that are narrow enough, each with the stub."""
-        widths = [width + COLUMN_GAP for width in self.widths()]
-        room = most_characters + COLUMN_GAP - sum(widths[: self.n_stub])
+        widths = [width + COLUMN_GAP for width in self.widths(measure)]
+        room = most + COLUMN_GAP - sum(widths[: self.n_stub])
 
         def blocks(columns: list[int], depth: int) -> Iterator[list[int]]:
             """Columns under one heading stay together if they can."""
@@ -105,6 +115,8 @@ class Layout:
                 groups[-1] += block
             else:
                 groups.append(block)
+        if len(groups) == 1:
+            return [self]
         return [
             self._with_columns([*range(self.n_stub), *group], number, len(groups))
             for number, group in enumerate(groups, start=1)
@@ -123,7 +135,21 @@ class Layout:
         )
 
 
-_HYPHEN = re.compile(r"(?<![^\s(\[])-(?=\.?\d|∞)")
+def with_minus(text: str) -> str:
+    """Text with a true minus sign, not a hyphen, before each negative number."""
+    return re.sub(r"(?<![^\s(\[])-(?=\.?\d|∞)", "\N{MINUS SIGN}", text) if "-" in text else text
+
+
+def spanned(widths: Sequence[int]) -> int:
+    """The width across neighbouring columns."""
+    return sum(widths) + COLUMN_GAP * (len(widths) - 1)
+
+
+def printed_width(text: str) -> int:
+    """Roughly how many digits wide a text is in a proportional font."""
+    narrow, wide = sum(map(text.count, " .,:;()[]il")), sum(map(text.count, "-<=>%—mw"))
+    capitals = sum(map(str.isupper, text))
+    return min(math.ceil(len(text) - 0.4 * narrow + 0.5 * (wide + capitals)), LONGEST_LINE)
 
 
 def one_line(text: str) -> str:

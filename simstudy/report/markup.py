@@ -5,7 +5,7 @@ import textwrap
 import unicodedata
 from html import escape
 
-from simstudy.report.layout import COLUMN_GAP, Layout
+from simstudy.report.layout import COLUMN_GAP, Layout, spanned, with_minus
 
 TABLE_CSS = """\
 table.simstudy { border-collapse: collapse; font-variant-numeric: tabular-nums;
@@ -52,7 +52,9 @@ def to_html(table: Layout) -> str:
             cells.append(f"<{tag}{attributes}>{content}</{tag}>")
         lines.append(('<tr class="group">' if opens_group else "<tr>") + "".join(cells) + "</tr>")
     lines.append("</tbody></table></div>")
-    lines += [f'<p class="simstudy-note"><i>Note.</i> {escape(table.note)}</p>'] * bool(table.notes)
+    lines += [f'<p class="simstudy-note"><i>Note.</i> {escape(with_minus(table.note))}</p>'] * bool(
+        table.notes
+    )
     return "\n".join(lines) + "\n"
 
 
@@ -77,36 +79,25 @@ def to_markdown(table: Layout) -> str:
 
 
 def to_text(table: Layout, most_characters: int) -> str:
-    parts = [_text_part(part, most_characters) for part in table.parts(most_characters)]
+    parts = [_text_part(part, most_characters) for part in table.parts(most_characters, _width)]
     return "\n\n".join(parts)
 
 
 def _text_part(table: Layout, most_characters: int) -> str:
-    mark_widths = [0] * len(table.headings)
-    for (_, column), mark in table.marks.items():
-        mark_widths[column] = max(mark_widths[column], len(mark))
+    mark_widths, widths = table.mark_widths(), table.widths(_width)
     rows = [
         [text + mark.ljust(width) for (text, mark), width in zip(cells, mark_widths, strict=True)]
         for _, cells in table.body()
     ]
-    widths = [max((_width(row[i]) for row in rows), default=0) for i in range(len(mark_widths))]
     header, gap = table.header(), " " * COLUMN_GAP
-
-    def span(start: int, width: int) -> int:
-        return sum(widths[start : start + width]) + COLUMN_GAP * (width - 1)
-
-    for headings in reversed(header):
-        for text, start, width in headings:
-            for extra in range(_width(text) - span(start, width)):
-                widths[start + extra % width] += 1
 
     def line(row: list[str]) -> str:
         return gap.join(map(_pad, row, widths, table.numeric))
 
-    rule = "─" * span(0, len(widths))
+    rule = "─" * spanned(widths)
     lines = [rule]
     for headings in header[:-1]:
-        spans = [(text, span(start, width)) for text, start, width in headings]
+        spans = [(text, spanned(widths[start : start + width])) for text, start, width in headings]
         lines.append(gap.join(text.center(size + len(text) - _width(text)) for text, size in spans))
         lines.append(gap.join(("─" if text else " ") * size for text, size in spans))
     lines += [line([heading.text for heading in header[-1]]), rule, *map(line, rows), rule]

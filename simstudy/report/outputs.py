@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import dask.config
 import pandas as pd
 import xarray as xr
 
@@ -16,6 +17,7 @@ from simstudy.errors import InputError
 from simstudy.report.csvfile import write_csv
 from simstudy.report.defaults import default_figures, default_tables
 from simstudy.report.model import Table
+from simstudy.report.numbers import label_text
 from simstudy.report.run_page import run_page
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.report.tables import make_table
@@ -52,8 +54,7 @@ def write_outputs(folder: Path, run: RunOutputs) -> list[str]:
 
     A declared table or figure that cannot be made is left out. The reasons are returned.
     """
-    with replacing(folder / "summary.nc") as partial:
-        run.summary.to_netcdf(partial, engine="h5netcdf")
+    _write_netcdf(run.summary, folder / "summary.nc")
     write_csv(tidy(run.summary), folder / "summary.csv")
 
     files = _Files(folder)
@@ -78,6 +79,18 @@ def write_outputs(folder: Path, run: RunOutputs) -> list[str]:
     page.save(folder / "report.html")
     files.remove_stale()
     return problems
+
+
+def _write_netcdf(summary: xr.Dataset, path: Path) -> None:
+    # netCDF cannot hold numbers and words in one array.
+    mixed = {
+        name: (labels.dims, [label_text(label) for label in labels.to_numpy()])
+        for name, labels in summary.coords.variables.items()
+        if labels.dtype == object and not all(isinstance(label, str) for label in labels.to_numpy())
+    }
+    # With a Dask client open, xarray would ask its scheduler for a lock.
+    with replacing(path) as partial, dask.config.set(scheduler="synchronous"):
+        summary.assign_coords(mixed).to_netcdf(partial, engine="h5netcdf")
 
 
 def _write_figures(

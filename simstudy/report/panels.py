@@ -13,13 +13,16 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from simstudy.arrays import BoolArray, IntArray
+from simstudy.report.layout import one_line, with_minus
 from simstudy.report.specs import FigureSpec
 from simstudy.report.style import COLOURS, DASHES, GREY, MARKERS, PAGE_WIDTH, new_figure
 from simstudy.report.view import View
 
 MOST_PANELS, MOST_SERIES = 100, 30
+ROUND_STEPS = (1, 2, 5, 10)
 _WRAP_AFTER = 4
-_CHARACTER = 0.066  # inches across, on average
+_MARGINS = 0.9  # inches around the panels, for labels and the legend
+CHARACTER = 0.066  # inches across, on average
 
 
 class Panel(NamedTuple):
@@ -50,7 +53,7 @@ class Panels:
         footer: float = 0,
     ) -> None:
         """`height` is the least for a panel, in inches; `footer` adds an empty row that high."""
-        self._view, self._spec = view, spec
+        self._view, self._spec, self._rows, self._columns = view, spec, rows, columns
         (row_ids, row_keys), (column_ids, column_keys) = view.groups(rows), view.groups(columns)
         n_rows, n_columns = len(row_keys), len(column_keys)
         if n_rows * n_columns > MOST_PANELS:
@@ -58,96 +61,87 @@ class Panels:
                 f"{' and '.join([*rows, *columns])} would make {n_rows * n_columns:,} panels; the "
                 f'most is {MOST_PANELS}. Use select or split, or the kind "nested_loop".'
             )
-        if wrapped := n_rows == 1 and not rows and n_columns > _WRAP_AFTER:
-            n_columns = max(
-                math.ceil(n_columns / math.ceil(n_columns / _WRAP_AFTER)), math.isqrt(n_columns)
-            )
-            n_rows = math.ceil(len(column_keys) / n_columns)
+        self._wrapped = not rows and n_columns > _WRAP_AFTER
+        if self._wrapped:
+            n_rows = min(math.ceil(n_columns / _WRAP_AFTER), math.ceil(math.sqrt(n_columns)))
+            n_columns = math.ceil(n_columns / n_rows)
             row_ids, column_ids = np.divmod(column_ids, n_columns)
-        narrow = n_columns == 1 and not footer
-        width = 4.5 if narrow else max(PAGE_WIDTH, 1.1 * n_columns)
+
+        width = 4.5 if n_columns == 1 and not footer else max(PAGE_WIDTH, 1.1 * n_columns)
         height = max(height, 2.4 if n_rows == 1 and n_columns < 3 else 1.7 if n_rows < 4 else 1.4)
-        width, total = spec.size or (width, 0.9 + n_rows * height + footer)
+        width, total = spec.size or (width, _MARGINS + n_rows * height + footer)
         self.figure = new_figure(width, total)
-        self.panel_width = (width - 0.8) / n_columns
-        self._panel_height = (total - 0.9 - footer) / n_rows
+        self.panel_width = max(width - _MARGINS, 0.5) / n_columns
+        self._panel_height = (total - _MARGINS - footer) / n_rows
         heights = [height] * n_rows + [footer] * bool(footer)
         grid = self.figure.add_gridspec(len(heights), n_columns, height_ratios=heights)
-
-        self._panels: list[Panel] = []
         self._grid: dict[tuple[int, int], Panel] = {}
-        self._share_measures = "measure" not in (*rows, *columns)
         for row, column in np.ndindex(n_rows, n_columns):
             if (cells := (row_ids == row) & (column_ids == column)).any():
-                self._add(row, column, grid[row, column], cells, across="measure" not in columns)
+                self._add(row, column, grid[row, column], cells)
         self.footer = self.figure.add_subplot(grid[-1, :]) if footer else None
-
-        for (row, column), panel in self._grid.items():
-            above = any((other, column) in self._grid for other in range(row))
-            if columns and (wrapped or not above):
-                key = column_keys[row * n_columns * wrapped + column]
-                panel.axes.set_title(wrap(view.named(columns, key, "\n"), self.panel_width))
-            if not any((row, other) in self._grid for other in range(column + 1, n_columns)):
-                side = [
-                    (n, code)
-                    for n, code in zip(rows, row_keys[0 if wrapped else row], strict=True)
-                    if n != "measure"
-                ]
-                if text := view.named([n for n, _ in side], tuple(code for _, code in side), "\n"):
-                    panel.axes.annotate(
-                        wrap(text, self._panel_height),
-                        (1, 0.5),
-                        xycoords="axes fraction",
-                        xytext=(4, 0),
-                        textcoords="offset points",
-                        rotation=-90,
-                        ha="left",
-                        va="center",
-                        multialignment="center",
-                    )
-        self._measure_rows = "measure" in rows
+        self._add_titles()
 
     def __iter__(self) -> Iterator[Panel]:
         return iter(self._grid.values())
 
-    def _add(self, row: int, column: int, place: Any, cells: BoolArray, *, across: bool) -> None:
-        shown = self._view.cells["measure"][cells]
-        measure = next(
-            name
-            for name in self._spec.measure
-            if (shown == name).any() or len(self._spec.measure) == 1
-        )
-        alike = [
-            p.axes
-            for p in self
-            if self._spec.share_y and (self._share_measures or p.measure == measure)
-        ]
+    def _add(self, row: int, column: int, place: Any, cells: BoolArray) -> None:
+        """Panels share their horizontal axis, and those of one measure their vertical one."""
+        measure, *others = self._spec.measure
+        one_each = others and "measure" in (*self._rows, *self._columns)
+        if one_each:
+            measure = self._view.cells["measure"].iloc[cells.argmax()]
+        alike = [panel.axes for panel in self if self._spec.share_y and panel.measure == measure]
         first = next((panel.axes for panel in self), None)
         axes = self.figure.add_subplot(place, sharex=first, sharey=alike[0] if alike else None)
-        if (left := self._grid.get((row, column - 1))) and left.axes in alike and across:
+        if (left := self._grid.get((row, column - 1))) and left.axes in alike:
             axes.tick_params(labelleft=False)
         if upper := self._grid.get((row - 1, column)):
             upper.axes.tick_params(labelbottom=False)
         self._grid[row, column] = Panel(axes, cells, measure)
 
-    def label(self, x: str, y: str | None = None) -> None:
-        """Name the axes once. With no `y`, that axis is named after the measures."""
-        measures = [] if y is not None else self._spec.measure
-        y = ", ".join(map(self._view.title, measures)) if y is None else y
-        if not self._share_measures and measures:
-            y = ""
-        rows, columns = (len(set(places)) for places in zip(*self._grid, strict=True))
+    def _add_titles(self) -> None:
+        """Columns are named at the top, and rows at the right."""
+
+        def title(names: Sequence[str], panel: Panel, inches: float) -> str:
+            key = tuple(self._view.codes(name)[panel.cells.argmax()] for name in names)
+            return wrap(self._view.named(names, key, "\n"), inches)
+
+        rows = [name for name in self._rows if name != "measure"]  # that is the axis's label
         for (row, column), panel in self._grid.items():
-            if not any((row, other) in self._grid for other in range(column)):
-                own = self._view.title(panel.measure) if self._measure_rows else y * (rows == 1)
-                panel.axes.set_ylabel(wrap(own, self._panel_height))
+            if self._wrapped or not any(r < row and c == column for r, c in self._grid):
+                panel.axes.set_title(title(self._columns, panel, self.panel_width))
+            if rows and not any(r == row and c > column for r, c in self._grid):
+                panel.axes.annotate(
+                    title(rows, panel, self._panel_height),
+                    (1, 0.5),
+                    xycoords="axes fraction",
+                    xytext=(4, 0),
+                    textcoords="offset points",
+                    rotation=-90,
+                    ha="left",
+                    va="center",
+                    multialignment="center",
+                )
+
+    def label(self, x: str, y: str | None = None) -> None:
+        """Name each axis once. With no `y`, the vertical one is named after the measures."""
+        n_rows, n_columns = (len(set(places)) for places in zip(*self._grid, strict=True))
         width, height = self.figure.get_size_inches()
-        if y and rows > 1:
-            self.figure.supylabel(wrap(y, height))
-        if columns == 1:
-            list(self)[-1].axes.set_xlabel(wrap(x, width))
-        elif x:
-            self.figure.supxlabel(wrap(x, width))
+        if y is None and "measure" in self._rows:
+            for (row, column), (axes, _, measure) in self._grid.items():
+                if not any(r == row and c < column for r, c in self._grid):
+                    axes.set_ylabel(wrap(self._view.title(measure), self._panel_height))
+        elif y is not None or "measure" not in self._columns:
+            y = wrap(
+                ", ".join(map(self._view.title, self._spec.measure)) if y is None else y,
+                height - 0.5,
+            )
+            (next(iter(self)).axes.set_ylabel if n_rows == 1 else self.figure.supylabel)(y)
+        if x:
+            (list(self)[-1].axes.set_xlabel if n_columns == 1 else self.figure.supxlabel)(
+                wrap(x, width)
+            )
 
     def value_axis(self, targets: Mapping[str, float | None]) -> None:
         """Scale the vertical axes for the measures, and draw the lines they should be near."""
@@ -156,7 +150,7 @@ class Panels:
                 axes.set_yscale("log", nonpositive="mask")
                 plain_log_ticks(axes.yaxis)
             else:
-                axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
+                axes.yaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS, min_n_ticks=3))
             if (target := targets[measure]) is not None and (
                 target > 0 or "y" not in self._spec.log
             ):
@@ -169,7 +163,7 @@ class Panels:
             return
         width = self.figure.get_figwidth()
         labels = [wrap(label, width - 1) for label in labels]
-        widest = 0.6 + _CHARACTER * max(len(line) for text in labels for line in text.split("\n"))
+        widest = 0.6 + CHARACTER * max(len(line) for text in labels for line in text.split("\n"))
         n_rows = math.ceil(len(labels) / max(int(width / widest), 1))
         legend = self.figure.legend(
             handles,
@@ -181,21 +175,27 @@ class Panels:
         )
         for text, label in zip(legend.get_texts(), labels, strict=True):
             text.set_text(label)
-        if not self._spec.size:
-            self.figure.set_figheight(self.figure.get_figheight() + 0.17 * (n_rows - 1))
+        self._grow(0.17 * (n_rows - 1))
 
     def name_ticks(self, places: Any, texts: Sequence[str]) -> None:
-        """Label places on the horizontal axes, slanting or thinning labels that would collide."""
-        texts = [textwrap.shorten(t, 40, placeholder="…") if " " in t else t[:40] for t in texts]
+        """Label places on the horizontal axes, turning or thinning labels that would collide."""
         step = math.ceil(len(texts) * 0.15 / self.panel_width)
         places, texts = places[::step], texts[::step]
-        crowded = len(texts) * (max(map(len, texts)) + 1) * _CHARACTER > self.panel_width
-        slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+        room = self.panel_width / len(texts)
+        turn: dict[str, Any] = {}
+        if (max(map(len, texts)) + 1) * CHARACTER > room:
+            texts = [wrap(text, 1.5, lines=max(int(room / 0.14), 1)) for text in texts]
+            longest = max(len(line) for text in texts for line in text.split("\n"))
+            turn = {"rotation": 90, "multialignment": "right"}
+            if longest <= 10:
+                turn = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+            self._grow(0.8 * CHARACTER * longest)
         for axes, _, _ in self:
-            axes.set_xticks(places, texts, **(slant if crowded else {}))
-        if crowded and not self._spec.size:
-            extra = 0.6 * _CHARACTER * max(map(len, texts))
-            self.figure.set_figheight(self.figure.get_figheight() + extra)
+            axes.set_xticks(places, texts, **turn)
+
+    def _grow(self, inches: float) -> None:
+        if not self._spec.size:
+            self.figure.set_figheight(self.figure.get_figheight() + inches)
 
 
 def series(view: View, spec: FigureSpec, by: Sequence[str]) -> list[Series]:
@@ -230,15 +230,15 @@ class _LogTicks(LogLocator):
 
     def tick_values(self, vmin: float, vmax: float) -> Any:
         if vmin > 0 and vmax / vmin < 4:
-            return MaxNLocator(4).tick_values(vmin, vmax)
+            return MaxNLocator(4, steps=ROUND_STEPS).tick_values(vmin, vmax)
         self.set_params(subs=(1, 2, 5) if vmin > 0 and vmax / vmin < 200 else (1,))
         return super().tick_values(vmin, vmax)
 
 
-def wrap(text: str, inches: float) -> str:
-    width = max(int(inches / _CHARACTER), 12)
-    lines = [textwrap.fill(line, width, max_lines=4, placeholder="…") for line in text.split("\n")]
-    return "\n".join(lines)
+def wrap(text: str, inches: float, lines: int = 4) -> str:
+    width = max(int(inches / CHARACTER), 12)
+    paragraphs = [with_minus(one_line(line)) for line in text.split("\n")]
+    return "\n".join(textwrap.fill(p, width, max_lines=lines, placeholder="…") for p in paragraphs)
 
 
 def _first(values: IntArray, ids: IntArray, index: int) -> int:

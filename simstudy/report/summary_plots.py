@@ -11,8 +11,9 @@ from matplotlib.ticker import MaxNLocator
 
 from simstudy.analysis.formulas import Z_95
 from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.report.layout import with_minus
 from simstudy.report.numbers import NumberFormat, is_number
-from simstudy.report.panels import Panels, plain_log_ticks, series, wrap
+from simstudy.report.panels import CHARACTER, ROUND_STEPS, Panels, plain_log_ticks, series, wrap
 from simstudy.report.specs import FigureSpec
 from simstudy.report.style import GREY, Figure
 from simstudy.report.view import View, is_exact
@@ -127,23 +128,27 @@ def heatmap(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
     fits = len(x_keys) * (longest + 1) * 0.055 <= panels.panel_width
     written = fits and len(y_keys) <= 20 and len(values) <= 600
     step = -(-len(y_keys) // 25)
+    # Words read downwards, and numbers rise.
+    origin: Any = "upper" if all(map(view.is_plain, places["y"][:1])) else "lower"
     for axes, cells, _ in panels:
         grid = np.full((len(y_keys), len(x_keys)), np.nan)
         grid[y_ids[cells], x_ids[cells]] = values[cells]
         image = axes.imshow(
-            grid, colours, scale, aspect="auto", interpolation="none", origin="lower"
+            grid, colours, scale, aspect="auto", interpolation="none", origin=origin
         )
         axes.set_yticks(range(0, len(y_keys), step), tick_texts(view, places["y"])[::step])
         axes.spines[:].set_visible(False)
         axes.tick_params(length=0)
         for row, column in np.argwhere(~np.isnan(grid)) if written else ():
             dark = np.dot(colours(scale(grid[row, column]))[:3], (0.3, 0.59, 0.11)) < 0.5
-            text = number(grid[row, column]).replace("-", "\N{MINUS SIGN}")
+            text = with_minus(number(grid[row, column]))
             ink = "white" if dark else "black"
             axes.text(column, row, text, ha="center", va="center", size=6.5, c=ink, in_layout=False)
     panels.name_ticks(range(len(x_keys)), tick_texts(view, places["x"]))
     panels.label(*(", ".join(map(view.title, places[axis])) for axis in "xy"))
     bar = panels.figure.colorbar(image, ax=[panel.axes for panel in panels], aspect=30, pad=0.02)
+    if diverging and not spec.limits and np.ptp(finite):
+        bar.ax.set_ylim(min(finite.min(), (low + high) / 2), max(finite.max(), (low + high) / 2))
     bar.set_label(view.title(spec.measure[0]))
     bar.outline.set_linewidth(0)
     complete = len(values) == len(x_keys) * len(y_keys) * len(list(panels))
@@ -179,7 +184,7 @@ def arrange(view: View, spec: FigureSpec, **wanted: int) -> dict[str, list[str]]
 
 
 def tick_texts(view: View, names: list[str]) -> list[str]:
-    return [", ".join(map(view.text, names, key)) for key in view.groups(names)[1]]
+    return [with_minus(", ".join(map(view.text, names, key))) for key in view.groups(names)[1]]
 
 
 def _x_axis(
@@ -195,20 +200,22 @@ def _x_axis(
     x = np.array(labels, dtype=float)
     if (log := "x" in spec.log) and x.min() <= 0:
         spec.refuse(f"{names[0]} has the level {x.min():g}, so it cannot be on a log scale.")
-    gaps = np.diff(np.sort(np.log(x) if log else x))
-    needed = (max(map(len, texts)) + 0.5) * 0.066 / panels.panel_width
+    needed = (max(map(len, texts)) + 0.5) * CHARACTER / panels.panel_width
+
+    def has_room(places: FloatArray) -> bool:
+        return n_levels <= 11 and bool((np.diff(np.sort(places)) >= needed * np.ptp(places)).all())
+
+    if not spec.x and x.min() > 0 and x.max() >= 10 * x.min():  # sample sizes, most often
+        log |= has_room(np.log(x)) and not has_room(x)
     axes = next(iter(panels)).axes  # the others share this axis
     if log:
         axes.set_xscale("log")
         plain_log_ticks(axes.xaxis)
-    if n_levels <= 11 and (gaps >= needed * gaps.sum()).all():
-        axes.set_xticks(x, [text.replace("-", "\N{MINUS SIGN}") for text in texts])
+    if has_room(np.log(x) if log else x):
+        axes.set_xticks(x, texts)
     elif not log:
-        n_bins = int(np.clip(0.6 / needed, 2, 6))
-        whole = bool((x % 1 == 0).all())
-        axes.xaxis.set_major_locator(
-            MaxNLocator(max(n_bins, 3) + 1, steps=[1, 2, 5, 10], integer=whole)
-        )
+        n_bins, whole = int(np.clip(1 / needed, 3, 6)), bool((x % 1 == 0).all())
+        axes.xaxis.set_major_locator(MaxNLocator(n_bins, steps=ROUND_STEPS, integer=whole))
     return x, True
 
 

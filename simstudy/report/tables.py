@@ -19,6 +19,7 @@ from simstudy.report.view import Key, View, is_exact
 
 _MOST_CELLS, _MOST_COLUMNS = 1_000_000, 1_000
 _COMFORTABLE_COLUMNS = 6
+_SMALL_SHARE = 0.001
 _MARKS = "†‡§¶"
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _BRACKETED_FIELD = re.compile(r"\s*[(\[]\{([^{}]+)\}[)\]]")
@@ -96,6 +97,9 @@ def variation_table(summary: xr.Dataset, measure: str, order: int = 3) -> Table:
         notes = [f"{measure} does not vary."]
     elif noise := shares.attrs["noise"]:
         notes.append(f"Monte Carlo error alone would give {percent(min(noise, 1))} in all.")
+    if (small := shares["share"] < _SMALL_SHARE).sum() > 1:
+        rest = {"source": [f"{small.sum()} smaller sources"], "share": shares["share"][small].sum()}
+        shares = pd.concat([shares[~small], pd.DataFrame(rest)])
     frame = pd.DataFrame({"Source": shares["source"], "Share (%)": 100.0 * shares["share"]})
     return Table.from_frame(frame, caption=f"What {measure} varies with", notes=notes, digits=1)
 
@@ -207,7 +211,7 @@ class _CellWriter:
                 text = re.sub(r"\b0\.", ".", text)
             title = self._view.title(measure)
             notes.append(
-                f"{self._symbols[measure]} {title} is {text}."
+                f"{self._symbols[measure]}\N{NO-BREAK SPACE}{title} is {text}."
                 if any_marks
                 else f"In no cell is {title} {text}."
             )

@@ -84,7 +84,7 @@ class View:
 
     def is_plain(self, name: str) -> bool:
         """Whether the levels are words that need no factor's name beside them."""
-        return name in self._plain
+        return name in self._plain or name in ("method", "measure")
 
     def named(self, names: Sequence[str], key: Key, separator: str = ", ") -> str:
         """Levels in words that stand alone: "welch, n = 10"."""

@@ -12,11 +12,12 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from docx.shared import Inches, Pt
 
-from simstudy.report.layout import COLUMN_GAP, Layout
+from simstudy.report.layout import COLUMN_GAP, Layout, printed_width, spanned, with_minus
 
 _POINTS = 10
-_CHARACTER = 100  # the width of a digit at that size, in twentieths of a point
-_PORTRAIT, _LANDSCAPE = 88, 124  # characters across the page
+# A digit's width in twentieths of a point, with room to spare for a font in place of Times.
+_DIGIT = 122
+_PORTRAIT, _LANDSCAPE = 78, 108  # digits across the page
 
 
 def write_word(table: Layout, path: Path) -> None:
@@ -28,11 +29,11 @@ def write_word(table: Layout, path: Path) -> None:
     properties.author, properties.comments, properties.title = "", "", table.caption[:255]
     page = document.sections[0]
     page.left_margin = page.right_margin = Inches(1)
-    if table.width() > _PORTRAIT:
+    if spanned(table.widths(printed_width)) > _PORTRAIT:
         page.orientation = WD_ORIENT.LANDSCAPE
         page.page_width, page.page_height = page.page_height, page.page_width
 
-    for part in table.parts(_LANDSCAPE):
+    for part in table.parts(_LANDSCAPE, printed_width):
         caption = document.add_paragraph()
         caption.add_run(part.caption).italic = True
         caption.paragraph_format.keep_with_next = True
@@ -43,7 +44,7 @@ def write_word(table: Layout, path: Path) -> None:
     note.paragraph_format.space_before = Pt(6)
     if table.notes:
         note.add_run("Note. ").italic = True
-        note.add_run(table.note)
+        note.add_run(with_minus(table.note))
 
     document.save(saved := io.BytesIO())
     with zipfile.ZipFile(saved) as dated, zipfile.ZipFile(path, "w") as undated:
@@ -52,7 +53,7 @@ def write_word(table: Layout, path: Path) -> None:
 
 
 def _table(table: Layout) -> str:
-    widths = [_CHARACTER * (min(width, 45) + COLUMN_GAP + 1) for width in table.widths()]
+    widths = [_DIGIT * (width + COLUMN_GAP) for width in table.widths(printed_width)]
     header = table.header()
     rows = []
     for headings in header:
@@ -61,7 +62,7 @@ def _table(table: Layout) -> str:
                 text,
                 "center" if headings is not header[-1] or table.numeric[start] else "left",
                 widths[start : start + width],
-                underlined=bool(text) or headings is header[-1],
+                rule="cell" if headings is header[-1] else "text" * bool(text),
             )
             for text, start, width in headings
         ]
@@ -75,7 +76,9 @@ def _table(table: Layout) -> str:
     grid = "".join(f'<w:gridCol w:w="{width}"/>' for width in widths)
     return (
         f'<w:tbl {nsdecls("w")}><w:tblPr><w:tblW w:w="0" w:type="auto"/>'
-        f"<w:tblBorders>{_rule('top', 8)}{_rule('bottom', 8)}</w:tblBorders></w:tblPr>"
+        f"<w:tblBorders>{_rule('top', 8)}{_rule('bottom', 8)}</w:tblBorders>"
+        '<w:tblCellMar><w:left w:w="80" w:type="dxa"/><w:right w:w="80" w:type="dxa"/>'
+        "</w:tblCellMar></w:tblPr>"
         f"<w:tblGrid>{grid}</w:tblGrid>{''.join(rows)}</w:tbl>"
     )
 
@@ -86,17 +89,20 @@ def _cell(
     widths: list[int],
     *,
     mark: str = "",
-    underlined: bool = False,
+    rule: str = "",
     spaced: bool = False,
 ) -> str:
     span = f'<w:gridSpan w:val="{len(widths)}"/>' * (len(widths) > 1)
-    border = f"<w:tcBorders>{_rule('bottom', 4)}</w:tcBorders>" * underlined
+    # A rule under the text stops short of the cell's edges, which keeps spanning headings apart.
+    border = f"<w:tcBorders>{_rule('bottom', 4)}</w:tcBorders>" * (rule == "cell")
+    underline = f"<w:pBdr>{_rule('bottom', 4)}</w:pBdr>" * (rule == "text")
+    vertical = '<w:vAlign w:val="bottom"/>' * bool(rule)
     raised = (
         f'<w:r><w:rPr><w:vertAlign w:val="superscript"/></w:rPr><w:t>{escape(mark)}</w:t></w:r>'
     )
     return (
         f'<w:tc><w:tcPr><w:tcW w:w="{sum(widths)}" w:type="dxa"/>{span}{border}'
-        '<w:vAlign w:val="bottom"/></w:tcPr><w:p><w:pPr>'
+        f"{vertical}</w:tcPr><w:p><w:pPr>{underline}"
         f'<w:spacing w:before="{120 if spaced else 20}" w:after="20"/><w:jc w:val="{alignment}"/>'
         f'</w:pPr><w:r><w:t xml:space="preserve">{escape(text)}</w:t></w:r>{raised * bool(mark)}'
         "</w:p></w:tc>"
