@@ -24,6 +24,7 @@ for _module, _commands in {
     "table": ["table"],
     "screener": ["fit", "consistency"],
     "programme": ["subscores"],
+    "example": ["example"],
 }.items():
     for _command in _commands:
         app.command(f"simstudy.cli.{_module}:{_command}", name=_command)

@@ -1,8 +1,30 @@
-"""A group of people and the items as they work for it."""
+"""A group of people, the items as they work for it, and ways to average over its abilities."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from simstudy.irt.items import Items
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simstudy.arrays import FloatArray, IntArray
+from simstudy.consistency.estimators import classify
+from simstudy.irt import Items, ability_at_score, information
+
+PAPER_THETA = np.arange(-20, 21) / 10
+_REACH = 8  # SDs each side of the mean; 1e-15 of the people lie beyond
+_MOST_PANELS = 1000
+_NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(6)
+
+
+class Grid(NamedTuple):
+    theta: FloatArray
+    weights: FloatArray  # they sum to 1
+
+
+def density_weights(z: FloatArray) -> FloatArray:
+    """The standard normal density at `z`, scaled to sum to 1."""
+    density = np.exp((np.min(z**2) - z**2) / 2)
+    return np.asarray(density / density.sum())
 
 
 @dataclass(frozen=True)
@@ -12,3 +34,41 @@ class Population:
     items: Items
     mean: float = 0.0
     sd: float = 1.0
+
+    def theta(self, z: ArrayLike) -> FloatArray:
+        """The abilities that lie `z` SDs from the mean."""
+        return np.asarray(self.mean + self.sd * np.asarray(z, dtype=float))
+
+    def true_class(self, theta: FloatArray, cuts: FloatArray) -> IntArray:
+        """The class that holds the expected summed score, at each ability."""
+        # An ability exactly at a cut is not to fall below it by rounding.
+        return classify(self.items.expected_score(theta) + 1e-11, cuts)
+
+    def grids(self, cuts: ArrayLike) -> dict[str, Grid]:
+        """The whole integral, and the paper's weighted and unweighted 41 points on -2 to 2."""
+        return {
+            "population": self.quadrature(cuts),
+            "density": Grid(PAPER_THETA, density_weights((PAPER_THETA - self.mean) / self.sd)),
+            "uniform": Grid(PAPER_THETA, np.full(len(PAPER_THETA), 1 / len(PAPER_THETA))),
+        }
+
+    def quadrature(self, cuts: ArrayLike = ()) -> Grid:
+        """Gauss-Legendre panels over the whole population.
+
+        Accuracy jumps where the true class changes, so a panel ends at each cut's ability.
+        """
+        jumps = (ability_at_score(self.items, np.atleast_1d(cuts)) - self.mean) / self.sd
+        edges = np.union1d(self.panel_edges(), jumps[np.abs(jumps) < _REACH])
+        half_widths = np.diff(edges)[:, None] / 2
+        z = (edges[:-1, None] + half_widths * (1 + _NODES)).ravel()
+        weights = (half_widths * _NODE_WEIGHTS).ravel() * density_weights(z)
+        return Grid(self.theta(z), weights / weights.sum())
+
+    def panel_edges(self) -> FloatArray:
+        """Values of z no further apart than the smallest standard error of measurement."""
+        probes = np.append(self.theta(np.linspace(-4, 4, 33)), np.nanmedian(self.items.b))
+        sharpness = max(
+            np.sqrt(information(self.items, probes).max()), np.abs(self.items.a).max() / 2
+        )
+        n_panels = np.clip(np.ceil(2 * _REACH * self.sd * sharpness), 2 * _REACH, _MOST_PANELS)
+        return np.linspace(-_REACH, _REACH, int(n_panels) + 1)

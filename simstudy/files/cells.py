@@ -3,7 +3,12 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from simstudy.errors import InputError, suggest
+
+Names = str | Iterable[object]
 
 # What R, SAS, Stata, pandas and spreadsheets write where there is no value.
 _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!"}
@@ -40,6 +45,29 @@ def to_number(text: str) -> float:
     """The number in a cell, with a decimal point or comma; NaN where there is none."""
     plain = key(text).replace("\N{MINUS SIGN}", "-").replace(",", ".")
     return float(plain) if _NUMBER.fullmatch(plain) else _TRUTH.get(plain, math.nan)
+
+
+def choose(names: Sequence[str], patterns: Names, lacking: str) -> list[str]:
+    """Some of `names`: by name, by range ("q1:q9") or by wildcard ("q*"), separated by commas.
+
+    `lacking` starts the message about a pattern that matches nothing.
+    """
+    positions = {key(name): position for position, name in enumerate(names)}
+
+    def matching(pattern: str) -> list[int]:
+        if key(pattern) in positions:
+            return [positions[key(pattern)]]
+        if "," in pattern:
+            return [found for part in pattern.split(",") if tidy(part) for found in matching(part)]
+        if ":" in pattern:
+            ends = [found for end in pattern.split(":", 1) for found in matching(end)]
+            return list(range(min(ends), max(ends) + 1))
+        if matches := [at for name, at in positions.items() if fnmatchcase(name, key(pattern))]:
+            return matches
+        raise InputError(f'{lacking} "{tidy(pattern)}". {suggest(tidy(pattern), names)}')
+
+    listed = [patterns] if isinstance(patterns, str) else patterns
+    return list(dict.fromkeys(names[at] for pattern in listed for at in matching(tidy(pattern))))
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:

@@ -91,7 +91,7 @@ def _items(sheet: Sheet, scaling: float, model: str | None, suffix: str) -> Item
         raise InputError(
             f'{sheet.source}, row {sheet.rows[no_guessing][0]}: a "3pl" item needs a value of c.'
         )
-    scores = _series(sheet, "score{}", first=0)
+    scores = _series(sheet, "score{}" + suffix, first=0)
     repeated, rows = sheet["item"].levels()
     if len(repeated) < (rows >= 0).sum():
         twice = np.bincount(rows[rows >= 0]).argmax()

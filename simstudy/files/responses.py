@@ -1,5 +1,6 @@
 """People's answers to items, from a sheet with a row for each person."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -10,13 +11,11 @@ from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
-from simstudy.files.cells import key, listing
+from simstudy.files.cells import Names, key, listing
 from simstudy.files.columns import find_items, observed_scores, refuse_stray_codes
 from simstudy.files.reader import Source, read_sheet
 from simstudy.files.sheet import Column, Sheet
 from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
-
-Names = str | Iterable[object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,8 +132,8 @@ def _ids(column: Column) -> NDArray[Any]:
 
 
 def _groups(column: Column) -> tuple[tuple[str, ...], IntArray]:
-    labelled = column.relabel(column.meanings.get(label, label) for label in column.labels)
-    names, groups = labelled.levels()
+    codes = (re.sub(r"^(-?\d+)[.,]0+$", r"\1", label) for label in column.labels)
+    names, groups = column.relabel(column.meanings.get(code, code) for code in codes).levels()
     if not names:
         raise InputError(f"{column.place} is empty. Name a column that holds each person's group.")
     return names, groups

@@ -7,7 +7,6 @@ answers however many people took it, so every check and conversion costs next to
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import cached_property
 
 import numpy as np
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, suggest
-from simstudy.files.cells import is_blank, key, tidy, to_number
+from simstudy.files.cells import Names, choose, is_blank, key, tidy, to_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,28 +146,13 @@ class Sheet:
         return key(name) in self._by_key
 
     def __getitem__(self, name: object) -> Column:
-        if name not in self:
-            raise InputError(
-                f'{self.source} has no column "{name}". {suggest(tidy(name), self.names)}'
-            )
-        return self._by_key[key(name)]
+        if name in self:
+            return self._by_key[key(name)]
+        raise InputError(f'{self.source} has no column "{name}". {suggest(tidy(name), self.names)}')
 
-    def select(self, patterns: str | Iterable[object]) -> list[Column]:
-        """Columns by name, by range ("q1:q9") or by wildcard ("q*"), separated by commas."""
-        chosen: list[Column] = []
-        for pattern in [patterns] if isinstance(patterns, str) else patterns:
-            parts = [pattern] if pattern in self else str(pattern).split(",")
-            chosen += (column for part in parts for column in self._matching(tidy(part)))
-        return list(dict.fromkeys(chosen))
-
-    def _matching(self, pattern: str) -> Sequence[Column]:
-        if pattern in self:
-            return [self[pattern]]
-        if ":" in pattern:
-            first, last = sorted(self.columns.index(self[end]) for end in pattern.split(":", 1))
-            return self.columns[first : last + 1]
-        matches = [each for name, each in self._by_key.items() if fnmatchcase(name, key(pattern))]
-        return matches or [self[pattern]]
+    def select(self, patterns: Names) -> list[Column]:
+        """Columns by name, range or wildcard, as `choose` takes them."""
+        return [self[name] for name in choose(self.names, patterns, f"{self.source} has no column")]
 
     def take(self, keep: BoolArray) -> "Sheet":
         """The sheet with only some rows."""

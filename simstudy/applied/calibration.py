@@ -1,0 +1,101 @@
+"""`simstudy.fit`: an IRT model for a user's responses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from simstudy.applied import calibration_report
+from simstudy.applied.calibration_sample import Sample
+from simstudy.applied.calibration_tables import (
+    fit_frame,
+    items_frame,
+    populations_of,
+    scores_frame,
+    summed_scores_frame,
+)
+from simstudy.errors import InputError
+from simstudy.files.cells import Names
+from simstudy.files.outputs import check_outputs
+from simstudy.files.reader import Source
+from simstudy.files.responses import read_responses
+from simstudy.irt.calibration import Calibration, calibrate
+from simstudy.report.csvfile import write_csv
+
+_TABLES = ("items", "scores", "summed_scores", "fit")
+OUTPUTS = (*(f"{name}.csv" for name in _TABLES), "report.html")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel:
+    """The tables of `simstudy fit` (docs/screeners.md). Print it for a summary."""
+
+    items: pd.DataFrame
+    scores: pd.DataFrame
+    summed_scores: pd.DataFrame
+    fit: pd.DataFrame
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    calibration: Calibration
+    source: str
+
+    def save(self, folder: Path | str) -> None:
+        """Write each table as CSV, and report.html."""
+        check_outputs(folder := Path(folder), OUTPUTS, [self.source])
+        for name in _TABLES:
+            write_csv(getattr(self, name), folder / f"{name}.csv")
+        calibration_report.page(self).save(folder / "report.html")
+
+    def __repr__(self) -> str:
+        return calibration_report.summary(self)
+
+
+def fit(
+    responses: Source,
+    model: str | Sequence[str] = "grm",
+    *,
+    group: str | None = None,
+    reference: object | None = None,
+    free: Names = (),
+    items: Names | None = None,
+    id: str | None = None,
+    missing: Names | float = (),
+    reverse: Names = (),
+) -> FittedModel:
+    """Calibrate items by marginal maximum likelihood, score people, and test the model's fit.
+
+    Parameters
+    ----------
+    responses
+        A DataFrame or a file, with a row for each person.
+    model
+        "rasch", "2pl", "3pl", "grm" or "gpcm"; two, as in "3pl,gpcm", for binary items and the
+        rest; or a list with one for each item.
+    group, reference
+        The column of groups, and the group that sets the scale (by default the largest).
+    free
+        Items whose parameters differ by group. The others are held equal.
+    items, id, missing, reverse
+        Choose and recode columns (docs/files.md).
+    """
+    sample = Sample.of(
+        read_responses(responses, items=items, id=id, group=group, missing=missing, reverse=reverse)
+    )
+    if (freed := sample.choose(free)) and group is None:
+        raise InputError("--free lets items differ by group. Add --group, the column of groups.")
+    calibration = calibrate(**sample.calibration_arguments(model, reference), free=freed)
+    populations = populations_of(calibration.groups)
+    statistics, fit_notes = fit_frame({"fitted": calibration})
+    reversed_items, doubts = sample.keying()
+    warnings = [reversed_items, *calibration_report.fit_warnings(statistics)]
+    return FittedModel(
+        items=items_frame(populations, calibration, {}),
+        scores=scores_frame(sample, populations),
+        summed_scores=summed_scores_frame(populations),
+        fit=statistics,
+        warnings=tuple(filter(None, warnings)),
+        notes=(*sample.notes(), *doubts, *calibration.notes, *fit_notes),
+        calibration=calibration,
+        source=sample.responses.source,
+    )

@@ -1,0 +1,120 @@
+"""A user's responses, checked and made ready for calibration."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy.arrays import FloatArray
+from simstudy.consistency.keying import keying_statistics
+from simstudy.errors import InputError, suggest
+from simstudy.files.cells import Names, choose, key, listing
+from simstudy.files.parameters import EVERYONE
+from simstudy.files.responses import Responses
+from simstudy.irt import MODELS, Items
+
+_SMALLEST_GROUP = 5
+_CLEARLY_REVERSED = -2.33  # z: one unrelated item in a hundred falls below it by chance
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    responses: Responses
+    item_scores: FloatArray
+
+    @classmethod
+    def of(cls, responses: Responses) -> "Sample":
+        return cls(responses, responses.item_scores())
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each person's group."""
+        return np.array(self.responses.group_names or [EVERYONE])[self.responses.groups]
+
+    def answers(self, group: str, items: Items) -> FloatArray:
+        """One group's scores on `items`."""
+        positions = {name: position for position, name in enumerate(self.responses.items)}
+        return self.item_scores[np.ix_(self.labels == group, [positions[n] for n in items.names])]
+
+    def choose(self, patterns: Names) -> list[str]:
+        return choose(self.responses.items, patterns, f"{self.responses.source} has no item")
+
+    def calibration_arguments(
+        self, model: str | Sequence[str], reference: object | None
+    ) -> dict[str, Any]:
+        """What `calibrate` and `analyse_dif` have in common."""
+        grouped = bool(self.responses.group_names)
+        if reference is not None and not grouped:
+            raise InputError("--reference names a group. Add --group, the column that holds it.")
+        return {
+            "responses": self.item_scores,
+            "model": self._models(model),
+            "names": self.responses.items,
+            "groups": self.labels if grouped else None,
+            "reference": self._reference(reference) if grouped else None,
+        }
+
+    def _models(self, model: str | Sequence[str]) -> list[str]:
+        """One model for all; or "3pl,gpcm", for binary items and the rest; or one for each."""
+        names = [key(name) for name in (model.split(",") if isinstance(model, str) else model)]
+        for name in names:
+            if name not in MODELS:
+                raise InputError(f'There is no model "{name}". {suggest(name, MODELS)}')
+        if not isinstance(model, str):
+            return names
+        return [names[0 if len(scores) <= 2 else -1] for scores in self.responses.scores]
+
+    def _reference(self, reference: object | None) -> str:
+        sizes = Counter(self.labels.tolist())
+        source = self.responses.source
+        if len(sizes) < 2:
+            raise InputError(f'{source}: everyone is in group "{listing(sizes)}". Omit --group.')
+        if small := [f'"{name}" ({n})' for name, n in sizes.items() if n < _SMALLEST_GROUP]:
+            raise InputError(
+                f"{source}: too few people to fit are in group {listing(small)}. Correct the "
+                "label, merge the group with another, or leave it out with --missing LABEL."
+            )
+        if reference is None:
+            return str(max(sorted(sizes), key=sizes.__getitem__))
+        return choose(list(sizes), [reference], f"{source} has no group")[0]
+
+    def keying(self) -> tuple[str, list[str]]:
+        """A message if some items clearly run against the rest, and notes on doubtful ones."""
+        z, items = keying_statistics(self.item_scores), np.array(self.responses.items)
+        doubtful = items[(z >= _CLEARLY_REVERSED) & (z < 0)]
+        notes = [
+            f"No positive relation to the other items: {listing(doubtful)}. Check the wording, "
+            "and whether --reverse is needed."
+        ]
+        against = items[z < _CLEARLY_REVERSED].tolist()
+        turned = self.responses.reversed_from
+        wanted = [name for name in items.tolist() if (name in against) != (name in turned)]
+        remedy = f"Use --reverse {','.join(wanted)}" if wanted else "Omit --reverse"
+        message = (
+            f"{self.responses.source}: high answers to {listing(against)} go with low answers to "
+            f"the other items, so they seem reverse-keyed. {remedy}, or drop them with --items."
+        )
+        return message if against else "", notes if len(doubtful) else []
+
+    def notes(self) -> list[str]:
+        """How the answers were read, and what is unusual about them."""
+        notes = list(self.responses.notes)
+        codings = [tuple(scores.tolist()) for scores in self.responses.scores]
+        usual = Counter(codings).most_common(1)[0][0]
+        if unusual := [
+            f"{name} ({listing(coding, 12)})"
+            for name, coding in zip(self.responses.items, codings, strict=True)
+            if coding != usual
+        ]:
+            notes.append(
+                f"Most items have the scores {listing(usual, 12)}. These have others, which keep "
+                f"their values in the summed score: {listing(unusual)}."
+            )
+        if n_missing := int(np.isnan(self.item_scores).sum()):
+            notes.append(
+                f"Answers missing: {n_missing:,} of {self.item_scores.size:,}. They are taken as "
+                "missing at random; a person with one has no summed score."
+            )
+        return notes

@@ -1,0 +1,103 @@
+"""Calibrations as the DataFrames that `fit` and `consistency` write."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from simstudy.applied.calibration_sample import Sample
+from simstudy.consistency import Population
+from simstudy.files.parameters import EVERYONE, IGNORING_DIF, parameter_columns, score_columns
+from simstudy.irt import estimate_abilities, summed_score_eap
+from simstudy.irt.calibration import Calibration, Group
+from simstudy.irt.fit import model_fit
+
+Populations = Mapping[str, Population]
+
+
+def populations_of(groups: Sequence[Group]) -> dict[str, Population]:
+    """A calibration's groups by name, the reference group first."""
+    return {
+        EVERYONE if group.label is None else str(group.label): Population(
+            group.items, group.mean, group.sd
+        )
+        for group in groups
+    }
+
+
+def where(frame: pd.DataFrame, **values: object) -> pd.DataFrame:
+    """The rows that have these values in these columns."""
+    return frame[np.all([frame[name] == value for name, value in values.items()], axis=0)]
+
+
+def items_frame(
+    populations: Populations, calibration: Calibration | None, ignoring_dif: Populations
+) -> pd.DataFrame:
+    """A row for each item and group, with all that `read_parameters` needs to read it back."""
+    errors = calibration.standard_errors() if calibration else [None] * len(populations)
+    blocks: dict[str, list[pd.DataFrame]] = {}
+    for (name, population), se in zip(populations.items(), errors, strict=True):
+        items = population.items
+        parts = [parameter_columns(items), {}, score_columns(items), {}, {}]
+        parts[3] = {"latent_mean": population.mean, "latent_sd": population.sd}
+        if se is not None:
+            steps = {f"se_b{step}": b for step, b in enumerate(se.b.T, start=1)}
+            parts[1] = {"se_a": se.a, "se_c": se.c, **steps}
+            parts[3] |= {"se_latent_mean": se.mean, "se_latent_sd": se.sd}
+        if list(populations) != [EVERYONE]:
+            parts[3]["group"] = name
+        if ignoring_dif:
+            equal = ignoring_dif[name].items[list(items.names)]
+            columns = parameter_columns(equal) | score_columns(equal)
+            del columns["item"], columns["model"]
+            parts[4] = {column + IGNORING_DIF: values for column, values in columns.items()}
+        blocks[name] = [pd.DataFrame(part, index=range(len(items))) for part in parts]
+    # Groups may differ in their numbers of categories, so each block is aligned on its own.
+    aligned = [pd.concat(block, ignore_index=True) for block in zip(*blocks.values(), strict=True)]
+    return pd.concat(aligned, axis=1)
+
+
+def scores_frame(sample: Sample, populations: Populations) -> pd.DataFrame:
+    """Each person's summed score and four estimates of ability."""
+    frames = []
+    for name, population in populations.items():
+        members = np.flatnonzero(sample.labels == name)
+        if not len(members):
+            continue
+        answers = sample.answers(name, population.items)
+        columns = {
+            "person": sample.responses.persons[members],
+            "group": name,
+            "n_answered": (~np.isnan(answers)).sum(axis=1),
+            "summed_score": answers.sum(axis=1),
+        }
+        for method in ("ml", "wle", "map", "eap"):
+            columns[method], columns[f"{method}_se"] = estimate_abilities(
+                population.items, answers, method, mean=population.mean, sd=population.sd
+            )
+        frames.append(pd.DataFrame(columns, index=members))
+    return pd.concat(frames).sort_index()
+
+
+def summed_scores_frame(populations: Populations) -> pd.DataFrame:
+    """The EAP ability for each summed score."""
+    frames = {}
+    for name, group in populations.items():
+        eap, se = summed_score_eap(group.items, mean=group.mean, sd=group.sd)
+        frame = pd.DataFrame({"score": group.items.possible_scores, "eap": eap, "eap_se": se})
+        frames[name] = frame.dropna()
+    return pd.concat(frames, names=["group"]).reset_index(0).reset_index(drop=True)
+
+
+def fit_frame(calibrations: Mapping[str, Calibration]) -> tuple[pd.DataFrame, list[str]]:
+    """A row of fit statistics for each model, and notes on those that could not be computed."""
+    rows = []
+    notes: list[str] = []
+    for name, calibration in calibrations.items():
+        fit = model_fit(calibration)
+        notes += fit.notes
+        ours = ("n_persons", "n_parameters", "log_likelihood", "aic", "bic", "converged")
+        its = ("c2", "df", "p", "rmsea", "rmsea_low", "rmsea_high", "cfi", "tli")
+        row = {"model": name} | {each: getattr(calibration, each) for each in ours}
+        rows.append(row | {each: getattr(fit, each) for each in its} | {"srmsr": fit.srmsr})
+    return pd.DataFrame(rows), notes

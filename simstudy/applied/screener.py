@@ -1,0 +1,310 @@
+"""`simstudy.analyse_consistency`: the consistency paper's analysis of a user's own screener."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from simstudy.applied import screener_report
+from simstudy.applied.calibration_report import fit_warnings
+from simstudy.applied.calibration_sample import Sample
+from simstudy.applied.calibration_tables import fit_frame, items_frame, scores_frame, where
+from simstudy.applied.screener_estimates import Estimates, Rule
+from simstudy.applied.screener_model import (
+    IGNORED,
+    ScreenerModel,
+    fitted_model,
+    matched_sample,
+    stated_model,
+)
+from simstudy.applied.screener_observed import observed_frame, read_retest, retest_frame
+from simstudy.arrays import FloatArray
+from simstudy.consistency.estimators import checked_cuts
+from simstudy.errors import InputError
+from simstudy.files.cells import Names
+from simstudy.files.outputs import check_outputs
+from simstudy.files.parameters import read_parameters
+from simstudy.files.reader import Source, read_sheet
+from simstudy.files.responses import read_responses
+from simstudy.report.csvfile import write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TABLES = (
+    *("marginal", "conditional", "differences", "every_cut", "by_score", "ability_ranges"),
+    *("items", "dif", "fit", "scores", "observed", "retest"),
+)
+_FIGURES = ("figure1", "figure2", "every_cut")
+OUTPUTS = (
+    "report.html",
+    *(f"{name}.csv" for name in _TABLES),
+    *(f"figures/{name}.{suffix}" for name in _FIGURES for suffix in ("pdf", "png")),
+)
+_MOST_DRAWS = 100_000
+_WIDEST_RANGE = 2000  # of summed scores
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConsistencyAnalysis:
+    """The tables of `simstudy consistency` (docs/screeners.md). Print it for a summary.
+
+    A table that the input gives no ground for is None.
+    """
+
+    marginal: pd.DataFrame
+    conditional: pd.DataFrame
+    differences: pd.DataFrame | None
+    every_cut: pd.DataFrame
+    by_score: pd.DataFrame
+    ability_ranges: pd.DataFrame
+    items: pd.DataFrame
+    dif: pd.DataFrame | None
+    fit: pd.DataFrame | None
+    scores: pd.DataFrame | None
+    observed: pd.DataFrame | None
+    retest: pd.DataFrame | None
+    cuts: FloatArray
+    level: float
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    model: ScreenerModel
+    sources: tuple[str, ...]
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The paper's Figures 1 and 2, and the indices at every cut."""
+        from simstudy.applied import screener_figures
+
+        return {name: getattr(screener_figures, name)(self) for name in _FIGURES}
+
+    def save(self, folder: Path | str) -> None:
+        """Write each table as CSV, the figures and report.html, in place of earlier ones."""
+        from simstudy.report.style import save_figure
+
+        check_outputs(folder := Path(folder), OUTPUTS, self.sources)
+        holds_an_analysis = (folder / "marginal.csv").exists()
+        for name in _TABLES:
+            if (table := getattr(self, name)) is not None:
+                write_csv(table, folder / f"{name}.csv")
+            elif holds_an_analysis:
+                (folder / f"{name}.csv").unlink(missing_ok=True)
+        images = {
+            name: save_figure(figure, folder / "figures" / name)
+            for name, figure in self.figures().items()
+        }
+        screener_report.page(self, images).save(folder / "report.html")
+
+    def __repr__(self) -> str:
+        return screener_report.summary(self)
+
+
+def analyse_consistency(
+    responses: "Source | None" = None,
+    *,
+    cut: ArrayLike | None = None,
+    cut_theta: ArrayLike | None = None,
+    group: str | None = None,
+    reference: object | None = None,
+    anchors: Names | None = None,
+    model: str | Sequence[str] | None = None,
+    parameters: "Source | None" = None,
+    scaling: float = 1.0,
+    retest: "Source | None" = None,
+    level: float = 0.9,
+    rule: Rule | None = None,
+    n_draws: int = 1000,
+    seed: int = 0,
+    items: Names | None = None,
+    id: str | None = None,
+    missing: Names | float = (),
+    reverse: Names = (),
+) -> ConsistencyAnalysis:
+    """How often a screener would give the same result twice, and what DIF does to that.
+
+    Parameters
+    ----------
+    responses
+        A DataFrame or a file, with a row for each person.
+    cut, cut_theta
+        One or more summed scores, reached at or above; or abilities, to convert to such scores.
+    group, reference, anchors
+        The column of groups, the group that sets the scale (by default the largest), and items
+        known to be free of DIF. With no anchors, each item is tested against all the others.
+    model
+        As for `fit`. The default is "grm".
+    parameters, scaling
+        Item parameters to use in place of a calibration, and their scaling constant.
+    retest
+        A second administration to the same people.
+    level
+        Screening again is advised where consistency is under this.
+    rule
+        Another way to classify, reported beside the cut as the estimator "rule". It takes a
+        DataFrame of item scores, and returns each row's class: False or True, or 0, 1, 2, ...
+    n_draws, seed
+        The simulation estimator's people at each ability, and its seed.
+    items, id, missing, reverse
+        Choose and recode columns (docs/files.md).
+    """
+    _check_settings(cut, cut_theta, level, n_draws, seed)
+    _check_inputs(
+        responses,
+        parameters,
+        scaling,
+        anchors,
+        {"retest": retest, "group": group, "id": id, "reverse": reverse or None},
+    )
+    sample, second, sources, notes = None, None, [], []
+    stated = bank = None
+    if parameters is not None:
+        file = read_parameters(parameters, scaling=scaling, model=_one_model(model))
+        stated = stated_model(file, items, reference)
+        bank = stated.all_items
+        items = None if items is None else bank.names
+        sources.append(file.source)
+    if responses is not None:
+        sheet = read_sheet(responses)
+        sample = Sample.of(
+            read_responses(
+                sheet, items=items, id=id, group=group, missing=missing, reverse=reverse, bank=bank
+            )
+        )
+        if stated is not None:
+            sample = matched_sample(sample, stated)
+        reversed_items, doubts = sample.keying()
+        if reversed_items:
+            raise InputError(reversed_items)
+        notes += [*sample.notes(), *doubts]
+        sources.insert(0, sheet.source)
+        if retest is not None:
+            later = read_sheet(retest, name="the retest")
+            second = read_retest(later, sheet, sample, id, missing)
+            sources.append(later.source)
+        stated = stated or fitted_model(sample, model or "grm", reference, anchors)
+    assert stated is not None
+    cuts, conversions = _cuts(stated, cut, cut_theta)
+    estimates = Estimates(stated, cuts, level, n_draws, seed, rule)
+    return _analysis(estimates, sample, second, [*notes, *conversions], sources)
+
+
+def _analysis(
+    estimates: Estimates,
+    sample: Sample | None,
+    second: Sample | None,
+    notes: list[str],
+    sources: list[str],
+) -> ConsistencyAnalysis:
+    model, cuts = estimates.model, estimates.cuts
+    marginal, conditional = estimates.marginal_and_conditional()
+    by_score = estimates.by_score()
+    fit, warnings, fit_notes = None, [], ["With no calibration here, there are no intervals."]
+    if model.calibrations:
+        names = ["invariant", "partial"] if len(model.calibrations) > 1 else ["fitted"]
+        fit, fit_notes = fit_frame(dict(zip(names, model.calibrations.values(), strict=True)))
+        warnings = fit_warnings(fit)
+    if len({group.items.names for group in model.groups.values()}) > 1:
+        warnings.append(
+            "The groups took different items. Each group's summed score is over its own items, so "
+            "the cut does not mean the same for all. To compare like with like, use --items."
+        )
+    ignoring_dif = model.populations[IGNORED] if len(model.populations) > 1 else {}
+    scores = observed = retest = None
+    if sample is not None:
+        scores = _with_decisions(scores_frame(sample, model.groups), by_score, estimates)
+        observed = observed_frame(sample, model.groups, cuts)
+        retest = None if second is None else retest_frame(sample, second, model.groups, cuts)
+    return ConsistencyAnalysis(
+        marginal=marginal,
+        conditional=conditional,
+        differences=estimates.differences(),
+        every_cut=estimates.every_cut(),
+        by_score=by_score,
+        ability_ranges=estimates.ability_ranges(),
+        items=items_frame(model.groups, model.calibrations.get(model.best), ignoring_dif),
+        dif=model.dif,
+        fit=fit,
+        scores=scores,
+        observed=observed,
+        retest=retest,
+        cuts=cuts,
+        level=estimates.level,
+        warnings=tuple(warnings),
+        notes=tuple(dict.fromkeys([*notes, *model.notes, *fit_notes])),
+        model=model,
+        sources=tuple(sources),
+    )
+
+
+def _with_decisions(
+    scores: pd.DataFrame, by_score: pd.DataFrame, estimates: Estimates
+) -> pd.DataFrame:
+    """Each person's scores, with their class and whether to screen them again."""
+    advice = where(by_score, dif=estimates.model.best)
+    advice = advice[["group", "score", "class", "same_class", "rescreen"]].astype(
+        {"score": float, "class": "Int64", "rescreen": "boolean"}
+    )
+    advice = advice.rename(columns={"score": "summed_score"})
+    return scores.merge(advice, how="left", on=["group", "summed_score"])
+
+
+def _cuts(
+    model: ScreenerModel, cut: ArrayLike | None, cut_theta: ArrayLike | None
+) -> tuple[FloatArray, list[str]]:
+    """The cuts on the summed score, and a note on each that was converted."""
+    tests = [group.items for groups in model.populations.values() for group in groups.values()]
+    if (widest := max(len(items.possible_scores) for items in tests)) > _WIDEST_RANGE:
+        raise InputError(
+            f"There are {widest:,} possible summed scores, and the limit is {_WIDEST_RANGE:,}. "
+            "Choose the screener's items with --items, or code the answers 0, 1, 2, ..."
+        )
+    notes = []
+    if cut is None:
+        theta = np.atleast_1d(np.asarray(cut_theta, dtype=float))
+        cut = expected = next(iter(model.groups.values())).items.expected_score(theta)
+        notes = [
+            f"At θ = {ability:g} the expected summed score is {score:.2f}"
+            f"{' in the reference group' if len(model.groups) > 1 else ''}, "
+            f"so scores of {np.ceil(score):.0f} or more reach that cut."
+            for ability, score in zip(theta, expected, strict=True)
+        ]
+    checked = [checked_cuts(items, cut) for items in tests]
+    return checked[0], notes
+
+
+def _one_model(model: str | Sequence[str] | None) -> str | None:
+    if model is not None and not isinstance(model, str):
+        raise InputError("With parameters, give each item's model in their column model.")
+    return model
+
+
+def _check_settings(cut: object, cut_theta: object, level: float, n_draws: int, seed: int) -> None:
+    if (cut is None) == (cut_theta is None):
+        raise InputError("Give either --cut, a summed score, or --cut-theta, an ability.")
+    if not 0 < level < 1:
+        raise InputError(f"--level is {level:g}. Give a probability between 0 and 1, such as 0.9.")
+    if not 2 <= n_draws <= _MOST_DRAWS:
+        raise InputError(f"--n-draws is {n_draws}. Give a number from 2 to {_MOST_DRAWS:,}.")
+    if seed < 0:
+        raise InputError(f"--seed is {seed}. Give 0 or more.")
+
+
+def _check_inputs(
+    responses: object,
+    parameters: object,
+    scaling: float,
+    anchors: object,
+    about_responses: dict[str, object],
+) -> None:
+    if responses is None and parameters is None:
+        raise InputError("Give a file of responses, or item parameters with --parameters.")
+    for name, value in about_responses.items():
+        if responses is None and value is not None:
+            raise InputError(f"--{name} concerns responses. Give a file of them, or omit it.")
+    if parameters is None and scaling != 1:
+        raise InputError("--scaling describes a file of parameters. Add --parameters, or omit it.")
+    if parameters is not None and anchors is not None:
+        raise InputError("--anchors is for DIF tests, which need a calibration. Omit --parameters.")

@@ -1,0 +1,182 @@
+"""`simstudy fit` and `simstudy consistency`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from simstudy.errors import InputError
+
+Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
+
+
+def fit(
+    responses: Path,
+    /,
+    *,
+    model: str = "grm",
+    group: str | None = None,
+    reference: str | None = None,
+    free: Several = None,
+    items: Several = None,
+    id: str | None = None,
+    missing: Several = None,
+    reverse: Several = None,
+    out: Path | None = None,
+) -> None:
+    """Calibrate items, score people and test the model's fit.
+
+    Parameters
+    ----------
+    responses
+        A CSV, TSV, Excel, SPSS or Stata file with a row for each person.
+    model
+        rasch, 2pl, 3pl, grm or gpcm. Two, as in 3pl,gpcm, are for binary items and the rest.
+    group
+        The column of groups. Each group gets its own latent mean and SD.
+    reference
+        The group that sets the scale; by default the largest.
+    free
+        Items whose parameters differ by group. The others are held equal.
+    items
+        The columns that are items: names, a range such as q1:q9, or a pattern with a wildcard.
+    id
+        The column that identifies people.
+    missing
+        Codes that mean "no answer", such as 99.
+    reverse
+        Items to score the other way round.
+    out
+        The folder for the results; by default results/NAME-fit.
+    """
+    from simstudy.applied import calibration
+    from simstudy.files.outputs import check_outputs
+
+    out = out or Path("results", f"{responses.stem}-fit")
+    check_outputs(out, calibration.OUTPUTS, [responses])
+    _leave_convergence_to_the_summary()
+    fitted = calibration.fit(
+        responses,
+        model,
+        group=group,
+        reference=reference,
+        free=free or (),
+        items=items,
+        id=id,
+        missing=missing or (),
+        reverse=reverse or (),
+    )
+    fitted.save(out)
+    _show(fitted, out)
+
+
+def consistency(
+    responses: Path | None = None,
+    /,
+    *,
+    cut: Several = None,
+    cut_theta: Several = None,
+    group: str | None = None,
+    reference: str | None = None,
+    anchors: Several = None,
+    model: str | None = None,
+    parameters: Path | None = None,
+    scaling: float = 1.0,
+    retest: Path | None = None,
+    level: float = 0.9,
+    n_draws: int = 1000,
+    seed: int = 0,
+    items: Several = None,
+    id: str | None = None,
+    missing: Several = None,
+    reverse: Several = None,
+    out: Path | None = None,
+) -> None:
+    """Estimate how consistently a screener classifies, and what item bias does to that.
+
+    Parameters
+    ----------
+    responses
+        A CSV, TSV, Excel, SPSS or Stata file with a row for each person.
+    cut
+        One or more summed scores. A score at or above a cut reaches it.
+    cut_theta
+        Cuts on the ability scale instead, which are converted to summed scores.
+    group
+        The column of groups. Items are then tested for DIF.
+    reference
+        The group that sets the scale; by default the largest.
+    anchors
+        Items known to be free of DIF. By default each item is tested against all the others.
+    model
+        As for the command fit; by default grm.
+    parameters
+        A file of item parameters, to use in place of a calibration.
+    scaling
+        1.7 if those parameters are on the normal metric.
+    retest
+        A second administration to the same people, matched by --id or else by row.
+    level
+        Screening again is advised where consistency is under this.
+    n_draws
+        The simulation estimator's people at each ability.
+    seed
+        The simulation estimator's seed.
+    items
+        The columns that are items: names, a range such as q1:q9, or a pattern with a wildcard.
+    id
+        The column that identifies people.
+    missing
+        Codes that mean "no answer", such as 99.
+    reverse
+        Items to score the other way round.
+    out
+        The folder for the results; by default results/NAME-consistency.
+    """
+    from simstudy.applied import screener
+    from simstudy.files.outputs import check_outputs
+
+    out = out or Path("results", f"{(responses or parameters or Path()).stem}-consistency")
+    check_outputs(out, screener.OUTPUTS, [responses, parameters, retest])
+    _leave_convergence_to_the_summary()
+    analysis = screener.analyse_consistency(
+        responses,
+        cut=_numbers("--cut", cut),
+        cut_theta=_numbers("--cut-theta", cut_theta),
+        group=group,
+        reference=reference,
+        anchors=anchors,
+        model=model,
+        parameters=parameters,
+        scaling=scaling,
+        retest=retest,
+        level=level,
+        n_draws=n_draws,
+        seed=seed,
+        items=items,
+        id=id,
+        missing=missing or (),
+        reverse=reverse or (),
+    )
+    analysis.save(out)
+    _show(analysis, out)
+
+
+def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
+    if texts is None:
+        return None
+    try:
+        return [float(part) for text in texts for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"{option} takes numbers, not {' '.join(texts)}.") from None
+
+
+def _show(result: object, out: Path) -> None:
+    print(f"{result}\n\nThe report is {out / 'report.html'}, with the tables beside it.")
+
+
+def _leave_convergence_to_the_summary() -> None:
+    from simstudy.irt.calibration import ConvergenceWarning
+
+    warnings.simplefilter("ignore", ConvergenceWarning)

@@ -1,0 +1,69 @@
+"""What helps to choose a cut, and whom to screen again."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.arrays import FloatArray, IntArray
+from simstudy.consistency.estimators import analytic_classes, classify
+from simstudy.consistency.indices import Indices, conditional_consistency, marginal_indices
+from simstudy.consistency.population import Population
+from simstudy.irt import ability_at_score, score_distribution
+
+
+class ByScore(NamedTuple):
+    score: IntArray
+    share: FloatArray  # of the population
+    same_class: FloatArray  # P(a retest gives the same class | score)
+
+
+def at_every_cut(population: Population) -> dict[int, Indices]:
+    """The analytic indices over the whole population, for each single cut that can be made."""
+    cuts = population.items.possible_scores[1:]
+    theta, weights = population.quadrature(cuts)
+    below = np.cumsum(score_distribution(population.items, theta), axis=1).clip(max=1)
+    true_class = population.true_class(theta, cuts.astype(float))
+    return {
+        int(cut): marginal_indices(
+            np.column_stack([below[:, index], 1 - below[:, index]]),
+            (true_class > index).astype(int),
+            weights,
+        )
+        for index, cut in enumerate(cuts)
+    }
+
+
+def consistency_by_score(population: Population, cuts: FloatArray) -> ByScore:
+    """For each summed score that can occur, the chance that a retest confirms its class."""
+    items = population.items
+    theta, weights = population.quadrature()
+    joint = weights[:, None] * score_distribution(items, theta)
+    confirmed = analytic_classes(items, theta, cuts)[:, classify(items.possible_scores, cuts)]
+    share = joint.sum(axis=0)
+    occurs = share > 0
+    same_class = (joint * confirmed).sum(axis=0)[occurs] / share[occurs]
+    return ByScore(items.possible_scores[occurs], share[occurs], same_class.clip(max=1))
+
+
+def inconsistent_abilities(
+    population: Population, cuts: FloatArray, level: float
+) -> list[tuple[float, float]]:
+    """The ranges of ability in which conditional consistency is under `level`.
+
+    A range that does not end within the population, as under heavy guessing, ends at infinity.
+    """
+
+    def is_under(theta: FloatArray) -> np.ndarray:
+        return conditional_consistency(analytic_classes(population.items, theta, cuts)) < level
+
+    dips = ability_at_score(population.items, np.ceil(cuts) - 0.5)
+    theta = np.union1d(population.quadrature().theta, dips[np.isfinite(dips)])
+    under = is_under(theta)
+    crossings = np.flatnonzero(np.diff(under))
+    low, high = theta[crossings], theta[crossings + 1]
+    for _ in range(40):  # bisection
+        middle = (low + high) / 2
+        as_at_low = is_under(middle) == under[crossings]
+        low, high = np.where(as_at_low, middle, low), np.where(as_at_low, high, middle)
+    ends = [*[-np.inf] * int(under[0]), *low.tolist(), *[np.inf] * int(under[-1])]
+    return list(zip(ends[::2], ends[1::2], strict=True))

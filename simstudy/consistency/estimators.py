@@ -1,0 +1,110 @@
+"""The probability of each class at each ability, by the paper's two estimators.
+
+Classes are numbered from 0. A score reaches a class when it is at or above that class's cut.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simstudy.arrays import FloatArray, IntArray
+from simstudy.errors import InputError
+from simstudy.irt import Items, score_distribution, simulate_responses, simulate_scores
+from simstudy.irt.jit import jit
+
+
+def checked_cuts(items: Items, cuts: ArrayLike) -> FloatArray:
+    """The cuts in rising order, once it is sure that each class can be reached."""
+    try:
+        ordered = np.sort(np.array(cuts, dtype=float).ravel())
+    except (TypeError, ValueError):
+        raise InputError(f"The cut must be a number or a list of numbers, not {cuts!r}.") from None
+    lowest, highest = items.possible_scores[[0, -1]]
+    advice = (
+        f"Summed scores run from {lowest} to {highest}: give a cut from {lowest + 1} to {highest}."
+    )
+    if not len(ordered):
+        raise InputError(f"There is no cut. {advice}")
+    for cut in ordered:
+        if not lowest < cut <= highest:
+            who = "Every score reaches" if cut <= lowest else "No score can reach"
+            raise InputError(f"{who} a cut of {cut:g}. {advice}")
+    if (same := np.diff(np.ceil(ordered)) == 0).any():
+        raise InputError(
+            f"No score lies between the cuts {ordered[:-1][same][0]:g} and "
+            f"{ordered[1:][same][0]:g}. Drop one of them."
+        )
+    return ordered
+
+
+def classify(scores: ArrayLike, cuts: FloatArray) -> IntArray:
+    """The class of each score."""
+    return np.asarray(np.searchsorted(cuts, np.asarray(scores), side="right"))
+
+
+def analytic_classes(items: Items, theta: ArrayLike, cuts: ArrayLike) -> FloatArray:
+    """P(class | ability) from the summed-score recursion (Lee, 2010), shaped (ability, class)."""
+    starts = np.searchsorted(items.possible_scores, checked_cuts(items, cuts))
+    sums = np.add.reduceat(score_distribution(items, theta), np.append(0, starts), axis=1)
+    return np.asarray(sums / sums.sum(axis=1, keepdims=True))
+
+
+def simulated_classes(
+    rng: np.random.Generator,
+    items: Items,
+    theta: ArrayLike,
+    cuts: ArrayLike,
+    n_draws: int,
+    repeats: int = 1,
+) -> FloatArray:
+    """The share of `n_draws` simulated people in each class, shaped (repeat, ability, class).
+
+    Every item response is drawn and summed (Gonzalez & Pelham, 2021).
+    """
+    bounds = np.ceil(checked_cuts(items, cuts)).astype(np.int32)
+    scores = simulate_scores(rng, items, theta, size=(repeats, n_draws))
+    return _count_classes(scores, bounds) / n_draws
+
+
+def rule_classes(
+    rng: np.random.Generator,
+    items: Items,
+    theta: ArrayLike,
+    rule: Callable[[IntArray], ArrayLike],
+    n_draws: int,
+    n_classes: int = 2,
+) -> FloatArray:
+    """As `simulated_classes` for any scoring rule, shaped (ability, class).
+
+    `rule` takes item scores (person, item), and returns each person's class: False or True, or
+    0, 1, 2, ...
+    """
+    shares = []
+    for ability in np.atleast_1d(theta):
+        classes = np.asarray(rule(simulate_responses(rng, items, np.full(n_draws, ability))))
+        if classes.shape != (n_draws,) or not np.isin(classes, range(n_classes)).all():
+            raise InputError(
+                f"The rule must return one class for each person, from 0 to {n_classes - 1} (or "
+                "False or True). If it returns a score, compare that with its cut: score >= 10."
+            )
+        shares.append(np.bincount(classes.astype(int), minlength=n_classes) / n_draws)
+    return np.array(shares)
+
+
+@jit
+def _count_classes(scores: IntArray, bounds: IntArray) -> FloatArray:
+    n_abilities, repeats, n_draws = scores.shape
+    counts = np.empty((repeats, n_abilities, len(bounds) + 1))
+    for ability in range(n_abilities):
+        for repeat in range(repeats):
+            drawn = scores[ability, repeat]
+            left = n_draws
+            for below, bound in enumerate(bounds):
+                reached = np.int32(0)
+                for person in range(n_draws):
+                    reached = np.int32(reached + (drawn[person] >= bound))
+                counts[repeat, ability, below] = left - reached
+                left = reached
+            counts[repeat, ability, -1] = left
+    return counts
