@@ -53,6 +53,8 @@ def describe_items(populations: Populations) -> str:
     """As in "20 GRM items; summed scores run from 0 to 60"."""
     tests = [population.items for population in populations.values()]
     models = sorted({model for items in tests for model in items.models.tolist()})
+    if all((items.n_categories == 2).all() for items in tests):
+        models = sorted({"2pl" if model in ("grm", "gpcm") else model for model in models})
     named = " and ".join(_MODEL_NAMES.get(model, model.upper()) for model in models)
     ranges = {
         name: "{} to {}".format(*items.possible_scores[[0, -1]])
@@ -63,7 +65,7 @@ def describe_items(populations: Populations) -> str:
     else:
         span = " and ".join(f"{text} ({name})" for name, text in ranges.items())
     n_items = len({name for items in tests for name in items.names})
-    return f"{n_items} {named} items; summed scores run from {span}"
+    return f"{n_items} {named} item{'s' * (n_items > 1)}; summed scores run from {span}"
 
 
 def p_value(p: float) -> str:

@@ -45,6 +45,11 @@ class Sample:
         self, model: str | Sequence[str], reference: object | None
     ) -> dict[str, Any]:
         """What `calibrate` and `analyse_dif` have in common."""
+        if len(self.item_scores) == 1:
+            raise InputError(
+                f"{self.responses.source} has one person, and items cannot be calibrated on one. "
+                "To score them, give simstudy consistency the items' --parameters."
+            )
         grouped = bool(self.responses.group_names)
         if reference is not None and not grouped:
             raise InputError("--reference names a group. Add --group, the column that holds it.")

@@ -183,6 +183,10 @@ def analyse_consistency(
         if retest is not None:
             later = read_sheet(retest, name="the retest")
             second = read_retest(later, sheet, sample, id, missing)
+            if strangers := len(later.rows) - int(
+                (~np.isnan(second.item_scores)).any(axis=1).sum()
+            ):
+                notes.append(f"Rows of the retest with no match or no answers: {strangers:,}.")
             sources.append(later.source)
         stated = stated or fitted_model(sample, model or "grm", reference, anchors)
     assert stated is not None

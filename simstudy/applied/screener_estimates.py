@@ -34,6 +34,7 @@ from simstudy.consistency.indices import (
 from simstudy.consistency.intervals import Z_95, monte_carlo_marginals, probability_interval
 from simstudy.consistency.population import PAPER_THETA
 from simstudy.irt import ability_at_score
+from simstudy.irt.calibration import Calibration
 
 Rule = Callable[[pd.DataFrame], ArrayLike]
 
@@ -157,11 +158,14 @@ class Estimates:
                 rule_classes(rng, items, theta, on_frame, self.n_draws, len(self.cuts) + 1),
             )
 
+    def _for_each_fit(self, compute: Callable[[Calibration], FloatArray]) -> dict[str, FloatArray]:
+        fits = self.model.calibrations  # where no item is flagged, one fit stands twice
+        results = {fit: compute(fit) for fit in set(fits.values())}
+        return {dif: results[fit] for dif, fit in fits.items()}
+
     @cached_property
     def _standard_errors(self) -> dict[str, FloatArray]:
-        fits = self.model.calibrations  # where no item is flagged, one fit stands twice
-        errors = {fit: standard_errors(fit, self.cuts) for fit in set(fits.values())}
-        return {dif: errors[fit] for dif, fit in fits.items()}
+        return self._for_each_fit(lambda fit: standard_errors(fit, self.cuts))
 
     def _with_intervals(self, marginal: pd.DataFrame) -> pd.DataFrame:
         se = pd.DataFrame(np.nan, index=marginal.index, columns=Indices._fields)
@@ -177,8 +181,9 @@ class Estimates:
 
     def _with_band(self, conditional: pd.DataFrame) -> pd.DataFrame:
         conditional[limits := ["consistency_low", "consistency_high"]] = np.nan
-        for dif, calibration in self.model.calibrations.items():
-            bands = conditional_band(self._rng("band"), calibration, self._theta, self.cuts)
+        for dif, bands in self._for_each_fit(
+            lambda fit: conditional_band(self._rng("band"), fit, self._theta, self.cuts)
+        ).items():
             for name, (low, high) in zip(self.model.groups, bands, strict=True):
                 curve = where(conditional, group=name, dif=dif, estimator="analytic")["consistency"]
                 conditional.loc[curve.index, limits] = np.c_[

@@ -14,12 +14,12 @@ from simstudy.files.sheet import Column
 _USUAL_CATEGORIES = 21  # a column with more is an item only when the user says so
 _USUAL_MISSING_CODES = (7, 8, 9, 66, 77, 88, 97, 98, 99)
 _NEVER_AN_ITEM = re.compile(
-    r"(.*[\W_])?(id|age)([\W_].*)?|unnamed.*|(case|person|subj|subject|student|patient|p)id"
+    r"(.*[\W_])?(id|age)([\W_].*)?|.*(total|sum)|unnamed.*|(case|person|subj|subject|student|patient|p)id"
     r"|person|subject|participant|respondent|student|patient|case|row|index"
 )
 _SELDOM_AN_ITEM = re.compile(
     r"(.*[\W_])?(sex|gender|group|race|ethnicity|site|school|class|grade|form|booklet|wave|visit"
-    r"|year|education|total|sum)|weight|score|time"
+    r"|year|education)|weight|score|time"
 )
 _NAME_THE_ITEMS = "Name the items with --items, as in --items q1:q9."
 
@@ -36,16 +36,21 @@ def find_items(
     likely = [column for column in columns if not reasons[column]]
     stems = Counter(_stem(column) for column in likely if _is_numbered(column))
     mostly_numbered = stems.total() >= max(2, 0.6 * len(likely))
+    doubtful = []
     for column in (column for column in columns if column not in known):
-        if stems[_stem(column)] and _is_numbered(column) and not _is_named_as_no_item(column):
-            reasons[column] = ""  # named like the items, so a fault in it is for the user to see
-        elif reasons[column] or (_is_numbered(column) and not _is_background(column)):
+        if _is_named_as_no_item(column):
             continue
-        elif _is_background(column) and mostly_numbered:
+        if _is_numbered(column) and stems[_stem(column)]:
+            reasons[column] = ""  # named like the items, so a fault in it is for the user to see
+        elif not reasons[column] and _is_background(column) and mostly_numbered:
             reasons[column] = "background"
-        elif _is_background(column) or mostly_numbered:
-            raise InputError(f"{column.place} may or may not be an item. {_NAME_THE_ITEMS}")
+        elif not reasons[column] and (
+            _is_background(column) or (mostly_numbered and not _is_numbered(column))
+        ):
+            doubtful.append(column)
     items = [column for column in columns if not reasons[column]]
+    if doubtful := doubtful or [each for each in _on_other_scales(items) if each not in known]:
+        raise InputError(f"{doubtful[0].place} may or may not be an item. {_NAME_THE_ITEMS}")
     if not items:
         raise InputError(
             f"{columns[0].source if columns else 'The table'} has no columns of item scores. "
@@ -58,7 +63,7 @@ def find_items(
 def _why_no_item(column: Column) -> str:
     values = column.values[~column.blank]
     if _is_named_as_no_item(column):
-        return "an id or age"
+        return "an id, age or total"
     if not len(values):
         return "empty"
     if np.isnan(values).mean() > 0.5:
@@ -66,6 +71,20 @@ def _why_no_item(column: Column) -> str:
     if len(np.unique(values)) > _USUAL_CATEGORIES:
         return "too many different values"
     return ""
+
+
+def _on_other_scales(columns: Sequence[Column]) -> list[Column]:
+    """Those with far more values than the rest, or with none in the range of the rest."""
+    values = {each: np.unique(each.values[np.isfinite(each.values)]) for each in columns}
+    extents = {each: (len(own), own[0], own[-1]) for each, own in values.items() if len(own) > 1}
+    if not extents:
+        return []
+    usual_count, usual_low, usual_high = np.median(list(extents.values()), axis=0)
+    return [
+        column
+        for column, (count, low, high) in extents.items()
+        if count > 2 * usual_count + 3 or low > usual_high or high < usual_low
+    ]
 
 
 def _is_named_as_no_item(column: Column) -> bool:

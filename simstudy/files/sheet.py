@@ -105,7 +105,9 @@ class Column:
         if len(rows) > 1:
             who = f"{len(rows)} rows (the first is row {rows[0]}) hold"
         what = "nothing" if not text else f'"{text}"' if np.isnan(self.values[label]) else text
-        raise InputError(f"{self.place}: {who} {what}{reason.replace('{}', text)}")
+        at_an_end = len(rows) == 1 and len(self.rows) > 2 and rows[0] in self.rows[[0, -1]]
+        hint = " If the row holds units or totals, delete it." if at_an_end else ""
+        raise InputError(f"{self.place}: {who} {what}{reason.replace('{}', text)}{hint}")
 
 
 @dataclass(frozen=True, eq=False)

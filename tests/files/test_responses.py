@@ -74,6 +74,14 @@ def test_a_column_that_may_be_an_item_is_never_guessed_at():
         read_responses(frame)
 
 
+def test_a_total_or_an_age_named_like_the_items_is_not_one():
+    frame = answers()
+    assert len(read_responses(frame.assign(q5_total=frame.sum(axis=1))).items) == 5
+    for values in (frame.sum(axis=1), np.arange(60), [4, 5, 6] * 20):
+        with pytest.raises(InputError, match='"q6" may or may not'):
+            read_responses(frame.assign(q6=values))
+
+
 def test_reversing_uses_the_whole_scale_even_where_an_item_does_not():
     frame = answers(range(1, 8))
     frame["q2"] = frame["q2"].clip(lower=2)
