@@ -10,7 +10,7 @@ import xarray as xr
 from simstudy.analysis.tidy import dimension_names, levels, measure_names
 from simstudy.report.specs import FigureSpec, TableSpec
 
-_TABLE_CELLS, _FIGURE_CELLS = 1_200, 1_200
+_TABLE_CELLS, _FIGURE_CELLS = 800, 600
 _MOST_TABLES, _MOST_FIGURES = 24, 3
 _MEASURES_IN_A_FIGURE, _MOST_PANELS, _MOST_LINES = 4, 9, 8
 

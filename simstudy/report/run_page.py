@@ -8,16 +8,17 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.analysis.measure import Measure
-from simstudy.analysis.tidy import dimension_names, factor_names, measure_names
-from simstudy.analysis.variation import variation
+from simstudy.analysis.tidy import factor_names, measure_names
 from simstudy.report.model import Table
 from simstudy.report.numbers import label_text, percent
 from simstudy.report.page import Page
+from simstudy.report.specs import TableSpec
+from simstudy.report.tables import variation_table
 from simstudy.report.view import progress_notes
 
 _MOST_FAILURES = 20
-_MOST_SOURCES = 12
 _VARIATION_CELLS = 1_500_000  # over all the measures, to bound the report's time
+_INTERACTION_EFFORT = 5_000_000  # cells times terms squared
 
 
 def run_page(
@@ -67,28 +68,21 @@ def run_page(
 
 
 def _variation_table(summary: xr.Dataset) -> Table | None:
-    columns, budget = {}, _VARIATION_CELLS
-    for measure in sorted(measure_names(summary), key=lambda name: summary[name].size):
-        n_dimensions = len(dimension_names(summary, [measure]))
-        if n_dimensions < 2 or (budget := budget - summary[measure].size) < 0:
-            continue
-        n_terms = n_dimensions + math.comb(n_dimensions, 2)
-        order = 2 if summary[measure].size * n_terms**2 < 5_000_000 else 1
-        if len(shares := variation(summary, measure, order)) > 1:
-            columns[measure] = 100 * shares.set_index("source")["share"]
-    if not columns:
+    """For as many measures as a bounded time allows, and with interactions if it allows those."""
+    chosen, n_cells, effort = [], 0, 0
+    for name in measure_names(summary):
+        size, n_dimensions = summary[name].size, sum(n > 1 for n in summary[name].shape)
+        if "condition" in summary.dims:
+            n_dimensions += len(factor_names(summary)) - 1
+        if n_dimensions > 1 and n_cells + size <= _VARIATION_CELLS:
+            chosen.append(name)
+            n_cells += size
+            effort += size * math.comb(n_dimensions + 1, 2) ** 2
+    if not chosen:
         return None
-    frame = pd.DataFrame(
-        {name: columns[name] for name in measure_names(summary) if name in columns}
-    )
-    ranked = frame.max(axis=1).sort_values(ascending=False, kind="stable")
-    shown = frame.loc[ranked.index[:_MOST_SOURCES]].rename_axis("source")
-    return Table.from_frame(
-        shown,
-        caption="Percent of each measure's variation between cells that is due to each source",
-        notes="Shares of the sum of squares (η²), for the largest sources.",
-        digits=1,
-    )
+    spec = TableSpec(name="variation", measures=tuple(chosen))
+    table = variation_table(summary, spec, order=2 if effort < _INTERACTION_EFFORT else 1)
+    return table if table.layout.rows else None
 
 
 def _add_failures(page: Page, summary: xr.Dataset, failures: pd.DataFrame) -> None:

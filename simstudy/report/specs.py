@@ -134,6 +134,14 @@ class Spec:
         changed = {n: getattr(self, n) for n in names if getattr(self, n) != getattr(blank, n)}
         return dict(_plain(changed))
 
+    def changed(self, options: Mapping[str, Any]) -> Self:
+        """With some options replaced. A dimension that is given a new place leaves its old one."""
+        old = self.to_data()
+        moved = {name for place in self.places for name in options.get(place, ())}
+        old |= {place: [n for n in getattr(self, place) if n not in moved] for place in self.places}
+        merged = {key: old.get(key, {}) | options.get(key, {}) for key in ("select", "labels")}
+        return self.parse(self.name, old | dict(options) | merged)
+
     @property
     def measure_names(self) -> Names:
         """Every measure that is read."""

@@ -10,16 +10,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from simstudy.analysis.tidy import dimension_names, measure_names
 from simstudy.analysis.variation import variation
 from simstudy.report.layout import GAP, Layout
 from simstudy.report.model import Table
 from simstudy.report.numbers import NumberFormat, label_text, percent
 from simstudy.report.specs import VERDICT, TableSpec
-from simstudy.report.view import Key, View, is_exact
+from simstudy.report.view import Key, View, is_exact, select
 
 _MOST_CELLS, _MOST_COLUMNS = 1_000_000, 1_000
 _COMFORTABLE_COLUMNS = 6
-_SMALL_SHARE = 0.001
+_SMALL_SHARE, _MOST_SOURCES = 0.001, 15
 _MARKS = "†‡§¶"
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _BRACKETED_FIELD = re.compile(r"\s*[(\[]\{([^{}]+)\}[)\]]")
@@ -89,19 +90,35 @@ def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
     return Table(layout, _frame(view, spec, cells, (rows, row_keys), (columns, column_keys)))
 
 
-def variation_table(summary: xr.Dataset, measure: str, order: int = 3) -> Table:
-    """The share of a measure's variation due to each factor and interaction."""
-    shares = variation(summary, measure, order)
-    notes = ["Shares of the sum of squares between cells (η²)."]
-    if shares.empty:
-        notes = [f"{measure} does not vary."]
-    elif noise := shares.attrs["noise"]:
-        notes.append(f"Monte Carlo error alone would give {percent(min(noise, 1))} in all.")
-    if (small := shares["share"] < _SMALL_SHARE).sum() > 1:
-        rest = {"source": [f"{small.sum()} smaller sources"], "share": shares["share"][small].sum()}
-        shares = pd.concat([shares[~small], pd.DataFrame(rest)])
-    frame = pd.DataFrame({"Source": shares["source"], "Share (%)": 100.0 * shares["share"]})
-    return Table.from_frame(frame, caption=f"What {measure} varies with", notes=notes, digits=1)
+def variation_table(summary: xr.Dataset, spec: TableSpec, order: int = 3) -> Table:
+    """The percent of each measure's variation that is due to each factor and interaction."""
+    spec.check({name: dimension_names(summary, [name]) for name in measure_names(summary)}, ())
+    summary = select(summary, spec)
+    shares = {name: variation(summary, name, order) for name in spec.measures}
+    frame = pd.DataFrame({name: each.set_index("source")["share"] for name, each in shares.items()})
+    frame = frame.astype(float).loc[
+        frame.max(axis=1).sort_values(ascending=False, kind="stable").index
+    ]
+    small = (frame.max(axis=1) < _SMALL_SHARE) | (np.arange(len(frame)) >= _MOST_SOURCES)
+    if small.sum() > 1:
+        rest = frame[small].sum(min_count=1).to_frame(f"{small.sum()} smaller sources").T
+        frame = pd.concat([frame[~small], rest])
+    frame.index = [
+        " × ".join(spec.labels.get(n, n) for n in term.split(" × ")) for term in frame.index
+    ]
+    noise = {
+        name: percent(min(each.attrs["noise"], 1)) for name, each in shares.items() if len(each)
+    }
+    notes = [*spec.notes, "Shares of the sum of squares between cells (η²)."]
+    if noise:
+        parts = [f"{share} for {spec.labels.get(name, name)}" for name, share in noise.items()]
+        notes.append(f"Monte Carlo error alone would give, in all, {listed(parts)}.")
+    return Table.from_frame(
+        100 * frame.rename_axis("source").rename(columns=dict(spec.labels)),
+        caption=spec.caption or "Percent of the variation that is due to each source",
+        notes=notes,
+        digits=1 if spec.digits is None else spec.digits,
+    )
 
 
 def listed(words: list[str]) -> str:

@@ -27,6 +27,8 @@ class View:
     ----------
     cells
         As from `tidy`, after the spec's `select`, `average` and `largest`.
+    selected
+        The summary after the spec's `select`.
     varying
         The dimensions that have several levels with results; "measure" is one.
     """
@@ -35,7 +37,7 @@ class View:
         known = {name: dimension_names(summary, [name]) for name in measure_names(summary)}
         spec.check(known, settings=())
         self.spec = spec
-        self._selected = selected = select(summary, spec)
+        self.selected = selected = select(summary, spec)
         cells = tidy(selected, spec.measure_names)
         if "measure" in spec.select:
             cells = cells[cells["measure"].isin(np.atleast_1d(spec.select["measure"]))]
@@ -114,8 +116,8 @@ class View:
         if len(self._counts):
             span = dict.fromkeys(f"{count:,}" for count in (self._counts.min(), self._counts.max()))
             notes.append(f"Replications: {' to '.join(span)} for each value.")
-        if "n_failed" in self._selected and self._methods:
-            counts = self._selected[["n_failed", "n_done", "n_planned"]]
+        if "n_failed" in self.selected and self._methods:
+            counts = self.selected[["n_failed", "n_done", "n_planned"]]
             if "method" in counts.dims:
                 counts = counts.sel({"method": self._methods})
             notes += progress_notes(counts, self.spec.levels.get("method", {}))
@@ -183,22 +185,19 @@ def select(data: xr.Dataset, spec: Spec) -> xr.Dataset:
             continue
         codes, labels = levels(data[name])
         if not (found := _found(list(labels), wanted)):
-            hint = suggest(label_text(np.atleast_1d(wanted)[0]), map(label_text, labels))
-            spec.refuse(f"{name} has no level {wanted!r}. {hint}")
+            first = label_text(wanted[0] if isinstance(wanted, list) else wanted)
+            spec.refuse(f'{name} has no level "{first}". {suggest(first, map(label_text, labels))}')
         positions = np.concatenate([np.flatnonzero(codes == code) for code in found])
         data = data.isel({data[name].dims[0]: positions})
     return data
 
 
-def pieces(summary: xr.Dataset, spec: AnySpec) -> Iterator[AnySpec]:
-    """A declaration fitted to the design as it now is: one spec for each level of `split`.
+def fitted(summary: xr.Dataset, spec: AnySpec) -> AnySpec:
+    """A declaration fitted to the design as it now is.
 
     A name that is no longer a factor is dropped. So is a list in `select` that has no level left,
     and all the levels are then shown.
     """
-    if not spec.measure_names:
-        yield spec
-        return
     for name in spec.measure_names:
         if name not in measure_names(summary):
             spec.refuse(f'the summary has no measure "{name}".')
@@ -217,8 +216,13 @@ def pieces(summary: xr.Dataset, spec: AnySpec) -> Iterator[AnySpec]:
         place: tuple(name for name in getattr(spec, place) if name in known)
         for place in spec.places
     }
-    spec = replace(spec, select=chosen, **places)
-    if not spec.split:
+    return replace(spec, select=chosen, **places)
+
+
+def pieces(summary: xr.Dataset, spec: AnySpec) -> Iterator[AnySpec]:
+    """A declaration, fitted, as one spec for each level of its `split`."""
+    spec = fitted(summary, spec)
+    if not spec.split or not spec.measure_names:
         yield spec
         return
     view = View(summary, spec)
@@ -233,7 +237,7 @@ def pieces(summary: xr.Dataset, spec: AnySpec) -> Iterator[AnySpec]:
         }
         words = [v if isinstance(v, str) else f"{name}_{label_text(v)}" for name, v in one.items()]
         suffix = re.sub(r"[^\w.-]+", "_", "_".join(words)).strip("_.")[:80]
-        yield replace(spec, name=f"{spec.name}_{suffix}", select={**chosen, **one})
+        yield replace(spec, name=f"{spec.name}_{suffix}", select={**spec.select, **one})
 
 
 def _found(labels: list[Any], wanted: Label | list[Label]) -> list[int]:

@@ -114,7 +114,7 @@ def test_csv_keeps_text_as_text_and_numbers_exact(tmp_path):
     assert text == ("'=text", "'=1+1", "'+a", "'-b", "'@c", "' =d", *texts[5:8], "")
     assert category[1:] == text[1:]
     assert mixed[1:4] == ("1", "'=a", "2.5")
-    read = pd.read_csv(path, float_precision="round_trip")
+    read = pd.read_csv(path, converters={"number": lambda text: float(text or "nan")})
     pd.testing.assert_series_equal(read["number"], frame["number"], check_exact=True)
 
 

@@ -60,8 +60,8 @@ def test_only_our_own_stale_files_are_removed(summary, make_run, tmp_path):
     (tmp_path / "tables" / "mine.tex").write_text("kept")
     problems = write_outputs(tmp_path, make_run(summary.isel(shape=[0]), [BY_SHAPE], [absent]))
     assert {path.stem for path in (tmp_path / "tables").iterdir()} == {"bias_normal", "mine"}
-    assert problems == ['Figure "absent": n has no level 99. Choose from: 10, 20, 50.']
-    assert "has no level 99" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert problems == ['Figure "absent": n has no level "99". Choose from: 10, 20, 50.']
+    assert "has no level &quot;99" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_levels_that_would_share_a_file_name_do_not(make_summary, make_run, tmp_path):
@@ -105,5 +105,5 @@ def test_unusual_runs_are_reported(design, summary, cases, make_summary, make_ru
 def test_defaults_stay_small_on_a_huge_grid_and_say_so(make_summary):
     summary = make_summary({"a": range(1000), "b": range(100)}, bias=lambda s: s["a"] * s["b"])
     ((part, spec),), ((drawn, _),) = default_tables(summary), default_figures(summary)
-    assert max(part["bias"].size, drawn["bias"].size) <= 1200
+    assert max(part["bias"].size, drawn["bias"].size) <= 800
     assert "of 1,000 levels of a" in make_table(part, spec).layout.note
