@@ -12,8 +12,9 @@ if TYPE_CHECKING:
     from simstudy.applied.calibration import fit
     from simstudy.applied.programme import analyse_subscores
     from simstudy.applied.screener import analyse_consistency
+    from simstudy.loading import load
     from simstudy.results import Results, open
-    from simstudy.study import Study, load
+    from simstudy.study import Study
 
 __all__ = [
     "InputError",
@@ -37,7 +38,7 @@ _HOMES = {
     "analyse_consistency": "applied.screener",
     "analyse_subscores": "applied.programme",
     "fit": "applied.calibration",
-    "load": "study",
+    "load": "loading",
     "open": "results",
     "summarise": "analysis.frames",
 }

@@ -2,6 +2,8 @@
 
 import difflib
 from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
 
 
 class InputError(ValueError):
@@ -10,6 +12,13 @@ class InputError(ValueError):
 
 class UnfinishedError(RuntimeError):
     """A run stopped before its end. What it had finished is stored."""
+
+
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not whole or not least <= value <= most:
+        raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
+    return int(value)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

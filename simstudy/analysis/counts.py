@@ -1,0 +1,126 @@
+"""How much of a study is done, and what went wrong in it."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.analysis.stored import Stored
+from simstudy.store.manifest import Manifest
+
+_SHOWN = 3
+
+
+def count(stored: Stored) -> dict[str, Any]:
+    """Arrays shaped (condition, method): n_planned, n_done, n_failed, n_warned and seconds."""
+    manifest = stored.manifest
+    shape = len(manifest), len(manifest.visible)
+    counts = {
+        f"n_{what}": np.zeros(shape, np.int64) for what in ("planned", "done", "failed", "warned")
+    }
+    seconds = np.zeros(shape)
+    for column, name in enumerate(manifest.visible):
+        method = manifest.methods[name]
+        applies = np.array([cell is not None for cell in method.cells])
+        counts["n_planned"][:, column] = applies * (manifest.replications if method.random else 1)
+        every = stored.spans(name)
+        counts["n_done"][:, column] = [sum(s.stop - s.start for s in spans) for spans in every]
+        seconds[:, column] = [sum((s.stop - s.start) * s.seconds for s in spans) for spans in every]
+        for condition, where, note in stored.notes(name):
+            counts["n_failed" if note.error else "n_warned"][condition, column] += len(where)
+    done = counts["n_done"]
+    return {**counts, "seconds": np.divide(seconds, done, np.full(shape, np.nan), where=done > 0)}
+
+
+def list_notes(stored: Stored, columns: list[str]) -> pd.DataFrame:
+    """A row for each replication that has the first of the note's `columns`."""
+    manifest = stored.manifest
+    found = [
+        (condition, where, method, *(getattr(note, column) for column in columns))
+        for method in manifest.methods
+        for condition, where, note in stored.notes(method)
+        if getattr(note, columns[0])
+    ]
+    frame = pd.DataFrame(found, columns=["condition", "replication", "method", *columns])
+    frame = frame.explode("replication", ignore_index=True).astype({"replication": np.int64})
+    return with_factors(
+        manifest, frame.pop("condition"), frame[["method", "replication", *columns]]
+    )
+
+
+def tally_notes(stored: Stored) -> pd.DataFrame:
+    """A row for each distinct error or warning of each method, the commonest first."""
+    counts: Counter[tuple[str, str, str, str]] = Counter()
+    tracebacks = {}
+    for method in stored.manifest.methods:
+        for _, where, note in stored.notes(method):
+            if note.error:
+                key = method, "error", note.error, note.message or ""
+                counts[key] += len(where)
+                tracebacks.setdefault(key, note.traceback)
+            for text in note.warning.split("\n") if note.warning else ():
+                category, _, message = text.partition(": ")
+                counts[method, "warning", category, message] += len(where)
+    rows = [(*key, number, tracebacks.get(key, "")) for key, number in counts.most_common()]
+    return pd.DataFrame(rows, columns=["method", "kind", "error", "message", "count", "traceback"])
+
+
+def with_factors(manifest: Manifest, conditions: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    """Put a column for each factor in front of rows that belong to the given conditions."""
+    positions = manifest.positions[np.asarray(conditions, dtype=np.intp)]
+    factors = {
+        name: pd.Series(labels).take(at).to_numpy()
+        for (name, labels), at in zip(manifest.factors.items(), positions.T, strict=True)
+    }
+    return pd.concat([pd.DataFrame(factors, index=frame.index), frame], axis=1)
+
+
+def list_counts(stored: Stored) -> pd.DataFrame:
+    """A row for each condition and method that applies to it."""
+    counts = count(stored)
+    conditions, methods = np.nonzero(counts["n_planned"])
+    columns = {name: values[conditions, methods] for name, values in counts.items()}
+    frame = pd.DataFrame({"method": np.array(stored.manifest.visible)[methods], **columns})
+    return with_factors(stored.manifest, conditions, frame)
+
+
+def describe_progress(stored: Stored) -> str:
+    """A few lines: what is done, what is missing, and what failed."""
+    manifest, counts = stored.manifest, count(stored)
+    overview = manifest.overview()
+    planned, done = counts["n_planned"], counts["n_done"]
+    state = "finished"
+    if not stored.is_complete():
+        state = f"UNFINISHED, {math.floor(100 * done.sum() / max(planned.sum(), 1))}% done"
+    plural = "s" * (len(manifest) > 1)
+    lines = [
+        f"{manifest.name}: {overview['Conditions']} condition{plural} x {overview['Replications']} "
+        f"replications, seed {manifest.seed}, {state}."
+    ]
+    notes = tally_notes(stored)
+    for column, method in enumerate(manifest.visible):
+        n_done, n_planned = int(done[:, column].sum()), int(planned[:, column].sum())
+        facts = [f"{n_done:,} of {n_planned:,} done"] * (state != "finished")
+        for what in ("failed", "warned"):
+            if number := int(counts[f"n_{what}"][:, column].sum()):
+                facts.append(f"{number:,} of {n_done:,} {what} ({100 * number / n_done:.3g}%)")
+        if facts:
+            lines.append(f"  {method}: {', '.join(facts)}")
+        for note in notes[notes["method"] == method].head(_SHOWN).to_dict("records"):
+            first_line = note["message"].partition("\n")[0]
+            lines.append(f"    {note['count']:,} x {note['error']}: {first_line:.120}")
+    for note in notes[~notes["method"].isin(manifest.visible)].head(_SHOWN).to_dict("records"):
+        lines.append(
+            f"  {note['method']}: {note['count']:,} x {note['error']}: {note['message']:.120}"
+        )
+    short = np.flatnonzero((done < planned).any(axis=1))
+    for condition in short[:_SHOWN]:
+        missing = int((planned - done)[condition].max())
+        lines.append(
+            f"  Missing at {manifest.describe(condition) or 'the only condition'}: {missing:,}"
+        )
+    if len(short) > _SHOWN:
+        lines.append(f"  ... and in {len(short) - _SHOWN:,} more conditions.")
+    return "\n".join(lines)

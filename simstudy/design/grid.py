@@ -1,0 +1,242 @@
+"""The conditions of a study: factors crossed or listed, less the exclusions."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from simstudy.arrays import BoolArray, IntArray
+from simstudy.design.levels import (
+    MAX_CONDITIONS,
+    Level,
+    identity,
+    list_levels,
+    parse_level,
+    parse_levels,
+)
+from simstudy.design.settings import Setting, label_of
+from simstudy.errors import InputError, suggest
+
+RESERVED = (
+    "rng", "batch_size", "method", "replication", "condition", "measure", "value", "mcse",
+    "n_replications",
+)  # fmt: skip
+
+Exclusion = Mapping[str, Any] | Callable[..., bool]
+Position = Sequence[int]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Factors and constants.
+
+    Attributes
+    ----------
+    positions
+        Shape (condition, factor): the number of the level that each condition has.
+    explicit
+        Whether the conditions were listed as cases, and so keep one `condition` dimension.
+    """
+
+    factors: Mapping[str, tuple[Level, ...]]
+    constants: Mapping[str, Setting]
+    positions: IntArray
+    explicit: bool
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @cached_property
+    def suppliers(self) -> dict[str, str]:
+        """For each setting that levels carry, the factor that they belong to."""
+        suppliers: dict[str, str] = {}
+        for factor, levels in self.factors.items():
+            for name in dict.fromkeys(name for level in levels for name in level.settings):
+                if suppliers.setdefault(name, factor) != factor:
+                    raise InputError(
+                        f'The factors "{suppliers[name]}" and "{factor}" both set "{name}". '
+                        "Leave it to one of them."
+                    )
+        return suppliers
+
+    @property
+    def names(self) -> list[str]:
+        return list({**self.suppliers, **self.constants})
+
+    def settings(self, position: Position) -> dict[str, Setting]:
+        settings = dict(self.constants)
+        for levels, number in zip(self.factors.values(), position, strict=True):
+            settings.update(levels[number].settings)
+        return settings
+
+    def describe(self, position: Position) -> str:
+        pairs = zip(self.factors.items(), position, strict=True)
+        return ", ".join(f"{name}={levels[k].label}" for (name, levels), k in pairs)
+
+    def per_condition(self, names: Iterable[str], job: Callable[[Position], Any]) -> list[Any]:
+        """`job` for each condition, called only once for those that agree in the named settings."""
+        used = {self.suppliers.get(name) for name in names}
+        columns = [k for k, factor in enumerate(self.factors) if factor in used]
+        results: dict[tuple[int, ...], Any] = {}
+        keys = list(map(tuple, self.positions[:, columns].tolist()))
+        for key, position in zip(keys, self.positions.tolist(), strict=True):
+            if key not in results:
+                results[key] = job(position)
+        return [results[key] for key in keys]
+
+    def matching(self, wanted: Mapping[str, Any], place: str) -> BoolArray:
+        """Which conditions have, for each named factor, the level or one of the levels given."""
+        match = np.ones(len(self), dtype=bool)
+        for factor, given in wanted.items():
+            if factor not in self.factors:
+                raise InputError(
+                    f'{place}: "{factor}" is not a factor. {suggest(factor, self.factors)}'
+                )
+            known = {level.identity: k for k, level in enumerate(self.factors[factor])}
+            several = isinstance(given, list | tuple | range | Mapping)
+            if several and _identify(given) not in known:
+                labels = [_identify(each) for each in list_levels(factor, given)]
+            else:
+                labels = [_identify(given)]
+            labels = [each if each in known else _as_typed(each) for each in labels]
+            for label in labels:
+                if label not in known:
+                    raise InputError(
+                        f'{place}: "{factor}" has no level {label}. {suggest(label, known)}'
+                    )
+            column = self.positions[:, list(self.factors).index(factor)]
+            match &= np.isin(column, [known[label] for label in labels])
+        return match
+
+
+def make_grid(
+    factors: Mapping[str, Any],
+    constants: Mapping[str, Any],
+    exclude: Sequence[Exclusion] | Exclusion = (),
+    cases: Sequence[Mapping[str, Any]] | None = None,
+) -> Grid:
+    """Cross the factors with each other and with the cases, if any, and drop the exclusions."""
+    listed = {name: list_levels(name, given) for name, given in factors.items()}
+    shape = [1 if cases is None else len(cases), *map(len, listed.values())]
+    if (count := math.prod(shape)) > MAX_CONDITIONS:
+        sizes = " x ".join(f"{len(levels):,} of {name}" for name, levels in listed.items())
+        raise InputError(
+            f"The grid has {count:,} conditions ({sizes}); the limit is {MAX_CONDITIONS:,}. "
+            "Use fewer levels, or list the conditions that you need as cases."
+        )
+    case_levels, case_positions = _parse_cases([{}] if cases is None else cases)
+    for name in [*case_levels, *listed]:
+        if (name in case_levels) + (name in listed) + (name in constants) > 1:
+            raise InputError(f'"{name}" is set twice. Keep it in the grid, cases or constants.')
+    crossed = np.column_stack(np.unravel_index(np.arange(count), shape))
+    grid = Grid(
+        case_levels | {name: parse_levels(name, given) for name, given in listed.items()},
+        {name: Setting.of(value) for name, value in constants.items()},
+        np.column_stack([case_positions[crossed[:, 0]], crossed[:, 1:]]),
+        explicit=cases is not None,
+    )
+    for name in grid.names:
+        if name in RESERVED:
+            raise InputError(f'"{name}" is a reserved name. Call the setting something else.')
+        if not isinstance(name, str) or not name.isidentifier():
+            raise InputError(
+                f'"{name}" cannot be the name of a parameter. Use letters, digits and underscores.'
+            )
+    rules = [exclude] if callable(exclude) or isinstance(exclude, Mapping) else exclude
+    return _without(grid, rules)
+
+
+def parse_selection(given: str | Mapping[str, Any]) -> dict[str, Any]:
+    """Levels by factor, from text such as "n=100, model=probit", "n=10|20" or "all"."""
+    if isinstance(given, Mapping):
+        return dict(given)
+    wanted: dict[str, list[str]] = {}
+    for part in re.split(r"(?:^|[,\s]+)(?=\w+\s*=)", given.strip()):
+        name, equals, levels = part.partition("=")
+        if equals:
+            wanted.setdefault(name.strip(), []).extend(
+                each.strip().strip("'\"") for each in levels.split("|")
+            )
+        elif part != "all" and (part or not given.strip()):
+            raise InputError(f'"{given}" does not choose conditions. Write "n=100, model=probit".')
+    return wanted
+
+
+def _identify(value: Any) -> str:
+    label = label_of(value)
+    return repr(value) if label is None else identity(label)
+
+
+def _as_typed(text: str) -> str:
+    """A level as it may be typed on the command line: 0.50 for 0.5, or true for True."""
+    try:
+        return identity(float(text))
+    except ValueError:
+        return text.capitalize() if text in ("true", "false") else text
+
+
+def _parse_cases(
+    cases: Sequence[Mapping[str, Any]],
+) -> tuple[dict[str, tuple[Level, ...]], IntArray]:
+    if not cases or not all(isinstance(case, Mapping) for case in cases):
+        raise InputError('`cases` is a list of conditions, such as [{"n": 10}, {"n": 20}].')
+    found: dict[str, dict[str, tuple[int, Level]]] = {name: {} for c in cases for name in c}
+    numbers: dict[tuple[int, ...], int] = {}
+    for number, case in enumerate(cases, start=1):
+        position = []
+        for name, levels in found.items():
+            if name not in case:
+                raise InputError(f'Case {number} has no "{name}". Give every case the same names.')
+            level = parse_level(name, case[name])
+            index, first = levels.setdefault(level.identity, (len(levels), level))
+            if first.settings.keys() != level.settings.keys() or not all(
+                each.agrees_with(level.settings[key]) for key, each in first.settings.items()
+            ):
+                raise InputError(
+                    f'Case {number}: the level {level.label!r} of "{name}" means something else '
+                    "in an earlier case. Give each its own label."
+                )
+            position.append(index)
+        if (earlier := numbers.setdefault(tuple(position), number)) != number:
+            raise InputError(f"Case {number} repeats case {earlier}. Remove one of them.")
+    factors = {name: tuple(level for _, level in levels.values()) for name, levels in found.items()}
+    return factors, np.array(list(numbers), dtype=np.intp).reshape(len(cases), len(found))
+
+
+def _without(grid: Grid, rules: Sequence[Exclusion]) -> Grid:
+    dropped = np.zeros(len(grid), dtype=bool)
+    for number, rule in enumerate(rules, start=1):
+        place = f"Exclusion {number}"
+        if callable(rule):
+            dropped |= np.array(apply_to_settings(rule, grid, {}, place), dtype=bool)
+        else:
+            dropped |= grid.matching(rule, place)
+    if dropped.all():
+        raise InputError("The exclusions leave no condition. Remove or narrow one of them.")
+    return Grid(grid.factors, grid.constants, grid.positions[~dropped], grid.explicit)
+
+
+def apply_to_settings(
+    function: Callable[..., Any], grid: Grid, defaults: Mapping[str, Setting], place: str
+) -> list[Any]:
+    """For each condition, the value of a small function whose parameters are settings."""
+    parameters = inspect.signature(function).parameters
+
+    def call(position: Position) -> Any:
+        settings = {**defaults, **grid.settings(position)}
+        for name, parameter in parameters.items():
+            if name not in settings and parameter.default is parameter.empty:
+                raise InputError(
+                    f'{place} asks for "{name}", which is not a setting. {suggest(name, settings)}'
+                )
+        try:
+            return function(**{key: settings[key].value for key in parameters if key in settings})
+        except Exception as error:
+            raise InputError(f"{place} fails at {grid.describe(position)}: {error!r}") from error
+
+    return grid.per_condition(parameters, call)

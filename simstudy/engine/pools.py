@@ -1,0 +1,84 @@
+"""Places to run tasks. Those here need no cluster; `dask_pool` has the other."""
+
+import queue
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+from simstudy.design.cells import Design
+from simstudy.engine.evaluate import Evaluator
+from simstudy.engine.sandbox import Sandbox
+from simstudy.engine.tasks import Outcome, Task
+
+PATIENCE_SECONDS = 0.2
+
+
+class Pool(Protocol):
+    @property
+    def n_workers(self) -> int:
+        """How many tasks can run at this moment."""
+
+    @property
+    def capacity(self) -> int:
+        """How many tasks to keep in flight."""
+
+    def submit(self, task: Task) -> None: ...
+
+    def collect(self) -> list[Outcome]:
+        """The outcomes of finished tasks. After a short wait, possibly none."""
+
+
+def execute(pool: Pool, task: Task, meanwhile: Callable[[], None] = lambda: None) -> Outcome:
+    """Run one task on an idle pool, and wait for it."""
+    pool.submit(task)
+    while not (outcomes := pool.collect()):
+        meanwhile()
+    return outcomes[0]
+
+
+class ThisProcess:
+    """Runs each task in the calling thread, where a debugger or a profiler can see it."""
+
+    n_workers = capacity = 1
+
+    def __init__(self, design: Design) -> None:
+        self._evaluator = Evaluator(design)
+        self._tasks: list[Task] = []
+
+    def submit(self, task: Task) -> None:
+        self._tasks.append(task)
+
+    def collect(self) -> list[Outcome]:
+        return [self._evaluator.run(self._tasks.pop())]
+
+    def close(self) -> None:
+        pass
+
+
+class ChildProcess:
+    """Runs tasks in one sandbox."""
+
+    n_workers = 1
+    capacity = 2
+
+    def __init__(self, packed: bytes, timeout: float | None) -> None:
+        self._sandbox = Sandbox(packed, timeout)
+        self._thread = ThreadPoolExecutor(1)
+        self._done: queue.Queue[Future[Outcome]] = queue.Queue()
+
+    @property
+    def peak_memory(self) -> int:
+        return self._sandbox.peak_memory
+
+    def submit(self, task: Task) -> None:
+        self._thread.submit(self._sandbox.run, task).add_done_callback(self._done.put)
+
+    def collect(self) -> list[Outcome]:
+        try:
+            return [self._done.get(timeout=PATIENCE_SECONDS).result()]
+        except queue.Empty:
+            return []
+
+    def close(self) -> None:
+        self._sandbox.close()
+        self._thread.shutdown(cancel_futures=True)

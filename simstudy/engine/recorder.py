@@ -1,0 +1,138 @@
+"""Check what a method returns, and gather it into rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from simstudy.arrays import FloatArray
+from simstudy.design.cells import Cell
+from simstudy.design.steps import Step
+from simstudy.store.rows import Note, Rows
+
+_NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+
+
+class OutputError(Exception):
+    """A method returned something that cannot be stored."""
+
+
+class Recorder:
+    """The outputs of one cell, block by block from `start`. A batch has `batch_size` rows."""
+
+    def __init__(self, cell: Cell, step: Step, start: int, batch_size: int | None) -> None:
+        self.cell = cell
+        self.nbytes = 0
+        self._step = step
+        self._start = start
+        self._batch_size = batch_size
+        self._lengths = {dim: len(labels) for dim, labels in cell.labels}
+        self._blocks: list[dict[str, Any]] = []
+        self._seconds: list[float] = []
+        self._notes: list[tuple[int, Note]] = []
+
+    def add(self, value: Any, note: Note | None, seconds: float) -> None:
+        outputs = {}
+        if note is None or note.error is None:
+            try:
+                outputs = self._convert(value)
+            except (OutputError, OverflowError) as error:
+                note = Note("OutputError", str(error), "")
+        if note is not None:
+            self._notes.append((self._start + len(self._blocks), note))
+        self._blocks.append(outputs)
+        self._seconds.append(seconds)
+
+    def rows(self) -> Rows:
+        size = self._batch_size or 1
+        names = dict.fromkeys(name for outputs in self._blocks for name in outputs)
+        return Rows(
+            self.cell,
+            self._start * size,
+            np.repeat(np.array(self._seconds) / size, size),
+            {name: self._stack([block.get(name) for block in self._blocks]) for name in names},
+            [(range(block * size, (block + 1) * size), note) for block, note in self._notes],
+        )
+
+    def _convert(self, value: Any) -> dict[str, Any]:
+        if type(value) is not dict:
+            value = _as_mapping(value)
+        outputs: dict[str, Any] = {}
+        for name, each in value.items():
+            if type(name) is not str:
+                name = _as_name(name)
+            if type(each) in _NUMBERS and not self._batch_size and name not in self._step.dims:
+                outputs[name] = float(each)
+            elif each is not None:
+                outputs[name] = array = self._checked(name, _as_array(name, each))
+                self.nbytes += array.nbytes
+        return outputs
+
+    def _checked(self, name: str, array: FloatArray) -> FloatArray:
+        shape = array.shape
+        if self._batch_size:
+            if shape[:1] != (self._batch_size,):
+                raise OutputError(
+                    f'The output "{name}" has shape {shape}. In a study with batches, its first '
+                    f"axis must hold the batch's {self._batch_size} replications."
+                )
+            shape = shape[1:]
+        dims = self._step.dims.get(name, ())
+        if len(shape) != len(dims) and not self._step.hidden:
+            example = tuple(f"dim{k + 1}" for k in range(len(shape)))
+            raise OutputError(
+                f'The output "{name}" has shape {shape}, but is declared as '
+                f"{f'an array over {dims}' if dims else 'one number'}. If that shape is right, "
+                f'declare it: @study.method(dims={{"{name}": {example}}}).'
+            )
+        for dim, length in zip(dims, shape, strict=False):
+            if self._lengths.get(dim, length) != length:
+                raise OutputError(
+                    f'The output "{name}" has {length} values along "{dim}", but coords gives '
+                    f"{self._lengths[dim]} labels. Labels can be a function of the settings."
+                )
+        return array
+
+    def _stack(self, blocks: list[Any]) -> FloatArray:
+        """One array for all blocks, with NaN where one is missing or shorter than the others."""
+        shapes = {getattr(block, "shape", ()) for block in blocks if block is not None}
+        if shapes == {()}:
+            return np.array(blocks, dtype=float)
+        rank = max(map(len, shapes))
+        shape = np.max([each for each in shapes if len(each) == rank], axis=0)
+        stacked = np.full((len(blocks), *shape), np.nan)
+        for target, block in zip(stacked, blocks, strict=True):
+            if block is not None:
+                target[tuple(map(slice, np.shape(block)))] = block
+        return stacked.reshape(len(blocks) * shape[0], *shape[1:]) if self._batch_size else stacked
+
+
+def _as_mapping(value: Any) -> Mapping[Any, Any]:
+    if hasattr(value, "_asdict"):
+        return dict(value._asdict())
+    if hasattr(value, "items"):
+        return dict(value.items())
+    raise OutputError(
+        f'A method must return its outputs by name, as in {{"estimate": 0.5}}, '
+        f"not {type(value).__name__}."
+    )
+
+
+def _as_name(name: Any) -> str:
+    if not isinstance(name, str):
+        raise OutputError(f"The names of outputs must be text, not {name!r}.")
+    return str(name)
+
+
+def _as_array(name: str, value: Any) -> FloatArray:
+    try:
+        array = np.asanyarray(value)
+        if array.dtype.kind in "biufO":
+            numbers = array.astype(np.float64)
+            return np.asarray(numbers.filled(np.nan) if hasattr(numbers, "filled") else numbers)
+    except (TypeError, ValueError):
+        pass
+    raise OutputError(
+        f'The output "{name}" is {value!r:.60}. Outputs are real numbers, true or false, or arrays '
+        "of them; record a category as a number, or as one flag for each."
+    )

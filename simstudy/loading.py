@@ -1,0 +1,145 @@
+"""Load a study from a conditions file, a Python file or a bundled name."""
+
+import copy
+import importlib
+import linecache
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import resources
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from simstudy.design.grid import make_grid
+from simstudy.errors import InputError, suggest
+from simstudy.report.specs import FigureSpec, TableSpec
+from simstudy.study import Study, on_run
+
+_MODULE_NAME = "__study__"
+
+
+def bundled() -> dict[str, Path]:
+    """The conditions files that ship with simstudy, by name."""
+    folder = Path(str(resources.files("simstudy.conditions")))
+    return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def load(file: str | os.PathLike[str]) -> Study:
+    """The study in a .toml or .py file, or a bundled one such as "consistency"."""
+    path = Path(file)
+    if not path.is_file():
+        if str(file) not in bundled():
+            near = [str(each) for each in path.parent.glob("*") if each.suffix in (".toml", ".py")]
+            raise InputError(
+                f'There is no file "{file}". {suggest(str(file), [*near, *bundled()])}'
+            )
+        path = bundled()[str(file)]
+    try:
+        if path.suffix.lower() not in (".toml", ".py"):
+            raise InputError("A study is a .toml or a .py file.")
+        study = _from_python(path) if path.suffix.lower() == ".py" else _from_conditions(path)
+    except InputError as error:
+        raise InputError(f"{file}: {error}") from error.__cause__
+    study._file, study._out = path.absolute(), Path("results", path.stem)
+    return study
+
+
+def _from_conditions(path: Path) -> Study:
+    from simstudy.design.conditions_file import read_conditions
+
+    file = read_conditions(path)
+    if file.study.endswith(".py"):
+        if not (source := path.parent / file.study).is_file():
+            raise InputError(f'study = "{file.study}", but there is no such file beside this one.')
+        study = _from_python(source)
+    else:
+        with _importing(path.parent):
+            study = copy.copy(_the_study(vars(importlib.import_module(file.study))))
+
+    conditions = study._conditions
+    if file.grid is not None or file.cases is not None:
+        conditions = conditions | {"factors": file.grid or {}, "cases": file.cases, "exclude": []}
+    # A setting may change sides: the file has the last word.
+    varied = {*(file.grid or {}), *(name for case in file.cases or () for name in case)}
+    own = conditions["exclude"]
+    study._conditions = {
+        "factors": {
+            name: levels
+            for name, levels in conditions["factors"].items()
+            if name in varied or name not in file.constants
+        },
+        "constants": {k: v for k, v in conditions["constants"].items() if k not in varied}
+        | file.constants,
+        "exclude": [*(own if isinstance(own, list | tuple) else [own]), *file.exclude],
+        "cases": conditions["cases"],
+    }
+    study._grid = make_grid(**study._conditions)
+    study.seed = study.seed if file.seed is None else file.seed
+    study.replications = file.replications or study.replications
+    study._steps, study._measures = dict(study._steps), dict(study._measures)
+    study._tables = study._tables | _specs(TableSpec, file.table)
+    study._figures = study._figures | _specs(FigureSpec, file.figure)
+    return study
+
+
+def _specs(kind: Any, declared: list[dict[str, Any]]) -> dict[str, Any]:
+    specs = {}
+    for number, options in enumerate(declared, start=1):
+        name = options.get("name")
+        if name is None or name in specs:
+            raise InputError(f'[[{kind.noun}]] number {number} needs a name = "..." of its own.')
+        specs[name] = kind.parse(name, {k: v for k, v in options.items() if k != "name"})
+    return specs
+
+
+class _RunReachedError(BaseException):
+    """A script has reached `study.run(...)`. What follows that line needs its results."""
+
+
+def _from_python(path: Path) -> Study:
+    def stop(study: Study) -> NoReturn:
+        raise _RunReachedError(study)
+
+    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    module.__file__ = str(path.absolute())
+    linecache.checkcache()
+    token = on_run.set(stop)
+    try:
+        with _importing(path.parent):
+            exec(
+                compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module)
+            )
+    except _RunReachedError as reached:
+        study: Study = reached.args[0]
+        return study
+    finally:
+        on_run.reset(token)
+    return _the_study(vars(module))
+
+
+def _the_study(namespace: dict[str, Any]) -> Study:
+    if not isinstance(study := namespace.get("study"), Study):
+        raise InputError('It defines no `study`. Begin with study = simstudy.Study("name", ...).')
+    return study
+
+
+@contextmanager
+def _importing(folder: Path) -> Iterator[None]:
+    """Let the user's code import its siblings, and turn its slips into one plain message."""
+    if str(folder.absolute()) not in sys.path:
+        sys.path.insert(0, str(folder.absolute()))
+    # Cached bytecode misses an edit that keeps a file's size and falls within the same second.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [f for f in frames if Path(f.filename).parent == folder.absolute()]
+        place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}: " if own else ""
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"{place}{kind}{error}") from error
+    finally:
+        sys.dont_write_bytecode = before

@@ -1,0 +1,82 @@
+"""A study with its seed and size settled, checked and ready to run."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from simstudy.analysis.binding import Binding
+from simstudy.analysis.measure import Estimate
+from simstudy.analysis.precision import Precision
+from simstudy.arrays import IntArray
+from simstudy.design.cells import Design
+from simstudy.engine.options import Options
+from simstudy.engine.progress import duration, say
+from simstudy.engine.run import OutOfTimeError, Run
+from simstudy.store.manifest import Manifest
+from simstudy.store.store import Store
+
+if TYPE_CHECKING:
+    from simstudy.results import Results
+
+
+@dataclass(frozen=True)
+class Request:
+    design: Design
+    binding: Binding
+    manifest: Manifest
+
+    @property
+    def check_outputs(self) -> Callable[[Mapping[str, set[str]]], None]:
+        return partial(self.binding.check_outputs, self.design)
+
+    def fulfil(
+        self, store: Store, options: Options, precision: Precision | None, began: float
+    ) -> "Results":
+        """Compute what the store lacks, write the outputs, and say how it went."""
+        manifest = self.manifest
+        run = Run(manifest.name, self.design, store, options, manifest.overview(), began)
+        # Until the pilot has passed, a folder goes on showing the design that it had.
+        if not store.segments:
+            manifest.save(store.manifest_path)
+        with suppress(OutOfTimeError), run:
+            run.reconcile()
+            if precision is not None:
+                pilot = partial(self._sizing_pilot, run, precision)
+                manifest = replace(manifest, replications=precision.size(len(manifest), pilot))
+            publish = partial(manifest.save, store.manifest_path)
+            run.complete(manifest.replications, self.check_outputs, when_sound=publish)
+
+        from simstudy.results import Results
+
+        results = Results(manifest, store.scan(), self.binding.functions)
+        took = f"{run.n_computed:,} new results in {duration(time.monotonic() - began)}"
+        if options.shard is not None:
+            state = "finished" if run.record.finished else "stopped at its time limit"
+            say(
+                f"Shard {options.describe()['shard']} {state}: {took}. Join all with `simstudy merge`."
+            )
+            if not run.record.finished:
+                raise OutOfTimeError("Run the same command again to go on.")
+            return results
+        for problem in results.report():
+            say(f"Left out: {problem}")
+        say(f"{results!r}\n{took.capitalize()}. See {results.folder / 'report.html'}")
+        if not results.finished:
+            say("Stopped at the time limit. Run the same command again to go on.")
+        elif precision is not None:
+            for shortfall in precision.shortfalls(results.summary):
+                say(shortfall)
+        return results
+
+    def _sizing_pilot(self, run: Run, precision: Precision, sizes: IntArray) -> dict[str, Estimate]:
+        from simstudy.analysis.stored import Stored
+        from simstudy.analysis.summary import estimate_all
+
+        run.complete(sizes, self.check_outputs, sizing=True)
+        stored = Stored(replace(self.manifest, replications=sizes), run.store, sizing=True)
+        measures = {name: self.binding.measures[name] for name in precision.targets}
+        estimates = estimate_all(stored, measures, self.binding.functions)
+        return {name: estimate for name, (_, estimate) in estimates.items()}

@@ -1,0 +1,174 @@
+"""The results of a run, finished or not."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from simstudy.analysis import counts
+from simstudy.analysis.measure import Measure
+from simstudy.analysis.stored import Stored
+from simstudy.analysis.summary import Functions, summarise_store
+from simstudy.errors import InputError
+from simstudy.report.specs import FigureSpec, TableSpec
+from simstudy.store.manifest import Manifest
+from simstudy.store.provenance import describe_runs
+from simstudy.store.store import Store
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from simstudy.report.model import Table
+
+
+class Results:
+    """What `Study.run` and `simstudy.open` return. Each part is read when it is first used."""
+
+    def __init__(
+        self, manifest: Manifest, store: Store, functions: Functions | None = None
+    ) -> None:
+        self.name = manifest.name
+        self.seed = manifest.seed
+        self.folder = store.folder.parent
+        self._stored = Stored(manifest, store)
+        self._functions = functions or {}
+        self._measures = {
+            name: Measure.from_data({key: each for key, each in data.items() if key != "code"})
+            for name, data in manifest.measures.items()
+        }
+
+    @cached_property
+    def summary(self) -> xr.Dataset:
+        """Each measure, with its `_mcse` and `_n`; and n_planned, n_done, n_failed, n_warned, seconds."""
+        if self._saved_summary is not None:
+            return self._saved_summary
+        if lacking := self._lacking_code():
+            warnings.warn(f"{lacking} They are left out.", stacklevel=3)
+        measures = {name: each for name, each in self._measures.items() if self._computable(name)}
+        summary = summarise_store(self._stored, measures, self._functions)
+        return summary.assign_attrs(state="" if lacking else self._stored.state())
+
+    @cached_property
+    def replications(self) -> xr.Dataset:
+        """Every output over the factors, "method" and "replication", read from disk on demand."""
+        from simstudy.analysis.replications import lazy_replications
+
+        return lazy_replications(self._stored, self._measures)
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """A row for each failure: the factors, method, replication, error, message, traceback."""
+        return counts.list_notes(self._stored, ["error", "message", "traceback"])
+
+    @cached_property
+    def warnings(self) -> pd.DataFrame:
+        """A row for each replication that warned: the factors, method, replication, warning."""
+        return counts.list_notes(self._stored, ["warning"])
+
+    @cached_property
+    def status(self) -> pd.DataFrame:
+        """A row for each condition and method, with its counts of replications and mean time."""
+        return counts.list_counts(self._stored)
+
+    @property
+    def finished(self) -> bool:
+        return self._stored.is_complete()
+
+    @property
+    def provenance(self) -> list[dict[str, Any]]:
+        """The record of each run that has written to the folder, oldest first."""
+        return [asdict(record) for record in self._stored.store.records]
+
+    def table(self, measures: str | Sequence[str], **options: Any) -> "Table":
+        """A table to print or `.save()`; docs/tables-and-figures.md lists the options."""
+        from simstudy.report.tables import make_table
+
+        return make_table(self.summary, TableSpec.parse("table", {"measures": measures, **options}))
+
+    def figure(self, kind: str, measure: str | Sequence[str], **options: Any) -> "Figure":
+        """A matplotlib figure: "lines", "nested_loop", "heatmap", "zipper" or "distribution"."""
+        from simstudy.report.figures import make_figure
+
+        spec = FigureSpec.parse("figure", {"kind": kind, "measure": measure, **options})
+        return make_figure(self.summary, spec, lambda: self.replications, self._measures)
+
+    def variation(self, measure: str, order: int = 3) -> "Table":
+        """The share of a measure's variation due to each factor, and interactions up to `order`."""
+        from simstudy.report.tables import variation_table
+
+        return variation_table(self.summary, measure, order)
+
+    def report(self) -> list[str]:
+        """Write the summary files, tables, figures and report.html. Returns what was left out."""
+        from simstudy.report.outputs import RunOutputs, write_outputs
+
+        if self._saved_summary is None and (lacking := self._lacking_code()):
+            raise InputError(lacking)
+        manifest = self._stored.manifest
+        outputs = RunOutputs(
+            name=self.name,
+            summary=self.summary,
+            measures=self._measures,
+            tables=[TableSpec.parse(name, data) for name, data in manifest.tables.items()],
+            figures=[FigureSpec.parse(name, data) for name, data in manifest.figures.items()],
+            replications=lambda: self.replications,
+            failures=counts.tally_notes(self._stored),
+            design=manifest.overview(),
+            provenance=describe_runs(self._stored.store.records, self.seed),
+        )
+        return write_outputs(self.folder, outputs)
+
+    def __repr__(self) -> str:
+        return counts.describe_progress(self._stored)
+
+    @cached_property
+    def _saved_summary(self) -> xr.Dataset | None:
+        """summary.nc, if it was made from just the rows and measures that there are now."""
+        path = self.folder / "summary.nc"
+        with suppress(OSError, ValueError):
+            if path.is_file():
+                with xr.open_dataset(path, engine="h5netcdf", decode_timedelta=False) as saved:
+                    if saved.attrs.get("state") == self._stored.state():
+                        return saved.load().drop_encoding()
+        return None
+
+    def _computable(self, name: str) -> bool:
+        return self._measures[name].kind != "custom" or name in self._functions
+
+    def _lacking_code(self) -> str | None:
+        names = [name for name in self._measures if not self._computable(name)]
+        if not names:
+            return None
+        file = self._stored.manifest.file or "FILE"
+        return (
+            f"The saved summary is out of date, and the custom measures ({', '.join(names)}) need "
+            f'the study\'s code: run `simstudy report "{self.folder}" --study "{file}"`, or pass '
+            "study= to simstudy.open."
+        )
+
+
+def open(folder: str | os.PathLike[str], study: Any = None) -> Results:
+    """The results in a run's folder, even while it runs.
+
+    Parameters
+    ----------
+    study
+        A `Study`, whose measures, tables and figures then replace the stored ones. It is needed
+        only for custom measures whose saved values are out of date.
+    """
+    store = Store(Path(folder))
+    manifest, functions = store.read_manifest(), None
+    if study is not None:
+        manifest, functions = study.analysis_of(manifest)
+    for path in store.scan().damaged:
+        warnings.warn(
+            f"{path} is damaged, and left out. Run the study to recompute it.", stacklevel=2
+        )
+    return Results(manifest, store, functions)

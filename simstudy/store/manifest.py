@@ -1,0 +1,174 @@
+"""The design that a folder shows, as plain data, so that opening it needs no user code."""
+
+import json
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simstudy.arrays import IntArray
+from simstudy.atomic import replacing
+from simstudy.design.cells import Cell, Design
+from simstudy.design.settings import Label
+from simstudy.errors import InputError
+from simstudy.store.version import FORMAT, check_format
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method, with its cell in each condition (None where it does not apply)."""
+
+    random: bool
+    hidden: bool
+    code: str
+    dims: dict[str, tuple[str, ...]]
+    cells: list[Cell | None]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """What was last asked for. docs/store.md describes the fields."""
+
+    name: str
+    file: str | None
+    seed: int
+    batch_size: int | None
+    factors: dict[str, list[Label]]
+    explicit: bool
+    positions: IntArray
+    replications: IntArray
+    constants: dict[str, str]
+    methods: dict[str, Method]
+    truths: dict[str, list[Any]]
+    measures: dict[str, dict[str, Any]]
+    tables: dict[str, dict[str, Any]]
+    figures: dict[str, dict[str, Any]]
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    @property
+    def visible(self) -> list[str]:
+        """The user's own methods."""
+        return [name for name, method in self.methods.items() if not method.hidden]
+
+    def describe(self, condition: int) -> str:
+        pairs = zip(self.factors.items(), self.positions[condition], strict=True)
+        return ", ".join(f"{name}={labels[k]}" for (name, labels), k in pairs)
+
+    def overview(self) -> dict[str, str]:
+        """The design in a few rows of text."""
+        least, most = int(self.replications.min()), int(self.replications.max())
+        rows = {
+            "Conditions": f"{len(self):,}",
+            "Replications": f"{least:,}" if least == most else f"{least:,} to {most:,}",
+            "Methods": ", ".join(self.visible),
+            "Seed": str(self.seed),
+        }
+        if self.batch_size:
+            rows["Batch size"] = f"{self.batch_size:,}"
+        for name, labels in self.factors.items():
+            shown = labels if len(labels) <= 16 else [*labels[:8], "...", labels[-1]]
+            rows[f"Factor {name}"] = ", ".join(map(str, shown))
+        return rows | {f"Constant {name}": text for name, text in self.constants.items()}
+
+    def applied_to(self, stored: "Manifest") -> "Manifest":
+        """A stored design with our measures, tables and figures."""
+        same = self.factors == stored.factors and np.array_equal(self.positions, stored.positions)
+        if not same or self.methods.keys() - stored.methods.keys():
+            raise InputError(
+                "The study's conditions or methods are not those of the folder. Use `simstudy run`, "
+                "which computes only what is new."
+            )
+        shown = {name: getattr(self, name) for name in ("truths", "measures", "tables", "figures")}
+        return replace(stored, **shown)
+
+    def to_json(self) -> str:
+        data = {"format": FORMAT} | {each.name: getattr(self, each.name) for each in fields(self)}
+        data["positions"] = self.positions.T.tolist()
+        data["replications"] = self.replications.tolist()
+        data["methods"] = {name: _pack_method(method) for name, method in self.methods.items()}
+        return json.dumps(data, separators=(",", ":"))
+
+    def save(self, path: Path) -> None:
+        with replacing(path, durable=True) as partial:
+            partial.write_text(self.to_json(), encoding="utf-8")
+
+    @classmethod
+    def of(cls, design: Design, replications: IntArray, **rest: Any) -> "Manifest":
+        grid = design.grid
+        return cls(
+            seed=design.seed,
+            batch_size=design.batch_size,
+            factors={
+                name: [each.label for each in levels] for name, levels in grid.factors.items()
+            },
+            explicit=grid.explicit,
+            positions=grid.positions,
+            replications=replications,
+            constants={
+                name: setting.text
+                for name, setting in {**design.defaults, **grid.constants}.items()
+                if name not in grid.suppliers
+            },
+            methods={
+                name: Method(
+                    node.random,
+                    node.step.hidden,
+                    design.code(name),
+                    dict(node.step.dims),
+                    design.cells[name],
+                )
+                for name, node in design.methods.items()
+            },
+            **rest,
+        )
+
+    @classmethod
+    def read(cls, path: Path) -> "Manifest":
+        try:
+            data = json.loads(path.read_bytes())
+            found = data.pop("format")
+        except (ValueError, KeyError) as error:
+            raise InputError(
+                f"{path} is damaged. Delete it and run the study again with the same seed: "
+                "the stored replications will be found."
+            ) from error
+        check_format(found, path)
+        data["replications"] = np.array(data["replications"], dtype=np.int64)
+        shape = len(data["factors"]), len(data["replications"])
+        data["positions"] = np.array(data["positions"], dtype=np.intp).reshape(shape).T
+        data["methods"] = {name: _unpack_method(name, m) for name, m in data["methods"].items()}
+        return cls(**data)
+
+
+def _pack(values: Iterable[Hashable]) -> dict[str, list[Any]]:
+    """The distinct values, and which of them stands at each place."""
+    numbers: dict[Hashable, int] = {}
+    index = [numbers.setdefault(value, len(numbers)) for value in values]
+    return {"values": list(numbers), "index": index}
+
+
+def _unpack(values: Sequence[Any], index: Sequence[int]) -> list[Any]:
+    return [values[k] for k in index]
+
+
+def _pack_method(method: Method) -> dict[str, Any]:
+    columns = {
+        name: _pack(cell and getattr(cell, name) for cell in method.cells)
+        for name in Cell._fields[1:]
+    }
+    return vars(method) | {"cells": columns}
+
+
+def _unpack_method(name: str, data: dict[str, Any]) -> Method:
+    labels = data["cells"]["labels"]
+    labels["values"] = [
+        tuple((dim, tuple(each)) for dim, each in value or ()) for value in labels["values"]
+    ]
+    rows = zip(*(_unpack(**data["cells"][column]) for column in Cell._fields[1:]), strict=True)
+    data["cells"] = [None if row[0] is None else Cell(name, *row) for row in rows]
+    data["dims"] = {output: tuple(dims) for output, dims in data["dims"].items()}
+    return Method(**data)

@@ -1,0 +1,111 @@
+"""The record that each run leaves of what it did, and with what."""
+
+import json
+import platform
+import secrets
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from simstudy.atomic import replacing
+from simstudy.errors import InputError
+from simstudy.version import VERSION
+
+_RUNS_SHOWN = 10
+
+
+@dataclass
+class RunRecord:
+    """One run. docs/store.md describes the fields."""
+
+    number: int
+    generation: int
+    seed: int
+    design: dict[str, str]
+    source: dict[str, str]
+    versions: dict[str, str]
+    git_commit: str | None
+    code: dict[str, dict[str, str]]
+    options: dict[str, str]
+    kept: list[list[str]] = field(default_factory=list)
+    redone: list[list[str]] = field(default_factory=list)
+    confirmed: list[str] = field(default_factory=list)
+    writer: str = field(default_factory=lambda: secrets.token_hex(5))
+    platform: str = field(default_factory=lambda: f"{platform.system()} {platform.machine()}")
+    started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
+    seconds: float | None = None
+    worker_seconds: float = 0.0
+    finished: bool = False
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / f"{self.number:04}-{self.writer}.json", durable=True) as partial:
+            partial.write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")
+
+
+def read_records(folder: Path) -> list[RunRecord]:
+    """The runs of a store, oldest first."""
+    records = []
+    for path in folder.glob("[0-9]*.json"):
+        try:
+            records.append(RunRecord(**json.loads(path.read_bytes())))
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"The run record {path} is damaged ({error}). Restore it, or delete it and "
+                "repeat any --keep or --redo that it held."
+            ) from error
+    return sorted(records, key=lambda record: (record.number, record.writer))
+
+
+def library_versions(libraries: Iterable[str]) -> dict[str, str]:
+    """The versions of Python, simstudy, NumPy and the given imported packages."""
+    versions = {"python": platform.python_version(), "simstudy": VERSION}
+    for name in sorted({"numpy", *libraries} - sys.stdlib_module_names):
+        if (version := getattr(sys.modules.get(name), "__version__", None)) is not None:
+            versions[name] = str(version)
+    return versions
+
+
+def git_commit(folder: Path) -> str | None:
+    """The commit that a folder is at, with "-dirty" if tracked files have changed since."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout.strip() or None
+
+
+def describe_runs(records: Sequence[RunRecord], seed: int) -> dict[str, str]:
+    """Rows of text about the runs with a seed; "source" holds the study's code at the last."""
+    own = [record for record in records if record.seed == seed]
+    if not own:
+        return {}
+    last = own[-1]
+    rows = {
+        "Versions": ", ".join(f"{name} {version}" for name, version in last.versions.items()),
+        "Platform": last.platform,
+        "Git commit": last.git_commit or "none",
+        "Core time": f"{sum(record.worker_seconds for record in own):,.1f} s in {len(own):,} run(s)",
+    }
+    for record in own:
+        if record.kept or record.redone or record.confirmed or record in own[-_RUNS_SHOWN:]:
+            facts = [
+                f"started {record.started}",
+                "did not finish" if not record.finished else f"took {record.seconds:,.1f} s",
+                *(f"{name} {value}" for name, value in record.options.items()),
+                *(f"kept {name} after a change" for name in {each[0] for each in record.kept}),
+                *["confirmed results from other library versions"] * bool(record.confirmed),
+            ]
+            rows[f"Run {record.number} ({record.writer})"] = "; ".join(facts)
+    return rows | {"source": "\n".join(f"# {name}\n{text}" for name, text in last.source.items())}
+
+
+def missing_shards(records: Sequence[RunRecord]) -> list[str]:
+    """The shards of the latest split that no run has finished."""
+    shards = [(r.options["shard"], r.finished) for r in records if "shard" in r.options]
+    count = int(shards[-1][0].partition("/")[2]) if shards else 0
+    every = [f"{number}/{count}" for number in range(1, count + 1)]
+    return [shard for shard in every if (shard, True) not in shards]

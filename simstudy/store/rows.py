@@ -1,0 +1,43 @@
+"""Results on their way from a task into the store."""
+
+from typing import NamedTuple
+
+from simstudy.arrays import FloatArray
+from simstudy.design.cells import Cell
+
+
+class Note(NamedTuple):
+    """What went wrong in a replication. With no `error` it succeeded, but with a warning."""
+
+    error: str | None = None
+    message: str | None = None
+    traceback: str | None = None
+    warning: str | None = None
+
+
+class Rows(NamedTuple):
+    """Consecutive replications of one cell, from `start`.
+
+    Attributes
+    ----------
+    seconds
+        The method's own run time in each replication.
+    outputs
+        Shape (replication, ...), with NaN where the method failed.
+    notes
+        Each with the replications that it is about.
+    """
+
+    cell: Cell
+    start: int
+    seconds: FloatArray
+    outputs: dict[str, FloatArray]
+    notes: list[tuple[range, Note]]
+
+    @property
+    def nbytes(self) -> int:
+        return 4 * self.seconds.nbytes + sum(values.nbytes for values in self.outputs.values())
+
+    @property
+    def n_failed(self) -> int:
+        return sum(len(where) for where, note in self.notes if note.error)

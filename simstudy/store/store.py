@@ -1,0 +1,200 @@
+"""A folder of segments, and which of their rows count for a cell."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from simstudy.arrays import FloatArray
+from simstudy.design.cells import Cell
+from simstudy.errors import InputError
+from simstudy.store.manifest import Manifest
+from simstudy.store.provenance import RunRecord, read_records
+from simstudy.store.rows import Note
+from simstudy.store.segments import NOTE_COLUMNS, OUTPUT, Segment, Span, read_index, read_spans
+from simstudy.store.writer import Writer
+
+_ALL = 1 << 62
+
+
+class Store:
+    """The `store` folder of a run, as it was when last scanned."""
+
+    def __init__(self, run_folder: Path) -> None:
+        self.folder = run_folder / "store"
+        self.manifest_path = self.folder / "manifest.json"
+        self.segments_folder = self.folder / "segments"
+        self.runs_folder = self.folder / "runs"
+        self.records: list[RunRecord] = []
+        self.segments: dict[Path, Segment] = {}
+        self.damaged: list[Path] = []
+        # By method and settings, then by fingerprint.
+        self.index: dict[tuple[str, str], dict[str, list[Span]]] = {}
+        self._kept: dict[tuple[str, str], set[str]] = {}
+        self._floors: dict[tuple[str, ...], int] = {}
+
+    def read_manifest(self) -> Manifest:
+        if not self.manifest_path.is_file():
+            raise InputError(
+                f"{self.folder.parent} holds no study: {self.manifest_path} is missing. "
+                "Give the folder that `simstudy run` wrote to."
+            )
+        return Manifest.read(self.manifest_path)
+
+    def open_for(self, study: str) -> Manifest | None:
+        """Scan the store before a run, and return the design that it last showed, if any."""
+        if self.folder.parent.is_file():
+            raise InputError(f"{self.folder.parent} is a file. Give a folder for the results.")
+        earlier = self.read_manifest() if self.manifest_path.exists() else None
+        if self.scan().segments and earlier is not None and earlier.name != study:
+            raise InputError(
+                f'{self.folder.parent} holds the study "{earlier.name}", not "{study}". '
+                "Give each study its own folder with --out."
+            )
+        return earlier
+
+    def drawn_seed(self) -> int:
+        """A seed for a study that names none, the same for two first runs that start together."""
+        if not any(self.folder.glob("seed-*")):
+            self.folder.mkdir(parents=True, exist_ok=True)
+            (self.folder / f"seed-{secrets.randbelow(2**31)}").touch()
+        return min(int(path.name.removeprefix("seed-")) for path in self.folder.glob("seed-*"))
+
+    def writer(self, record: RunRecord) -> Writer:
+        return Writer(self.segments_folder, record.writer, record.generation)
+
+    def scan(self) -> "Store":
+        """Catch up with the disk."""
+        while True:
+            paths = set(self.segments_folder.glob("[!.]*.parquet"))
+            if not paths >= self.segments.keys():
+                self.segments, self.index = {}, {}
+            self.damaged = []
+            try:
+                for path in sorted(paths - self.segments.keys()):
+                    self._add(path)
+            except FileNotFoundError:  # A running writer has just joined its small segments.
+                continue
+            break
+        self.records = read_records(self.runs_folder)
+        self._kept, self._floors = {}, {}
+        for record in self.records:
+            self.apply(record)
+        return self
+
+    def apply(self, record: RunRecord) -> None:
+        """Follow a run's decisions to keep older results, or to redo stored ones."""
+        for method, new, old in record.kept:
+            accepted = self._kept.setdefault((method, new), set())
+            accepted |= {old, *self._kept.get((method, old), ())}
+        for cell in map(tuple, record.redone):
+            self._floors[cell] = max(record.generation, self._floors.get(cell, 0))
+
+    def set_aside_damaged(self) -> list[Path]:
+        """Check every segment against its digest, and move the bad ones to `damaged`."""
+        bad = list(self.damaged)
+        for path, segment in self.segments.items():
+            with suppress(FileNotFoundError):
+                if not segment.is_intact():
+                    bad.append(path)
+        moved = [self.folder / "damaged" / f"{path.name}.damaged" for path in bad]
+        for path, target in zip(bad, moved, strict=True):
+            target.parent.mkdir(exist_ok=True)
+            with suppress(FileNotFoundError):  # Another run was quicker.
+                path.replace(target)
+        if bad:
+            self.scan()
+        return moved
+
+    def fingerprints(self, cell: Cell) -> set[str]:
+        """The cell's own fingerprint, and the older ones that were accepted in its place."""
+        return {cell.fingerprint, *self._kept.get((cell.method, cell.fingerprint), ())}
+
+    def spans(self, cell: Cell, start: int = -_ALL, stop: int = _ALL) -> list[Span]:
+        """The stored replications of a cell in a range, in order and each once."""
+        stored = self.index.get((cell.method, cell.settings))
+        if stored is None:
+            return []
+        found = []
+        for fingerprint in self.fingerprints(cell):
+            floor = self._floors.get((cell.method, cell.settings, fingerprint), 0)
+            for span in stored.get(fingerprint, ()):
+                if span.start < stop and span.stop > start and span.segment.generation >= floor:
+                    found.append(span.within(start, stop))
+        return _without_overlaps(found) if len(found) > 1 else found
+
+    def _add(self, path: Path) -> None:
+        try:
+            entries = list(read_index(path))
+        except (InputError, FileNotFoundError, PermissionError):
+            raise
+        except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+            self.damaged.append(path)
+            return
+        for settings, fingerprint, span in entries:
+            self.segments[path] = span.segment
+            cell = self.index.setdefault((span.segment.method, settings), {})
+            cell.setdefault(fingerprint, []).append(span)
+
+
+def gaps(spans: Sequence[Span], start: int, stop: int) -> list[tuple[int, int]]:
+    """The parts of a range that ordered spans inside it leave uncovered."""
+    starts = [start, *(span.stop for span in spans)]
+    stops = [*(span.start for span in spans), stop]
+    return [(a, b) for a, b in zip(starts, stops, strict=True) if a < b]
+
+
+def read_output(spans: Sequence[Span], output: str) -> Iterator[tuple[int, int, FloatArray]]:
+    """Blocks of an output: a span's number, a first replication, and the values from there on."""
+    numbers = [k for k, span in enumerate(spans) if output in span.shapes]
+    for table, parts in read_spans([spans[k] for k in numbers], [OUTPUT + output]):
+        column = table.column(0).combine_chunks()
+        listed = pa.types.is_list(column.type)
+        offsets = column.offsets.to_numpy() if listed else range(len(column) + 1)
+        values = (column.values if listed else column).to_numpy(zero_copy_only=False)
+        for number, part in parts:
+            count = part.stop - part.start
+            block = values[offsets[part.row] : offsets[part.row + count]]
+            yield numbers[number], part.start, block.reshape(count, *part.shapes[output])
+
+
+def read_notes(spans: Sequence[Span]) -> Iterator[tuple[int, range, Note]]:
+    """Each error or warning: its span's number, and the consecutive replications that have it."""
+    numbers = [k for k, span in enumerate(spans) if span.noted]
+    for table, parts in read_spans([spans[k] for k in numbers], NOTE_COLUMNS):
+        columns = [column.combine_chunks() for column in table.columns]
+        codes = np.column_stack([column.indices.fill_null(-1).to_numpy() for column in columns])
+        texts = [[*column.dictionary.to_pylist(), None] for column in columns]
+        for number, part in parts:
+            rows = codes[part.row : part.row + part.stop - part.start]
+            edges = [0, *(np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1).tolist()]
+            for a, b, code in zip(
+                edges, [*edges[1:], len(rows)], rows[edges].tolist(), strict=True
+            ):
+                if max(code) >= 0:
+                    note = Note(*(each[k] for each, k in zip(texts, code, strict=True)))
+                    yield numbers[number], range(part.start + a, part.start + b), note
+
+
+def _without_overlaps(spans: list[Span]) -> list[Span]:
+    """Where spans overlap, keep the latest generation."""
+
+    def rank(span: Span) -> tuple[int, str]:
+        return span.segment.generation, span.segment.path.name
+
+    spans.sort(key=lambda span: span.start)
+    if all(a.stop <= b.start for a, b in zip(spans, spans[1:], strict=False)):
+        return spans
+    edges = sorted({edge for span in spans for edge in (span.start, span.stop)})
+    result: list[Span] = []
+    active: list[Span] = []
+    spans.reverse()
+    for start, stop in zip(edges, edges[1:], strict=False):
+        while spans and spans[-1].start == start:
+            active.append(spans.pop())
+        if active := [span for span in active if span.stop > start]:
+            result.append(max(active, key=rank).within(start, stop))
+    return result
