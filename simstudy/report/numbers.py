@@ -32,7 +32,8 @@ class NumberFormat:
         typical = _upper_quartile(sizes[sizes > 0]) or 1.0
         # An error at the level of rounding is that of an exact value.
         if error := _upper_quartile(errors[errors > 1e-12 * typical]):
-            decimals = min(-_exponent(error), 5 - _exponent(typical))
+            # An error that starts with a 1 gets a second digit, as one alone would say little.
+            decimals = min(-_exponent(error / 1.95), 5 - _exponent(typical))
         elif (sizes % 1 == 0).all():
             decimals = 0
         else:

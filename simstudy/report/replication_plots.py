@@ -1,1 +1,179 @@
 """Figures of single replications: zipper plots and distributions."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from simstudy.analysis.formulas import Z_95, interval
+from simstudy.analysis.measure import Measure
+from simstudy.arrays import FloatArray
+from simstudy.report.panels import Panels, series
+from simstudy.report.specs import FigureSpec
+from simstudy.report.style import COLOURS, GREY
+from simstudy.report.summary_plots import Drawn, arrange, tick_texts
+from simstudy.report.view import View, select
+
+_MOST_CELLS = 600
+_MOST_VALUES = 5_000_000  # read for one figure
+_MOST_INTERVALS = 500  # drawn in one panel; more could not be told apart
+_FAR = 1000  # stands in for an open end, as a multiple of the other intervals' range
+_COVERS, _MISSES = "#8FBBD9", COLOURS[1]
+
+
+def zipper(view: View, spec: FigureSpec, measure: Measure, replications: xr.Dataset) -> Drawn:
+    """Every interval, ranked by how nearly it misses (Morris, White and Crowther, 2019)."""
+    if measure.kind != "coverage":
+        spec.refuse(f'a zipper plot shows a coverage measure, and "{spec.measure[0]}" is not one.')
+    places = arrange(view, spec)
+    panels = Panels(view, spec, places["rows"], places["columns"])
+    cells, note = _read(view, spec, measure, replications)
+    reach = [0.0]
+    for axes, in_panel, _ in panels:
+        arrays = cells[cell := int(in_panel.argmax())]
+        lower, upper = (limit - arrays["truth"] for limit in interval(arrays, measure.options))
+        with np.errstate(all="ignore"):
+            nearness = np.nan_to_num(np.abs(lower + upper) / (upper - lower), nan=0)
+        misses = (lower > 0) | (upper < 0)
+        ranked = np.lexsort((nearness, misses))
+        ranks = np.linspace(0, len(ranked) - 1, min(len(ranked), _MOST_INTERVALS)).round()
+        drawn, heights = ranked[ranks.astype(int)], 100 * (ranks + 0.5) / max(len(ranked), 1)
+        finite = np.concatenate([[0], lower[np.isfinite(lower)], upper[np.isfinite(upper)]])
+        reach += np.quantile(finite, [0.005, 0.995]).tolist()  # a few wild ones run off the panel
+        ends = np.clip([lower[drawn], upper[drawn]], -_FAR * np.ptp(finite), _FAR * np.ptp(finite))
+        colours = np.where(misses[drawn], _MISSES, _COVERS).tolist()
+        axes.hlines(heights, ends[0], ends[1], colors=colours, linewidth=0.6)
+        axes.axvline(0, color="black", linewidth=0.6)
+        value, mcse = view.cells[["value", "mcse"]].iloc[cell]
+        for limit in (value - Z_95 * mcse, value + Z_95 * mcse):
+            axes.axhline(100 * limit, color="black", linewidth=0.5, linestyle=(0, (4, 2)))
+        nominal = 100 * measure.options["level"]
+        axes.set_yticks([0, 50, nominal] if nominal > 60 else [0, nominal, 100])
+        axes.set_ylim(*spec.limits or (0, 100))
+        axes.locator_params("x", nbins=4)
+    margin = 0.1 * np.ptp(reach) or 1.0
+    axes.set_xlim(min(reach) - margin, max(reach) + margin)
+    panels.label("Interval, less the true value", "Centile of |error| / width")
+    handles = [Line2D([], [], color=colour, linewidth=2) for colour in (_COVERS, _MISSES)]
+    panels.legend(handles, ["covers", "misses"])
+    return panels.figure, f"Dashed lines are a 95% Monte Carlo interval for the coverage.{note}"
+
+
+def distribution(view: View, spec: FigureSpec, measure: Measure, replications: xr.Dataset) -> Drawn:
+    """Violins of the output behind a measure, less the truth where the measure has one."""
+    places = arrange(view, spec, x=1, by=1)
+    panels = Panels(view, spec, places["rows"], places["columns"])
+    cells, note = _read(view, spec, measure, replications)
+    role = "estimate" if "estimate" in measure.outputs else next(iter(measure.outputs))
+    as_errors = measure.truth is not None and measure.kind != "rejection_rate"
+    x_ids, x_keys = view.groups(places["x"])
+    drawn = series(view, spec, places["by"])
+    width = 0.8 / len(drawn)
+    for axes, in_panel, _ in panels:
+        for number, (_, in_series, colour, _, _) in enumerate(drawn):
+            for cell in np.flatnonzero(in_panel & in_series):
+                values = cells[cell][role] - (cells[cell]["truth"] if as_errors else 0)
+                values = values[np.isfinite(values) & ((values > 0) | ("y" not in spec.log))]
+                if not len(values):
+                    continue
+                x = x_ids[cell] + (number - (len(drawn) - 1) / 2) * width
+                y, density = _density(np.log(values) if "y" in spec.log else values)
+                y, half = np.exp(y) if "y" in spec.log else y, 0.47 * width * density
+                axes.fill_betweenx(y, x - half, x + half, color=colour, alpha=0.45, linewidth=0)
+                low, q1, median, q3, high = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
+                axes.vlines([x, x], [low, q1], [high, q3], color=colour, linewidth=[0.5, 2.5])
+                axes.plot(x, median, "o", markersize=2.5, color="white", mec=GREY, mew=0.5)
+    panels.name_ticks(range(len(x_keys)), tick_texts(view, places["x"]))
+    next(iter(panels)).axes.set_xlim(-0.55, len(x_keys) - 0.45)
+    panels.value_axis({spec.measure[0]: 0 if as_errors and spec.target is None else spec.target})
+    shown = view.title(measure.outputs[role]) + ", less the true value" * as_errors
+    panels.label(", ".join(map(view.title, places["x"])), shown)
+    handles = [Patch(color=line.colour, alpha=0.6, linewidth=0) for line in drawn]
+    panels.legend(handles, [line.label for line in drawn])
+    return (
+        panels.figure,
+        f"Shapes are densities, with the quartiles, the median and the range.{note}",
+    )
+
+
+def _density(values: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """A smoothed histogram whose peak is 1. Its bins are finest where the values are."""
+    q1, q3 = np.quantile(values, [0.25, 0.75])
+    bandwidth = 0.9 * ((q3 - q1) / 1.34 or values.std()) * len(values) ** -0.2
+    if not bandwidth > 0:
+        return values[:1], np.zeros(1)
+    y = np.unique(
+        [np.linspace(values.min(), values.max(), 60), np.quantile(values, np.linspace(0, 1, 60))]
+    )
+    centres = np.quantile(values, (np.arange(n := min(len(values), 1000)) + 0.5) / n)
+    density = np.exp(-0.5 * np.square((y[:, None] - centres) / bandwidth)).sum(axis=1)
+    return y, density / density.max()
+
+
+def _read(
+    view: View, spec: FigureSpec, measure: Measure, replications: xr.Dataset
+) -> tuple[list[dict[str, FloatArray]], str]:
+    """For each cell of the view, the values that its measure used, by role; and a note."""
+    if len(view.cells) > _MOST_CELLS:
+        spec.refuse(
+            f"it would show {len(view.cells):,} cells; the most is {_MOST_CELLS}. Use select."
+        )
+    shown = view.selected[spec.measure[0]]
+    arrays = dict(_arrays(spec, measure, replications))
+    pooled = [*measure.over, "replication"]
+    per_replication = shown.size * math.prod(replications.sizes[dim] for dim in measure.over)
+    most = max(_MOST_VALUES // per_replication, 100)
+    first = {"replication": slice(most)}
+    data = xr.Dataset(
+        {f"role {role}": a.variable for role, a in arrays.items()}, replications.coords
+    )
+    data = select(data.isel(first), spec).compute(scheduler="synchronous")
+    # A measure may cover fewer methods or labels than were recorded.
+    data = data.reindex({dim: shown[dim] for dim in shown.indexes if dim in data.indexes})
+    sizes = dict(shown.sizes) | {dim: data.sizes[dim] for dim in pooled}
+    spread: Any = {role: data.variables[f"role {role}"].to_base_variable() for role in arrays}
+    columns = {
+        role: values.set_dims(sizes).to_numpy().reshape(shown.size, -1).astype(float)
+        for role, values in spread.items()
+    }
+    used = ~np.any([np.isnan(values) for values in columns.values()], axis=0)
+    if "where" in columns:
+        used &= columns["where"] != 0
+    cells = [
+        {role: values[position][used[position]] for role, values in columns.items()}
+        for position in view.cells.index
+    ]
+    cut = replications.sizes["replication"] > most
+    return cells, f" The first {most:,} replications are drawn." * cut
+
+
+def _arrays(
+    spec: FigureSpec, measure: Measure, replications: xr.Dataset
+) -> Iterator[tuple[str, xr.DataArray]]:
+    """The measure's outputs and truth by role, and what masks them."""
+
+    def recorded(name: str) -> xr.DataArray:
+        # An output that has a factor's name is kept apart from it by a suffix.
+        key = f"{name}_output" if f"{name}_output" in replications else name
+        if key not in replications.variables:
+            spec.refuse(f'"{name}" is not recorded. Return it from a step, and name that step.')
+        return replications[key]
+
+    outputs = {role: recorded(name) for role, name in measure.outputs.items()}
+    yield from outputs.items()
+    main = outputs.get("estimate", next(iter(outputs.values())))
+    if measure.where:
+        yield "where", recorded(measure.where)
+    if measure.common:
+        succeeded = main.sel({"method": list(measure.methods or main["method"].values)}).notnull()
+        common = (succeeded | ~succeeded.any("replication")).all("method")
+        yield "common", common.where(common)
+    if measure.truth in replications["method"].values.tolist():
+        yield "truth", main.sel({"method": measure.truth}, drop=True)
+    elif measure.truth is not None:
+        truth = measure.truth
+        yield "truth", recorded(truth) if isinstance(truth, str) else xr.DataArray(truth)
