@@ -111,7 +111,7 @@ def table(
         spec = TableSpec.parse("table", {"measures": names, **options})
     else:
         spec = fitted(summary, TableSpec.parse(names[0], declared[names[0]])).changed(options)
-    made = variation_table(summary, spec) if variation else make_table(summary, spec)
+    made = variation_table(summary, **spec.to_data()) if variation else make_table(summary, spec)
     for path in out:
         made.save(path)
         print(f"Wrote {path}")

@@ -12,7 +12,6 @@ from simstudy.analysis.tidy import factor_names, measure_names
 from simstudy.report.model import Table
 from simstudy.report.numbers import label_text, percent
 from simstudy.report.page import Page
-from simstudy.report.specs import TableSpec
 from simstudy.report.tables import variation_table
 from simstudy.report.view import progress_notes
 
@@ -80,8 +79,7 @@ def _variation_table(summary: xr.Dataset) -> Table | None:
             effort += size * math.comb(n_dimensions + 1, 2) ** 2
     if not chosen:
         return None
-    spec = TableSpec(name="variation", measures=tuple(chosen))
-    table = variation_table(summary, spec, order=2 if effort < _INTERACTION_EFFORT else 1)
+    table = variation_table(summary, chosen, order=2 if effort < _INTERACTION_EFFORT else 1)
     return table if table.layout.rows else None
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -90,8 +90,11 @@ def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
     return Table(layout, _frame(view, spec, cells, (rows, row_keys), (columns, column_keys)))
 
 
-def variation_table(summary: xr.Dataset, spec: TableSpec, order: int = 3) -> Table:
+def variation_table(
+    summary: xr.Dataset, measures: str | Sequence[str], order: int = 3, **options: Any
+) -> Table:
     """The percent of each measure's variation that is due to each factor and interaction."""
+    spec = TableSpec.parse("variation", {"measures": measures, **options})
     spec.check({name: dimension_names(summary, [name]) for name in measure_names(summary)}, ())
     summary = select(summary, spec)
     shares = {name: variation(summary, name, order) for name in spec.measures}

@@ -169,5 +169,5 @@ def test_a_ready_made_table_is_plain_data(summary):
 
 
 def test_variation_table_lumps_what_is_negligible(summary):
-    table = variation_table(summary, TableSpec.parse("v", {"measures": "coverage"}))
+    table = variation_table(summary, "coverage")
     assert [row[0] for row in body(table)] == ["method", "n", "n × method", "4 smaller sources"]
