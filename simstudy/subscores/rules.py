@@ -1,0 +1,102 @@
+"""Three answers to what a person's subscore should be, if the test measures one ability."""
+
+from collections.abc import Callable
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.errors import InputError
+from simstudy.irt.forms import NO_ITEM, group_by, listed, sum_over
+from simstudy.irt.jit import jit
+from simstudy.subscores.distributions import NodeTable, ScoreTable
+from simstudy.subscores.prior import Prior, quadrature
+from simstudy.subscores.sitting import ItemSets, Sitting
+
+
+class Expectation(NamedTuple):
+    """`weights(sets)` is proportional to P(subscore), with shape (set, group of people, score).
+
+    People who are not `judged`, as with a zero or perfect total, are never flagged.
+    """
+
+    group: IntArray
+    judged: BoolArray
+    weights: Callable[[ItemSets], FloatArray]
+
+
+Rule = Callable[[Sitting], Expectation]
+
+
+def point_rule(sitting: Sitting, standard: float | None = None) -> Expectation:
+    """The paper's rule: the distribution at the person's ML ability, or at a fixed `standard`."""
+    abilities = sitting.abilities if standard is None else np.full(len(sitting), standard)
+    judged = np.isfinite(abilities)
+    abilities = np.where(judged, abilities, 0.0)
+    first, group = sitting.score_groups
+    if standard is not None or not np.array_equal(abilities[first][group], abilities):
+        first, group = group_by(sitting.forms.of_person, abilities)
+    table = ScoreTable(sitting, sitting.forms.of_person[first], abilities[first])
+    return Expectation(group, judged, table.weights)
+
+
+def posterior_rule(sitting: Sitting, prior: Prior) -> Expectation:
+    """The distribution averaged over the posterior of ability, given the total score."""
+    forms, totals = sitting.forms, sitting.totals
+    first, group = sitting.score_groups
+    nodes = quadrature(sitting, prior)
+    table = NodeTable(sitting, nodes)
+    posterior = table.total_likelihood() * prior.density(nodes)
+    starts = np.searchsorted(forms.of_person[first], np.arange(len(forms) + 1))
+
+    def weights(sets: ItemSets) -> FloatArray:
+        at_nodes = table.distribution(sets)
+        mixed = np.empty((len(sets), len(first), at_nodes.shape[-1]))
+        for form, (start, end) in enumerate(pairwise(starts)):
+            np.matmul(posterior[start:end], at_nodes[:, form], out=mixed[:, start:end])
+        return mixed
+
+    perfect = sum_over(forms.items, sitting.tops)[forms.of_person]
+    return Expectation(group, (totals > 0) & (totals < perfect), weights)
+
+
+def exact_rule(sitting: Sitting) -> Expectation:
+    """The distribution given the total r, which under the Rasch model is free of ability.
+
+    P(s | r) is proportional to f(s) g(r - s), where f and g are the score distributions of the
+    subscale and of the other items, both at any one ability.
+    """
+    items, forms = sitting.items, sitting.forms
+    if not sitting.rasch_slope:
+        raise InputError(
+            "The exact rule needs Rasch or partial credit items with one common slope, because "
+            "only then does the total hold all that is known of ability. Use the point rule or "
+            "the posterior rule with these items."
+        )
+    first, group = sitting.score_groups
+    judged, total = np.isfinite(sitting.abilities), sitting.totals[first]
+    # Far from a total's own ML ability, f g would underflow.
+    own_ability = np.where(judged[first], sitting.abilities[first], 0.0)
+    table = ScoreTable(sitting, forms.of_person[first], own_ability)
+    each_form = np.arange(len(forms))[:, None]
+
+    def weights(sets: ItemSets) -> FloatArray:
+        other = np.ones((len(sets), len(forms), len(items) + 1), dtype=bool)
+        other[np.arange(len(sets))[:, None, None], each_form, sets] = other[..., NO_ITEM] = False
+        f = table.at_anchors(sets)
+        g = table.at_anchors(listed(forms.items, other[:, each_form, forms.items]))
+        return _given_total(f, g, table.anchor, total)
+
+    return Expectation(group, judged, weights)
+
+
+@jit
+def _given_total(f: FloatArray, g: FloatArray, anchor: IntArray, total: IntArray) -> FloatArray:
+    joint = np.zeros((len(f), len(total), f.shape[2]))
+    for which in range(len(f)):
+        for row in range(len(total)):
+            own, rest, r = f[which, anchor[row]], g[which, anchor[row]], total[row]
+            for s in range(max(0, r + 1 - len(rest)), min(r + 1, len(own))):
+                joint[which, row, np.uint64(s)] = own[np.uint64(s)] * rest[np.uint64(r - s)]
+    return joint

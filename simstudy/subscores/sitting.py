@@ -1,0 +1,137 @@
+"""Calibrated items, and the people who took them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from simstudy.arrays import FloatArray, IntArray
+from simstudy.irt import MISSING, Items
+from simstudy.irt.abilities import abilities_from_categories
+from simstudy.irt.forms import NO_ITEM, Forms, Points, group_by, tally
+from simstudy.irt.jit import jit
+from simstudy.irt.jml import fit_jml
+
+ItemSets = NDArray[np.int32]
+"""Several sets of each form's items, with shape (set, form, place), filled out with NO_ITEM."""
+
+# What one block of people may hold: item probabilities, and items on its forms.
+_BLOCK_PROBABILITIES = 2**21
+_BLOCK_ITEMS = 2**16
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """Every item's scores start at 0 here. An ability that is not finite cannot be judged."""
+
+    items: Items
+    points: Points
+    forms: Forms
+    totals: IntArray
+    abilities: FloatArray
+
+    @classmethod
+    def calibrated(cls, points: ArrayLike) -> Self:
+        """With items and abilities from Rasch JML."""
+        points = np.ascontiguousarray(points, dtype=np.int8)
+        forms = Forms.find(points)
+        fit = fit_jml(points, forms)
+        return cls(fit.items, points, forms, tally(points, 0)[0], fit.abilities)
+
+    @classmethod
+    def from_bank(cls, items: Items, points: ArrayLike) -> Self:
+        """With each person's ML ability, given the items."""
+        points = np.ascontiguousarray(points, dtype=np.int8)
+        forms, totals = Forms.find(points), tally(points, 0)[0]
+        if items.is_rasch_family:
+            first, group = group_by(forms.of_person, totals)
+            abilities = _ml_abilities(items, points[first])[group]
+        else:
+            abilities = _ml_abilities(items, points)
+        return cls(items, points, forms, totals, abilities)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def of(self, people: IntArray) -> Self:
+        return type(self)(
+            self.items,
+            self.points[people],
+            self.forms.of(people),
+            self.totals[people],
+            self.abilities[people],
+        )
+
+    def blocks(self) -> Iterator[tuple[IntArray | slice, Self]]:
+        """The people in blocks that bound the memory, with those who share their work together."""
+        most_groups = max(64, _BLOCK_PROBABILITIES // self.items.scores.size)
+        most_forms = max(1, _BLOCK_ITEMS // max(1, self.forms.items.shape[1]))
+        if len(self) <= most_groups and len(self.forms) <= most_forms:
+            yield slice(None), self
+            return
+        form = self.forms.of_person
+        block = group_by(form, self.abilities)[1] // most_groups + form // most_forms
+        order = np.argsort(block, kind="stable")
+        for people in np.split(order, np.flatnonzero(np.diff(block[order])) + 1):
+            yield people, self.of(people)
+
+    def sample(self, most_people: int, most_forms: int) -> IntArray:
+        """Everyone if the limits allow, else people at even steps through the order of ability."""
+        n_forms = len(self.forms)
+        size = min(len(self), most_people if n_forms <= most_forms else most_forms)
+        ranks = (np.arange(size) + 0.5) * len(self) / size
+        return np.sort(np.argsort(self.abilities, kind="stable")[ranks.astype(int)])
+
+    def subscores(self, sets: ItemSets) -> IntArray:
+        """Each person's points on each set of items, with shape (set, person)."""
+        return _subscores(self.points, self.forms.of_person, sets)
+
+    @cached_property
+    def score_groups(self) -> tuple[IntArray, IntArray]:
+        """One person for each form and total, and each person's place among those."""
+        return group_by(self.forms.of_person, self.totals)
+
+    @cached_property
+    def tops(self) -> IntArray:
+        """Each item's highest score."""
+        return np.asarray(self.items.scores.max(axis=1))
+
+    @cached_property
+    def rasch_slope(self) -> float:
+        """The slope for each point of score in the Rasch family, and 0 outside it."""
+        items = self.items
+        return (
+            items.a[0] / (items.scores[0, 1] - items.scores[0, 0]) if items.is_rasch_family else 0
+        )
+
+
+def scores_are_categories(items: Items) -> bool:
+    category = np.minimum(np.arange(items.scores.shape[1]), items.n_categories[:, None] - 1)
+    return np.array_equal(items.scores, category)
+
+
+def _ml_abilities(items: Items, points: Points) -> FloatArray:
+    if not scores_are_categories(items):
+        points = items.categories(np.where(points == MISSING, np.float32("nan"), points))
+    return abilities_from_categories(items, points, "ml").theta
+
+
+@jit
+def _subscores(points: Points, form: IntArray, sets: ItemSets) -> IntArray:
+    sums = np.empty((len(sets), len(points)), dtype=np.int64)
+    for which in range(len(sets)):
+        n = 0
+        for person in range(len(points)):
+            own = form[person]
+            if person == 0 or own != form[person - 1]:
+                n = 0
+                while n < sets.shape[2] and sets[which, own, n] != NO_ITEM:
+                    n += 1
+            total = 0
+            for place in range(n):
+                total += points[person, np.uint32(sets[which, own, place])]
+            sums[which, person] = total
+    return sums
