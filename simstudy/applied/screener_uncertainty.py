@@ -6,8 +6,9 @@ import numpy as np
 
 from simstudy.applied.calibration_tables import Populations, populations_of
 from simstudy.arrays import FloatArray
-from simstudy.consistency import analytic_classes, conditional_consistency, marginal_indices
+from simstudy.consistency import analytic_classes, conditional_consistency
 from simstudy.consistency.indices import Indices
+from simstudy.consistency.population import PAPER_THETA
 from simstudy.irt.calibration import Calibration, Group
 
 # On the paper's 41 points accuracy jumps whenever one of them changes its true class, so only
@@ -24,14 +25,8 @@ def smooth_indices(groups: Populations, cuts: FloatArray) -> FloatArray:
     """The analytic indices in `SMOOTH`: a row for each group, then each one less the first."""
     rows = []
     for population in groups.values():
-        whole, density, uniform = population.grids(cuts).values()
-        classes = analytic_classes(population.items, np.append(whole.theta, density.theta), cuts)
-        on_whole, on_paper = np.split(classes, [len(whole.theta)])
-        indices = marginal_indices(
-            on_whole, population.true_class(whole.theta, cuts), whole.weights
-        )
-        curve = conditional_consistency(on_paper)
-        rows.append([*indices, density.weights @ curve, uniform.weights @ curve])
+        curve = conditional_consistency(analytic_classes(population.items, PAPER_THETA, cuts))
+        rows.append([*population.indices(cuts), population.paper_weights @ curve, curve.mean()])
     by_group = np.array(rows)
     return np.concatenate([by_group, by_group[1:] - by_group[0]])
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import simulated_classes
 from simstudy.consistency.indices import conditional_consistency
-from simstudy.consistency.population import PAPER_THETA, Population, density_weights
+from simstudy.consistency.population import PAPER_THETA, Population
 
 Z_95 = 1.959963984540054
 
@@ -44,5 +44,4 @@ def monte_carlo_marginals(
         )
         for _ in range(repeats)
     ]
-    weights = density_weights((PAPER_THETA - population.mean) / population.sd)
-    return np.concatenate(curves) @ weights
+    return np.concatenate(curves) @ population.paper_weights

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray, IntArray
-from simstudy.consistency.estimators import classify
+from simstudy.consistency.estimators import analytic_classes, checked_cuts, classify
+from simstudy.consistency.indices import Indices, marginal_indices
 from simstudy.irt import Items, ability_at_score, information
 
 PAPER_THETA = np.arange(-20, 21) / 10
@@ -39,16 +40,28 @@ class Population:
         """The abilities that lie `z` SDs from the mean."""
         return np.asarray(self.mean + self.sd * np.asarray(z, dtype=float))
 
+    @property
+    def paper_weights(self) -> FloatArray:
+        """The group's density on the paper's 41 points."""
+        return density_weights((PAPER_THETA - self.mean) / self.sd)
+
     def true_class(self, theta: FloatArray, cuts: FloatArray) -> IntArray:
         """The class that holds the expected summed score, at each ability."""
         # An ability exactly at a cut is not to fall below it by rounding.
         return classify(self.items.expected_score(theta) + 1e-11, cuts)
 
+    def indices(self, cuts: ArrayLike) -> Indices:
+        """Consistency, accuracy and the rest, by the analytic estimator, over the whole group."""
+        ordered = checked_cuts(self.items, cuts)
+        theta, weights = self.quadrature(ordered)
+        classes = analytic_classes(self.items, theta, ordered)
+        return marginal_indices(classes, self.true_class(theta, ordered), weights)
+
     def grids(self, cuts: ArrayLike) -> dict[str, Grid]:
         """The whole integral, and the paper's weighted and unweighted 41 points on -2 to 2."""
         return {
             "population": self.quadrature(cuts),
-            "density": Grid(PAPER_THETA, density_weights((PAPER_THETA - self.mean) / self.sd)),
+            "density": Grid(PAPER_THETA, self.paper_weights),
             "uniform": Grid(PAPER_THETA, np.full(len(PAPER_THETA), 1 / len(PAPER_THETA))),
         }
 

@@ -14,7 +14,6 @@ from simstudy.consistency import (
     analytic_classes,
     checked_cuts,
     conditional_consistency,
-    marginal_indices,
     rule_classes,
     simulated_classes,
 )
@@ -42,12 +41,6 @@ def enumerated(theta, classify, n_classes=2):
         chosen = np.arange(len(ITEMS)), pattern
         shares[:, int(classify(ITEMS.scores[chosen]))] += probabilities[:, *chosen].prod(axis=1)
     return shares
-
-
-def indices_at(population, cut):
-    theta, weights = population.quadrature([cut])
-    classes = analytic_classes(population.items, theta, cut)
-    return marginal_indices(classes, population.true_class(theta, np.array([cut])), weights)
 
 
 def test_both_estimators_match_enumeration_with_several_cuts():
@@ -81,7 +74,7 @@ def test_marginal_indices_are_the_whole_integrals():
     truly, chance = stats.norm.sf(boundary, 0.4, 1.3), rate**2 + (1 - rate) ** 2
     kappa = (agree - chance) / (1 - chance)
     expected = (agree, hits + rejections, hits / truly, rejections / (1 - truly), kappa, rate)
-    np.testing.assert_allclose(indices_at(PEOPLE, 5), expected, atol=1e-8)
+    np.testing.assert_allclose(PEOPLE.indices(5), expected, atol=1e-8)
     np.testing.assert_allclose(at_every_cut(PEOPLE)[5], expected, atol=1e-8)
 
 
@@ -90,7 +83,7 @@ def test_the_integral_resolves_the_narrow_dip_of_a_long_test():
     theta = np.linspace(-7, 7, 4001)
     curve = conditional_consistency(analytic_classes(items, theta, 100))
     expected = np.trapezoid(curve * stats.norm.pdf(theta), theta)
-    assert indices_at(Population(items), 100).consistency == pytest.approx(expected, abs=1e-8)
+    assert Population(items).indices(100).consistency == pytest.approx(expected, abs=1e-8)
 
 
 def test_consistency_by_score_matches_a_simulated_retest():
@@ -102,7 +95,7 @@ def test_consistency_by_score_matches_a_simulated_retest():
     np.testing.assert_allclose(
         found.same_class, [same[first == s].mean() for s in found.score], atol=0.01
     )
-    assert found.share @ found.same_class == pytest.approx(indices_at(PEOPLE, 5).consistency)
+    assert found.share @ found.same_class == pytest.approx(PEOPLE.indices(5).consistency)
 
 
 def test_the_range_to_screen_again_has_a_closed_form_for_one_item():
@@ -121,7 +114,7 @@ def test_extreme_items_still_give_probabilities(parameters):
     classes = analytic_classes(items, np.linspace(-30, 30, 61), 1)
     np.testing.assert_allclose(classes.sum(axis=1), 1)
     assert (conditional_consistency(classes) <= 1).all()
-    assert 0.5 <= indices_at(Population(items), 1).consistency <= 1
+    assert 0.5 <= Population(items).indices(1).consistency <= 1
 
 
 @pytest.mark.parametrize(
