@@ -115,7 +115,7 @@ class Measure:
         truth_matters = self.truth is not None and self.kind != "rejection_rate"
         clauses = [
             phrase[0].upper() + phrase[1:],
-            truth_matters and f"the truth is {self.truth}",
+            truth_matters and f"the truth is {self.truth}".removesuffix(".0"),
             self.reference and f"compared with {self.reference}",
             self.where and f"only where {self.where}",
             self.over and f"pooled over {', '.join(self.over)}",

@@ -8,6 +8,7 @@ from html import escape
 from simstudy.report.layout import COLUMN_GAP, Layout, spanned, with_minus
 
 TABLE_CSS = """\
+div.simstudy { overflow: auto; }
 table.simstudy { border-collapse: collapse; font-variant-numeric: tabular-nums;
   border-top: 1.5px solid; border-bottom: 1.5px solid; }
 table.simstudy th, table.simstudy td { padding: .15em .7em; text-align: left; font-weight: normal;
@@ -28,7 +29,7 @@ p.simstudy-note { font-size: .88em; margin: .4em 0 1.4em; max-width: 52em; }
 def to_html(table: Layout) -> str:
     """A fragment that `TABLE_CSS` styles."""
     lines = [f'<p class="simstudy-caption">{escape(table.caption)}</p>'] * bool(table.caption)
-    lines.append('<div style="overflow-x: auto"><table class="simstudy"><thead>')
+    lines.append('<div class="simstudy"><table class="simstudy"><thead>')
     header = table.header()
     for row in header:
         cells = []

@@ -52,11 +52,6 @@ class NumberFormat:
             return text.replace("0.", ".", 1)
         return text
 
-    def uncertainty(self, mcse: float) -> str:
-        """An SE beside a value. One too small to show reads "<.001", since it is not zero."""
-        unit = 10.0**-self.decimals
-        return f"<{self(unit)}" if 0 < mcse <= unit / 2 and not self.scientific else self(mcse)
-
     def upper_bound(self, size: float) -> str:
         """A positive number, rounded up to one significant digit."""
         if not 0 < size < math.inf:

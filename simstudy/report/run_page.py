@@ -73,7 +73,7 @@ def _variation_table(summary: xr.Dataset) -> Table | None:
         size, n_dimensions = summary[name].size, sum(n > 1 for n in summary[name].shape)
         if "condition" in summary.dims:
             n_dimensions += len(factor_names(summary)) - 1
-        if n_dimensions > 1 and n_cells + size <= _VARIATION_CELLS:
+        if n_dimensions > 1 and n_cells + size <= _VARIATION_CELLS and summary[name].count() > 1:
             chosen.append(name)
             n_cells += size
             effort += size * math.comb(n_dimensions + 1, 2) ** 2

@@ -51,6 +51,16 @@ def _is_bounds(value: Any) -> bool:
     )
 
 
+def _is_frame(value: Any) -> bool:
+    return (
+        _is_table(value, lambda part: isinstance(part, list))
+        and set(value) == {"columns", "data"}
+        and all(
+            isinstance(row, list) and len(row) == len(value["columns"]) for row in value["data"]
+        )
+    )
+
+
 def _option(expected: str, accepts: Callable[[Any], bool], default: Any = MISSING) -> Any:
     """A field that knows which values it takes, and how to say so."""
     metadata = {"expected": expected, "accepts": accepts}
@@ -205,7 +215,7 @@ class TableSpec(Spec):
     word: bool = _flag(False)
     frame: Mapping[str, Any] = _option(
         'a DataFrame, or its "columns" and "data"',
-        lambda value: isinstance(value, dict) and set(value) == {"columns", "data"},
+        _is_frame,
         {},
     )
 

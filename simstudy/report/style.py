@@ -32,7 +32,6 @@ _STYLE: dict[Any, Any] = {
     "axes.formatter.useoffset": False,
     "figure.labelsize": 8.5,
     "figure.titlesize": 10,
-    "font.family": "DejaVu Sans",  # ships with matplotlib, so figures are the same everywhere
     "font.size": 8.5,
     "legend.fontsize": 8,
     "legend.frameon": False,

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.analysis.tidy import dimension_names, measure_names
-from simstudy.analysis.variation import variation
+from simstudy.analysis.variation import REMAINDER, variation
 from simstudy.report.layout import GAP, Layout
 from simstudy.report.model import Table
-from simstudy.report.numbers import NumberFormat, label_text, percent
+from simstudy.report.numbers import NumberFormat, is_number, label_text, percent
 from simstudy.report.specs import VERDICT, TableSpec
 from simstudy.report.view import Key, View, is_exact, select
 
@@ -39,9 +40,16 @@ Cell = dict[str, _Result]  # by measure
 def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
     """Lay out the measures. A dimension with no place is given one, and is never averaged."""
     if spec.frame:
-        frame = pd.DataFrame(**spec.frame, dtype=object)
-        options = {"caption": spec.caption, "notes": spec.notes, "digits": spec.digits}
-        return Table.from_frame(frame, apa=spec.apa, missing="", **options)  # type: ignore[arg-type]
+        names = [tuple(name) if isinstance(name, list) else name for name in spec.frame["columns"]]
+        frame = pd.DataFrame(spec.frame["data"], columns=names, dtype=object)
+        return Table.from_frame(
+            frame,
+            caption=spec.caption,
+            notes=spec.notes,
+            digits=spec.digits,
+            apa=spec.apa,
+            missing="",
+        )
     view = View(summary, spec)
     measures = view.labels("measure")
     pattern = _shared_pattern(spec, measures)
@@ -77,7 +85,8 @@ def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
         + [_headings(view, columns, key) or (writer.legend(),) for key in column_keys],
         rows=body,
         n_stub=len(rows),
-        numeric=[not view.is_plain(name) for name in rows] + [True] * len(column_keys),
+        numeric=[not view.is_plain(n) and all(map(is_number, view.labels(n))) for n in rows]
+        + [True] * len(column_keys),
         marks=marks,
         caption=view.caption(default=listed([view.title(name) for name in measures])),
         notes=[
@@ -99,13 +108,15 @@ def variation_table(
     summary = select(summary, spec)
     shares = {name: variation(summary, name, order) for name in spec.measures}
     frame = pd.DataFrame({name: each.set_index("source")["share"] for name, each in shares.items()})
-    frame = frame.astype(float).loc[
-        frame.max(axis=1).sort_values(ascending=False, kind="stable").index
-    ]
-    small = (frame.max(axis=1) < _SMALL_SHARE) | (np.arange(len(frame)) >= _MOST_SOURCES)
+    largest = frame.astype(float).max(axis=1)
+    frame = frame.loc[largest.sort_values(ascending=False, kind="stable").index]
+    small = (largest[frame.index] < _SMALL_SHARE) | (np.arange(len(frame)) >= _MOST_SOURCES)
+    small &= frame.index != REMAINDER
     if small.sum() > 1:
         rest = frame[small].sum(min_count=1).to_frame(f"{small.sum()} smaller sources").T
         frame = pd.concat([frame[~small], rest])
+    if REMAINDER in frame.index:
+        frame = frame.loc[[*frame.index.drop(REMAINDER), REMAINDER]]
     frame.index = [
         " × ".join(spec.labels.get(n, n) for n in term.split(" × ")) for term in frame.index
     ]
@@ -114,7 +125,10 @@ def variation_table(
     }
     notes = [*spec.notes, "Shares of the sum of squares between cells (η²)."]
     if noise:
-        parts = [f"{share} for {spec.labels.get(name, name)}" for name, share in noise.items()]
+        parts = [
+            share + f" ({spec.labels.get(name, name)})" * (len(shares) > 1)
+            for name, share in noise.items()
+        ]
         notes.append(f"Monte Carlo error alone would give, in all, {listed(parts)}.")
     return Table.from_frame(
         100 * frame.rename_axis("source").rename(columns=dict(spec.labels)),
@@ -169,12 +183,13 @@ class _CellWriter:
 
     def __init__(self, view: View, spec: TableSpec, pattern: str) -> None:
         self._view, self._spec, self._pattern = view, spec, pattern
-        self._formats, self._largest_mcse = {}, {}
+        self._formats, self._mcse_formats, self._largest_mcse = {}, {}, {}
         for measure, cells in view.cells.groupby("measure", observed=True):
             digits = spec.digits.get(measure) if isinstance(spec.digits, Mapping) else spec.digits
-            self._formats[measure] = NumberFormat.fitting(
-                cells["value"], cells["mcse"], decimals=digits, apa=spec.apa
-            )
+            fit = partial(NumberFormat.fitting, cells["value"], cells["mcse"], apa=spec.apa)
+            self._formats[measure] = fit(decimals=digits)
+            # Values may be given fewer digits than their SEs need to be more than zeros.
+            self._mcse_formats[measure] = max(fit(), fit(decimals=digits), key=lambda f: f.decimals)
             if (largest := cells["mcse"][~is_exact(cells)].max()) >= 0:
                 self._largest_mcse[measure] = largest
         self._symbols = {
@@ -185,12 +200,11 @@ class _CellWriter:
     def text(self, cell: Cell) -> str:
         fields = {}
         for measure, result in cell.items():
-            number = self._formats[measure]
             fields[f"{measure}_n"] = str(result.n)
             if not math.isnan(result.value):
-                fields[measure] = number(result.value)
+                fields[measure] = self._formats[measure](result.value)
             if not math.isnan(result.mcse) and not result.exact:
-                fields[f"{measure}_mcse"] = number.uncertainty(result.mcse)
+                fields[f"{measure}_mcse"] = self._mcse_formats[measure](result.mcse)
         if not fields.keys() & cell.keys():
             return GAP
         if (met := _verdict(self._spec, cell)) is not None:
@@ -215,7 +229,7 @@ class _CellWriter:
         notes = [f"Each cell: {self.legend()}."] * bool(self._pattern)
         hidden = [
             self._formats[measure].upper_bound(mcse)
-            + f" for {self._view.title(measure)}" * (len(self._formats) > 1)
+            + f" ({self._view.title(measure)})" * (len(self._formats) > 1)
             for measure, mcse in self._largest_mcse.items()
             if f"{{{measure}_mcse}}" not in self._pattern_for(measure)
         ]
@@ -231,9 +245,9 @@ class _CellWriter:
                 text = re.sub(r"\b0\.", ".", text)
             title = self._view.title(measure)
             notes.append(
-                f"{self._symbols[measure]}\N{NO-BREAK SPACE}{title} is {text}."
+                f"{self._symbols[measure]}\N{NO-BREAK SPACE}{title} {text}."
                 if any_marks
-                else f"In no cell is {title} {text}."
+                else f"{title}: no cell is {text}."
             )
         return notes
 

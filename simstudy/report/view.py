@@ -108,18 +108,22 @@ class View:
         """What a reader must know: the levels held fixed, the replications, the failures."""
         shown = set(self.spec.placed) - set(self.spec.split)
         fixed = [
-            f"{self.title(name)}: {self.text(name, self.codes(name)[0])}"
+            f"{self.title(name)} = {self.text(name, self.codes(name)[0])}"
             for name in self.dimensions[:-1]
             if name not in self.varying and name not in shown
         ]
-        notes = [f"For {'; '.join(fixed)}."] * bool(fixed) + self._reductions
+        notes = [f"For {', '.join(fixed)}."] * bool(fixed) + self._reductions
         if len(self._counts):
             span = dict.fromkeys(f"{count:,}" for count in (self._counts.min(), self._counts.max()))
             notes.append(f"Replications: {' to '.join(span)} for each value.")
         if "n_failed" in self.selected and self._methods:
             counts = self.selected[["n_failed", "n_done", "n_planned"]]
             if "method" in counts.dims:
-                counts = counts.sel({"method": self._methods})
+                # A method that always failed has no cells, so only the note can tell of it.
+                others = [dim for dim in counts.dims if dim != "method"]
+                lost = (counts["n_failed"] == counts["n_done"]).all(others)
+                lost &= counts["n_failed"].any(others)
+                counts = counts.isel({"method": lost | counts["method"].isin(self._methods)})
             notes += progress_notes(counts, self.spec.levels.get("method", {}))
         return notes
 

@@ -33,9 +33,9 @@ bias and coverage
 50  -.020 [.930]  .010 [.950]  -.020 [.930]  .010 [.950]
 ────────────────────────────────────────────────────────
 Note. Each cell: bias [coverage]. Monte Carlo SEs are at
-most .002 for bias and .002 for coverage. Replications: 100
-for each value. — marks a cell that is excluded, does not
-apply or has no result."""
+most .002 (bias) and .002 (coverage). Replications: 100 for
+each value. — marks a cell that is excluded, does not apply
+or has no result."""
     )
 
 
@@ -45,7 +45,7 @@ apply or has no result."""
         (0.02, None, "-0.05 (0.02)"),
         (0.014, None, "-0.050 (0.014)"),
         (0.00043, None, "-0.0500 (0.0004)"),
-        (0.00043, 2, "-0.05 (<0.01)"),
+        (0.00043, 2, "-0.05 (0.0004)"),
         (0.3, None, "-0.1 (0.3)"),
         (3.0, None, "0 (3)"),
     ],
@@ -94,7 +94,7 @@ def test_criteria_mark_cells_and_give_a_verdict(summary):
     table = report.table(summary, ["bias", "coverage"], cell="{met}", **options)
     assert body(table) == [["10", "no", "no"], ["20", "no", "yes"], ["50", "yes", "yes"]]
     assert table.layout.marks == {(0, 1): "†‡", (0, 2): "†", (1, 1): "†‡"}
-    assert "bias is below -0.03 or above 0.03." in table.layout.note
+    assert "bias below -0.03 or above 0.03." in table.layout.note
     assert table.frame["method=new, met"].tolist() == [False, True, True]
 
 
@@ -120,6 +120,11 @@ def test_a_condition_that_always_failed_is_a_gap_not_an_absence(summary):
     summary["n_failed"][2], summary["bias_n"][2], summary["bias"][2] = 100, 0, np.nan
     table = report.table(summary, "bias", rows="n", select={"shape": "normal"})
     assert body(table)[2] == ["50", "—", "—"]
+
+
+def test_a_method_that_failed_in_all_the_chosen_cells_is_still_noted(summary):
+    summary["n_failed"][2, :, 0], summary["bias_n"][2, :, 0] = 100, 0
+    assert "left out: old 100%." in report.table(summary, "bias", select={"n": 50}).layout.note
 
 
 def test_levels_match_despite_rounding_and_as_typed(make_summary):
