@@ -1,0 +1,300 @@
+"""The CPI paper's operational analysis, on a testing programme's own data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from simstudy.applied import programme_tables as tables
+from simstudy.applied.programme_results import SubscoreAnalysis
+from simstudy.consistency.population import Population
+from simstudy.errors import InputError, suggest
+from simstudy.files.cells import Names, listing
+from simstudy.files.parameters import read_parameters
+from simstudy.files.programme import Programme, read_programme
+from simstudy.files.reader import Source
+from simstudy.files.subscale_map import Listing
+from simstudy.irt import Items, ability_at_score
+from simstudy.irt.forms import Forms, sum_over, tally
+from simstudy.irt.jml import fit_jml
+from simstudy.subscores import (
+    Prior,
+    Rule,
+    Sitting,
+    compare,
+    exact_rule,
+    fit_prior,
+    point_rule,
+    posterior_rule,
+)
+
+# The permutation null takes a sample of people when there are more of them than this, or more
+# forms than their rule's limit. The limits differ as the rules' costs for each form do.
+_NULL_PEOPLE = 10_000
+_NULL_FORMS = {"point": 10_000, "posterior": 150, "exact": 1000}
+_MOST_PERMUTATIONS = 5000
+_FEWEST_FOR_PRIOR = 20
+
+
+def analyse_subscores(
+    responses: Source,
+    subscales: Listing,
+    *,
+    parameters: "Source | Items | None" = None,
+    scaling: float = 1.0,
+    key: "Listing | None" = None,
+    id: str | None = None,
+    items: Names | None = None,
+    pretest: Names = (),
+    missing: Names | float = (),
+    omit: Names | float = (),
+    reverse: Names = (),
+    rule: str = "point",
+    alpha: float = 0.05,
+    adjust: bool = False,
+    standard: float | None = None,
+    standard_score: float | None = None,
+    prior: tuple[float, float] | None = None,
+    permutations: int = 250,
+    seed: int = 2020,
+) -> SubscoreAnalysis:
+    """Flag each person's subscores as lower (L) or higher (H) than expected, or neither (NS).
+
+    Parameters
+    ----------
+    responses
+        A DataFrame or a file: wide, with a blank for an item not taken, or long, with the columns
+        person, item and score.
+    subscales
+        The columns item and subscale, or a mapping from each subscale to a list of its items.
+    parameters, scaling
+        The item bank, and the constant D of its slopes. With no bank, Rasch JML is fitted.
+    key
+        The columns item and key, or a mapping from item to key, to score raw choices.
+    id, items, pretest, reverse
+        The column that names people; the scored items; items to leave out; items to reverse.
+    missing, omit
+        Codes that mean "not taken", and codes that count as wrong.
+    rule
+        "point", "posterior" or "exact".
+    alpha, adjust
+        Each tail is tested at alpha / 2, which `adjust` divides by the number of subscales.
+    standard, standard_score
+        Compare everyone with this ability, or with the ability at this expected total score.
+    prior
+        The mean and SD of ability for the posterior rule, in place of those fitted to the sample.
+    permutations, seed
+        The number of random item sets in the null (0 for none), and their seed.
+    """
+    choice = _Choice(rule.strip().lower(), standard, standard_score, prior)
+    _check_numbers(alpha, permutations, seed)
+    bank, notes = _read_bank(parameters, scaling)
+    programme = read_programme(
+        responses,
+        subscales,
+        bank=bank.items if bank else None,
+        answer_key=key,
+        id=id,
+        items=items,
+        pretest=pretest,
+        missing=missing,
+        omit=omit,
+        reverse=reverse,
+    )
+    notes += programme.notes
+    sitting = _calibrate(programme, notes) if bank is None else _score(programme, bank.items)
+    judge, compared_with = choice.prepare(programme, sitting, bank)
+    n_tests = len(programme.subscales) if adjust else 1
+    level = alpha / 2 / n_tests
+
+    comparison = compare(sitting, programme.membership, judge)
+    flags = comparison.flags(level)
+    by_form, pooled = tables.value_added(programme, sitting, flags, notes)
+    sample = sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule])
+    null = tables.Null.draw(seed, sitting, sample, programme.membership, judge, level, permutations)
+    if permutations and len(sample) < len(sitting):
+        notes.append(
+            f"The null rates are from {len(sample):,} people, evenly spread in order of ability."
+        )
+    if (n_extreme := int(np.isinf(sitting.abilities).sum())) and not choice.has_standard:
+        notes.append(
+            f"People at an end of the scale, with no finite ability: {n_extreme:,}. "
+            "A zero or perfect total is NS throughout."
+        )
+
+    adjusted = f", over {n_tests} subscales by Bonferroni" if adjust else ""
+    facts = {
+        "Data": f"{programme.source}: {_describe(sitting, programme)}",
+        "Items": "from the bank" if bank else "Rasch JML on these data, with mean difficulty 0",
+        "Rule": f"{choice.rule}, against {compared_with}",
+        "Level": f"each tail is tested at {level:.4g} (alpha {alpha:g}, halved{adjusted})",
+    }
+    if permutations:
+        facts["Null"] = f"{permutations:,} random item sets for each subscale, seed {seed}"
+    inputs = (responses, subscales, parameters, key)
+    return SubscoreAnalysis(
+        flags=tables.flags(programme, sitting, comparison, level),
+        subscales=tables.subscales(programme, comparison, level, pooled, null),
+        forms=by_form,
+        by_length=null.by_length,
+        by_ability=tables.by_ability(sitting, flags, null),
+        items=None if bank else _on_own_coding(sitting.items, programme),
+        level=level,
+        against_standard=choice.has_standard,
+        facts=facts,
+        notes=tuple(notes),
+        shares=tables.Shares(programme, sitting),
+        inputs=tuple(Path(each).resolve() for each in inputs if isinstance(each, str | PathLike)),
+    )
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The rule, and the options that belong to one rule only."""
+
+    rule: str
+    standard: float | None
+    standard_score: float | None
+    prior: tuple[float, float] | None
+
+    def __post_init__(self) -> None:
+        if self.rule not in _NULL_FORMS:
+            raise InputError(f'There is no rule "{self.rule}". {suggest(self.rule, _NULL_FORMS)}')
+        if self.standard is not None and self.standard_score is not None:
+            raise InputError("Give --standard or --standard-score, not both.")
+        if self.has_standard and self.rule != "point":
+            raise InputError(
+                f"The {self.rule} rule starts from each person's own total, so it cannot compare "
+                "with a standard. Use --rule point."
+            )
+        if self.standard is not None and not np.isfinite(self.standard):
+            raise InputError(f"--standard is {self.standard}. Give an ability, such as 0.5.")
+        if self.prior is not None and self.rule != "posterior":
+            raise InputError("Only the posterior rule has a prior. Add --rule posterior.")
+
+    @property
+    def has_standard(self) -> bool:
+        return self.standard is not None or self.standard_score is not None
+
+    def prepare(
+        self, programme: Programme, sitting: Sitting, bank: Population | None
+    ) -> tuple[Rule, str]:
+        """The rule, and what it compares a subscore with, in words."""
+        if self.rule == "exact":
+            return exact_rule, "others with the same total on the same items"
+        if self.rule == "posterior":
+            if self.prior is not None:
+                prior, origin = _stated_prior(self.prior, sitting.items), "as stated"
+            elif bank and len(sitting) < _FEWEST_FOR_PRIOR:
+                prior, origin = Prior(bank.mean, bank.sd), "assumed, with too few people to fit it"
+            else:
+                prior, origin = fit_prior(sitting), "fitted to the sample"
+            return partial(posterior_rule, prior=prior), (
+                "the posterior of ability given the total, under a normal prior with mean "
+                f"{prior.mean:z.3f} and SD {prior.sd:.3f} ({origin})"
+            )
+        if self.standard_score is not None:
+            ability = _ability_at(self.standard_score, programme, sitting)
+            words = f"a standard of {self.standard_score:g} points (ability {ability:z.3f})"
+            return partial(point_rule, standard=ability), words
+        if self.standard is not None:
+            words = f"a standard at ability {self.standard:g}"
+            return partial(point_rule, standard=float(self.standard)), words
+        return point_rule, "each person's own ML ability"
+
+
+def _check_numbers(alpha: float, permutations: int, seed: int) -> None:
+    if not 0 < alpha < 1:
+        raise InputError(f"--alpha is {alpha:g}. Give a number between 0 and 1, such as 0.05.")
+    if not 0 <= permutations <= _MOST_PERMUTATIONS:
+        raise InputError(f"--permutations is {permutations}. Give 0 to {_MOST_PERMUTATIONS}.")
+    if seed < 0:
+        raise InputError(f"--seed is {seed}. Give a whole number from 0 up.")
+
+
+def _stated_prior(stated: Sequence[float], items: Items) -> Prior:
+    logit, centre = 1 / np.abs(items.a).mean(), np.nanmean(items.b)
+    if len(stated) != 2 or not (
+        abs(stated[0] - centre) < 50 * logit and 1e-6 * logit < stated[1] <= 20 * logit
+    ):
+        raise InputError(
+            f"--prior is {listing(stated)}. Give a mean near the items' ({centre:z.1f}), and an SD "
+            f"above 0 and up to {20 * logit:.3g}."
+        )
+    return Prior(*map(float, stated))
+
+
+def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
+    """The ability with this expected total on the one form that most people took."""
+    counts = np.bincount(sitting.forms.of_person)
+    if counts.max() < 0.5 * len(sitting) or (counts > 0.1 * len(sitting)).sum() > 1:
+        raise InputError(
+            "A total score means another ability on each form, and these data have several. "
+            "Give the standard as an ability, with --standard."
+        )
+    form = sitting.forms.items[counts.argmax(), : sitting.forms.lengths[counts.argmax()]]
+    items, lowest = sitting.items[form], int(programme.lowest[form].sum())
+    ability = float(ability_at_score(items, [score - lowest])[0]) if np.isfinite(score) else np.nan
+    if not np.isfinite(ability):
+        low, high = lowest + np.sort(items.expected_score([-1e6, 1e6]))
+        raise InputError(
+            f"--standard-score is {score:g}, which no ability leads one to expect. "
+            f"Give a total above {low:.4g} and under {high:.4g}."
+        )
+    return ability
+
+
+def _read_bank(
+    parameters: "Source | Items | None", scaling: float
+) -> tuple[Population | None, list[str]]:
+    if parameters is None or isinstance(parameters, Items):
+        if scaling != 1:
+            raise InputError("--scaling applies to a table of --parameters. Leave it out.")
+        return None if parameters is None else Population(parameters), []
+    bank = read_parameters(parameters, scaling=scaling)
+    # No distribution of ability is assumed here, whatever the file leaves unsaid.
+    return bank.only_group, [note for note in bank.notes if not note.startswith("Ability")]
+
+
+def _score(programme: Programme, bank: Items) -> Sitting:
+    items = bank[list(programme.items)]
+    items = items.replace(scores=items.scores - programme.lowest[:, None])
+    return Sitting.from_bank(items, programme.points)
+
+
+def _calibrate(programme: Programme, notes: list[str]) -> Sitting:
+    points, forms = programme.points, Forms.find(programme.points)
+    try:
+        fit = fit_jml(points, forms, programme.items)
+    except InputError as error:
+        raise InputError(f"{programme.source}: {error}") from None
+    names, n_scores = np.array(programme.items), fit.items.n_categories
+    if not fit.estimated.all():
+        notes.append(
+            "Items with no variation to calibrate, which raise no flag: "
+            f"{listing(names[~fit.estimated])}."
+        )
+    if (wide := n_scores > 2).any():
+        which = "every item" if wide.all() else listing(names[wide])
+        notes.append(f"With more than two scores, fitted by the partial credit model: {which}.")
+    return Sitting(fit.items, points, forms, tally(points, 0)[0], fit.abilities)
+
+
+def _on_own_coding(items: Items, programme: Programme) -> Items:
+    return items.replace(scores=items.scores + programme.lowest[:, None])
+
+
+def _describe(sitting: Sitting, programme: Programme) -> str:
+    forms = sitting.forms
+    people = f"{len(sitting):,} {'person' if len(sitting) == 1 else 'people'}"
+    text = f"{people}, {len(sitting.items):,} items"
+    if len(forms) > 1:
+        shortest, longest = forms.lengths.min(), forms.lengths.max()
+        lengths = f"{shortest:,}" + (f" to {longest:,}" if longest > shortest else "")
+        return f"{text}, in {len(forms):,} forms of {lengths} items"
+    lowest = sum_over(forms.items, programme.lowest)[0]
+    highest = lowest + sum_over(forms.items, sitting.items.scores.max(axis=1))[0]
+    return f"{text}, totals from {lowest:,} to {highest:,}"

@@ -1,0 +1,125 @@
+"""The supplementary simulation study of Feinberg and von Davier (2020).
+
+How often is a subscore flagged, as the abilities behind the subscales grow more alike?
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+import simstudy
+from simstudy import InputError, measures
+from simstudy import subscores as cpi
+from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.irt import Items, simulate_responses
+
+study = simstudy.Study("subscores")
+RULES = ("point", "posterior", "exact")
+Tails = dict[str, tuple[FloatArray, FloatArray]]  # P(S <= s) and P(S >= s), for each rule
+PERCENTS = ("percent_low", "percent_ns", "percent_high")
+
+
+@study.step
+def membership(subscales: Sequence[str], lengths: Sequence[int]) -> BoolArray:
+    """Which items make up each subscale."""
+    if len(lengths) != len(subscales) or not all(n >= 1 and n % 1 == 0 for n in lengths):
+        raise InputError(f"lengths: give a number of items for each of {len(subscales)} subscales.")
+    return np.repeat(np.eye(len(lengths), dtype=bool), np.array(lengths, dtype=int), axis=1)
+
+
+@study.step
+def loadings(
+    subscales: Sequence[str], correlation: float, correlation_pattern: Sequence[float] = ()
+) -> FloatArray:
+    """A root of the abilities' correlation matrix, whose mean is `correlation`."""
+    matrix = cpi.shifted_correlations(len(subscales), correlation, correlation_pattern)
+    return cpi.square_root(matrix)
+
+
+@study.step
+def responses(
+    rng: np.random.Generator,
+    membership: BoolArray,
+    loadings: FloatArray,
+    n_persons: int,
+    slopes: str = "lognormal",
+    log_slope_sd: float = 0.25,
+) -> IntArray:
+    """New people answer new items, with P(right) = logistic(a theta - b)."""
+    if slopes not in ("lognormal", "normal"):
+        raise InputError(f'slopes is "{slopes}". Give "lognormal", or "normal" for N(0, 1).')
+    z, b = rng.standard_normal((2, membership.shape[1]))
+    a = np.exp(log_slope_sd * z) if slopes == "lognormal" else z
+    theta = rng.standard_normal((n_persons, len(loadings))) @ loadings
+    return simulate_responses(rng, Items("2pl", a=a, b=b / a), theta, membership.argmax(axis=0))
+
+
+@study.step
+def tails(responses: IntArray, membership: BoolArray) -> Tails:
+    """Fit the Rasch model by JML, and find how likely each subscore is under each rule."""
+    sitting = cpi.Sitting.calibrated(responses)
+    rules: dict[str, cpi.Rule] = {
+        "point": cpi.point_rule,
+        "posterior": partial(cpi.posterior_rule, prior=cpi.fit_prior(sitting)),
+        "exact": cpi.exact_rule,
+    }
+    found = cpi.compare_rules(sitting, membership, list(rules.values()))
+    return {rule: (own.p_low, own.p_high) for rule, own in zip(rules, found, strict=True)}
+
+
+def flag_rates(tails: Tails, alpha: float, rule: str) -> dict[str, FloatArray]:
+    """Percent L, NS and H on each subscale, with each tail tested at alpha / 2."""
+    if not 0 < alpha < 1:
+        raise InputError(f"alpha is {alpha:g}. Give a number between 0 and 1, such as 0.05.")
+    flags = cpi.flags_from(*tails[rule], level=alpha / 2)
+    return dict(zip(PERCENTS, cpi.percentages(flags), strict=True))
+
+
+for rule in RULES:
+    study.method(
+        flag_rates,
+        name=rule,
+        bind={"rule": rule},
+        dims=dict.fromkeys(PERCENTS, ("subscale",)),
+        coords={"subscale": lambda subscales: subscales},
+    )
+for percent in PERCENTS:
+    study.measure(percent, measures.mean(percent))
+
+LABELS = {
+    "correlation": "Mean correlation",
+    "alpha": "\N{GREEK SMALL LETTER ALPHA}",
+    "subscale": "Subscale",
+    **dict(zip(PERCENTS, ("L", "NS", "H"), strict=True)),
+}
+study.table(
+    "table1",
+    None,
+    frame=cpi.worked_example(b=[-2, -1, 1, 2, 3], theta=1.3, level=0.05),
+    digits=4,
+    apa=True,
+    caption="The recursion for five Rasch items at an ability of 1.3",
+    notes="The difficulties are -2, -1, 1, 2 and 3. Each tail is tested at .05.",
+)
+study.table(
+    "flags",
+    PERCENTS,
+    rows=["correlation", "subscale"],
+    columns=["method", "measure"],
+    split="alpha",
+    digits=1,
+    labels=LABELS,
+    caption="Percent of subscores lower (L) or higher (H) than expected, at alpha = {alpha}",
+)
+study.figure(
+    "figure4",
+    "lines",
+    "percent_ns",
+    x="correlation",
+    by="subscale",
+    rows="alpha",
+    columns="method",
+    labels=LABELS | {"percent_ns": "Not significant (%)"},
+    caption="Subscores that are not significant, as the subscales grow more alike",
+)
