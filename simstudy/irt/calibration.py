@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from simstudy.arrays import BoolArray, FloatArray
 from simstudy.irt.items import Items
 from simstudy.irt.layout import Group, Layout
-from simstudy.irt.marginal import observed_information, penalty
+from simstudy.irt.marginal import observed_information
 from simstudy.irt.optimiser import ConvergenceError, Optimum, maximise
 from simstudy.irt.sample import Sample
 
@@ -93,7 +93,7 @@ class Calibration:
 
     @property
     def converged(self) -> bool:
-        """False when a slope or an SD ran away, and is held at its limit."""
+        """False when a slope, a mean or an SD ran away, and is held at its limit."""
         return not self.runaways
 
     @property
@@ -101,7 +101,7 @@ class Calibration:
         """A sentence for each parameter that is held at its limit."""
         layout, values = self.layout, self.optimum.values
         sentences = []
-        for column in np.flatnonzero(penalty(layout, values)[0][:, 0]).tolist():
+        for column in np.flatnonzero(layout.ran_away(values).any(axis=1)).tolist():
             if column < len(layout.columns):
                 sentences.append(
                     f"The slope of {layout.describe(column)} did not converge: it grows without "
@@ -110,9 +110,10 @@ class Calibration:
                 )
             else:
                 sentences.append(
-                    f"The SD of {layout.describe(column)} did not converge, and is held at "
-                    f"{math.exp(values[column, 0]):.2g}. Check that the items measure one trait "
-                    "in one direction, and that there are enough people."
+                    f"The distribution of {layout.describe(column)} did not converge, and is held "
+                    f"at mean {values[column, 1]:.2g} and SD {math.exp(values[column, 0]):.2g}. "
+                    "Check that the items measure one trait in one direction, and that there are "
+                    "enough people whose answers vary."
                 )
         return tuple(sentences)
 
@@ -129,13 +130,14 @@ class Calibration:
         return tuple(
             f"{(item_slots if column < len(layout.columns) else ['log SD', 'mean'])[slot]} "
             f"of {layout.describe(column)}"
-            for column, slot in np.argwhere(layout.free).tolist()
+            for column, slot in np.argwhere(self._estimated).tolist()
         )
 
     @cached_property
     def covariance(self) -> FloatArray:
         """The inverse of the observed information, which includes the prior on guessing."""
         information = observed_information(self.layout, self.optimum.values, self.optimum.nodes)
+        information = information[np.ix_(*[self._estimated.ravel()] * 2)]
         try:
             root = np.linalg.inv(np.linalg.cholesky(information))
         except np.linalg.LinAlgError:
@@ -148,7 +150,7 @@ class Calibration:
 
     def standard_errors(self) -> tuple[StandardErrors, ...]:
         """One set for each of `groups`, by the delta method."""
-        layout, free = self.layout, self.layout.free
+        layout, free = self.layout, self._estimated
         n_items, steps = len(layout.columns), slice(1, 1 + layout.n_steps)
         position = np.cumsum(free).reshape(free.shape) - 1
         variance = np.where(free, self.covariance[position, position], np.nan)
@@ -193,11 +195,16 @@ class Calibration:
         if not self.converged:
             warnings.warn(" ".join(self.runaways), ConvergenceWarning, stacklevel=3)
 
+    @property
+    def _estimated(self) -> BoolArray:
+        """A value at its limit has no standard error, and the others' are conditional on it."""
+        return self.layout.free & ~self.layout.ran_away(self.optimum.values)
+
     def _moved(self, change: FloatArray) -> tuple[Group, ...]:
         """Gaps between graded thresholds move on the log scale, so that they stay in order."""
         layout, old = self.layout, self.optimum.values
         moves = np.zeros(old.shape)
-        moves[layout.free] = change
+        moves[self._estimated] = change
         new = old + moves
         for step in range(2, layout.n_steps + 1):
             graded = np.flatnonzero(~layout.credit & (layout.n_categories > step))

@@ -168,7 +168,7 @@ def model_fit(calibration: Calibration) -> ModelFit:
     except linalg.LinAlgError:
         return without_c2("the model makes some items almost copies of each other")
     # What is left of the residuals once any change of the parameters is allowed for.
-    c2 = float(np.linalg.qr(system, mode="r")[-1, -1] ** 2)
+    c2 = float(linalg.qr(system, mode="r")[0].diagonal()[-1] ** 2)
 
     # For independent items, C2 comes down to N times the sum of the squared correlations.
     null_c2 = float(sizes @ [observed @ observed for observed, _ in correlations])

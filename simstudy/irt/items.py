@@ -224,7 +224,7 @@ class Items:
     def _logits(self, theta: ArrayLike) -> FloatArray:
         """a (theta - b), laid out (step, item, ability) as `curves` takes it."""
         abilities = np.atleast_1d(np.asarray(theta, dtype=float))
-        logits = np.subtract(abilities.T, self.b.T[:, :, None], order="C")
+        logits: FloatArray = np.subtract(abilities.T, self.b.T[:, :, None], order="C")
         logits *= self.a[:, None]
         logits[np.isnan(self.b.T)] = -np.inf
         return logits
@@ -242,7 +242,7 @@ class Items:
                 raise InputError(f'There is no item "{name}". {suggest(str(name), self.names)}')
         return np.array([position[name] for name in names], dtype=int)
 
-    def _refuse(self, faulty: BoolArray, cause: str) -> None:
+    def _refuse(self, faulty: BoolArray | np.bool_, cause: str) -> None:
         if faulty.any():
             raise InputError(f'Item "{self.names[faulty.argmax()]}": {cause}')
 

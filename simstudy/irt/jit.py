@@ -13,7 +13,7 @@ def jit(function: Kernel) -> Kernel:
 
     Division by zero gives inf or NaN, as in NumPy, which also lets loops vectorise.
     """
-    options = {"nogil": True, "error_model": "numpy"}
+    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
     try:
         return cast(Kernel, numba.njit(cache=True, **options)(function))
     except RuntimeError:  # the install and home folders are both read-only

@@ -48,15 +48,15 @@ def _store(_: Any, array: Any, position: Any, value: Any) -> Any:
     return types.void(array, types.intp, _LANES), emit
 
 
-load: Callable[[Any, Any], Any] = intrinsic(_load)
-store: Callable[[Any, Any, Any], None] = intrinsic(_store)
+load: Any = intrinsic(_load)
+store: Any = intrinsic(_store)
 
 
 def _define(function: Callable[[Any, Any], Any], instruction: str) -> None:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         return getattr(builder, instruction)(*arguments)
 
-    apply = intrinsic(lambda _, left, right: (_LANES(_LANES, _LANES), emit))
+    apply: Any = intrinsic(lambda _, left, right: (_LANES(_LANES, _LANES), emit))
     overload(function)(
         lambda left, right: (
             (lambda left, right: apply(left, right)) if left == right == _LANES else None

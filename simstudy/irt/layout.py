@@ -10,7 +10,7 @@ Values are laid out (column, slot). An item's slots hold its slope a, its interc
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,9 @@ from simstudy.irt.items import MISSING, Items
 from simstudy.irt.likelihood import Patterns
 from simstudy.irt.sample import Sample
 
-GUESSING_MEAN, GUESSING_SD = -1.4, 0.5
-"""The normal prior on logit c."""
+_GUESSING_MEAN, _GUESSING_SD = -1.4, 0.5  # of the normal prior on logit c
+# Past these limits a penalty begins, so that a value which runs away comes to rest.
+_STEEPEST, _NARROWEST, _WIDEST, _FARTHEST = 20.0, 0.05, 10.0, 10.0
 _NEVER = 40.0  # logits: how far off a step is fixed when nobody takes it
 _MOST_PEOPLE_FOR_START = 5000
 
@@ -73,6 +74,7 @@ class Layout:
         self.constant = np.count_nonzero(self.tally, axis=1) == 1
         self.patterns = self._patterns()
         self.free = self._free()
+        self._low, self._high, self._precision = self._limits()
 
     @property
     def n_parameters(self) -> int:
@@ -81,12 +83,25 @@ class Layout:
         others = (self.models != "rasch").sum() + self.guesses.sum()
         return int(steps + others + self.free[len(self.columns) :].sum())
 
-    def split(self, values: FloatArray) -> tuple[FloatArray, ...]:
+    def split(
+        self, values: FloatArray
+    ) -> tuple[FloatArray, FloatArray, FloatArray, FloatArray, FloatArray]:
         """a, d and c of the item columns, then the groups' means and SDs."""
         items, groups = values[: len(self.columns)], values[len(self.columns) :]
         c = np.zeros(len(items))
         c[self.guesses] = 1 / (1 + np.exp(-items[self.guesses, -1]))
         return items[:, 0], items[:, 1 : 1 + self.n_steps], c, groups[:, 1], np.exp(groups[:, 0])
+
+    def penalty(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Each value's excess and precision in a quadratic penalty: limits, and the prior on c."""
+        finite = np.where(self.free, values, 0)
+        excess = finite - np.minimum(np.maximum(finite, self._low), self._high)
+        return excess, self._precision * ((excess != 0) | (self._low == self._high))
+
+    def ran_away(self, values: FloatArray) -> BoolArray:
+        """Which values are at their limits, or as good as."""
+        near = (values < 0.98 * self._low) | (values > 0.98 * self._high)
+        return np.asarray(near & self.free & (self._low < self._high))
 
     def is_ordered(self, values: FloatArray) -> bool:
         """Whether every graded item's thresholds are in order, by more than rounding error."""
@@ -167,12 +182,12 @@ class Layout:
         intercepts[self.constant] = np.where(tally[self.constant, :1] > 0, -_NEVER, _NEVER)
         intercepts[np.arange(self.n_steps) >= self.n_categories[:, None] - 1] = -np.inf
         values = np.zeros(self.free.shape)
-        values[: len(slopes), -1] = GUESSING_MEAN
+        values[: len(slopes), -1] = _GUESSING_MEAN
         values[: len(slopes), 0] = slopes
         values[: len(slopes), 1 : 1 + self.n_steps] = intercepts
         return values
 
-    def _parameters(self, values: FloatArray) -> dict[str, FloatArray]:
+    def _parameters(self, values: FloatArray) -> dict[str, Any]:
         a, d, c, *_ = self.split(values)
         a = np.where(a == 0, 1e-12, a)
         return {"a": a, "b": np.where(np.isfinite(d), -d / a[:, None], np.nan), "c": c}
@@ -188,6 +203,16 @@ class Layout:
                 mine = members[:, column.group] & (answers > MISSING)
                 answers[:] = np.where(mine, np.searchsorted(column.categories, answers), MISSING)
         return patterns
+
+    def _limits(self) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """The range of each value that goes unpenalised, and the penalty's precision beyond."""
+        limits = np.tile([-np.inf, np.inf, 0], (*self.free.shape, 1))
+        items, groups = limits[: len(self.columns)], limits[len(self.columns) :]
+        items[:, 0] = -_STEEPEST, _STEEPEST, 1
+        items[self.guesses & ~self.constant, -1] = _GUESSING_MEAN, _GUESSING_MEAN, _GUESSING_SD**-2
+        groups[:, 0] = np.log(_NARROWEST), np.log(_WIDEST), 100
+        groups[:, 1] = -_FARTHEST, _FARTHEST, 1
+        return limits[..., 0], limits[..., 1], limits[..., 2]
 
     def _free(self) -> BoolArray:
         rasch = self.models == "rasch"

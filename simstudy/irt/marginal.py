@@ -6,13 +6,10 @@ import numpy as np
 
 from simstudy.arrays import FloatArray
 from simstudy.irt import curves
-from simstudy.irt.layout import GUESSING_MEAN, GUESSING_SD, Layout
+from simstudy.irt.layout import Layout
 from simstudy.irt.likelihood import add_counts, blocks, empty_counts, log_table, posterior
 from simstudy.irt.quadrature import normal_weights
 
-STEEPEST = 20.0
-NARROWEST, WIDEST = 0.05, 20.0
-"""Past these slopes and SDs a penalty begins, so that a value which runs away comes to rest."""
 _VALUES_AT_A_TIME = 2**23
 
 
@@ -64,24 +61,10 @@ def evaluate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Point:
         weights, log_marginal = posterior(patterns, logs, frequency)
         add_counts(patterns, weights, counts)
         log_likelihood += float(frequency @ log_marginal)
-    excess, precision = penalty(layout, values)
+    excess, precision = layout.penalty(values)
     objective = log_likelihood - float((precision * excess**2).sum()) / 2
     gradient = (_gradient(scores, counts) - precision * excess) * layout.free
     return Point(values, log_likelihood, objective, gradient, counts, scores)
-
-
-def penalty(layout: Layout, values: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Each value's excess and precision in a quadratic penalty: the limits, and the prior on c."""
-    excess, n_items = np.zeros(values.shape), len(layout.columns)
-    slopes, log_sds = values[:n_items, 0], values[n_items:, 0]
-    excess[:n_items, 0] = slopes - np.minimum(np.maximum(slopes, -STEEPEST), STEEPEST)
-    excess[n_items:, 0] = log_sds - np.clip(log_sds, np.log(NARROWEST), np.log(WIDEST))
-    precision = (excess != 0).astype(float)
-    precision[n_items:] *= 100
-    guessing = np.flatnonzero(layout.guesses)
-    excess[guessing, -1] = values[guessing, -1] - GUESSING_MEAN
-    precision[guessing, -1] = GUESSING_SD**-2
-    return excess, precision
 
 
 def complete_information(layout: Layout, point: Point) -> FloatArray:
@@ -93,12 +76,12 @@ def complete_information(layout: Layout, point: Point) -> FloatArray:
         order="C",
     ).reshape(n_columns, n_slots, -1)
     information: FloatArray = rooted @ rooted.transpose(0, 2, 1)
-    information[:, range(n_slots), range(n_slots)] += penalty(layout, point.values)[1]
+    information[:, range(n_slots), range(n_slots)] += layout.penalty(point.values)[1]
     return information
 
 
 def observed_information(layout: Layout, values: FloatArray, nodes: FloatArray) -> FloatArray:
-    """Minus the objective's second derivatives in the free values (Louis, 1982)."""
+    """Minus the objective's second derivatives in all values, flattened (Louis, 1982)."""
     n_columns, n_slots = values.shape
     counts = evaluate(layout, values, nodes).counts
     information = _score_covariance(layout, tabulate(layout, values, nodes))
@@ -107,13 +90,12 @@ def observed_information(layout: Layout, values: FloatArray, nodes: FloatArray) 
     with np.errstate(invalid="ignore"):
         gaps = -np.diff(layout.split(values)[1][~layout.credit])
     size = 1e-4 * np.nanmin(gaps, initial=1.0)
-    every, precision = np.arange(n_columns), penalty(layout, values)[1]
+    every, precision = np.arange(n_columns), layout.penalty(values)[1]
     for slot, nudge in enumerate(size * np.eye(n_slots)):
         below, above = (tabulate(layout, values + sign * nudge, nodes).scores for sign in (-1, 1))
         information[every, slot, every] += _gradient(below - above, counts) / (2 * size)
         information[every, slot, every, slot] += precision[:, slot]
-    free = layout.free.ravel()
-    matrix = information.reshape(values.size, values.size)[np.ix_(free, free)]
+    matrix = information.reshape(values.size, values.size)
     return np.asarray((matrix + matrix.T) / 2)
 
 

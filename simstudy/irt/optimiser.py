@@ -17,8 +17,9 @@ from simstudy.irt.layout import Layout
 from simstudy.irt.marginal import Point, complete_information, evaluate
 from simstudy.irt.quadrature import Grid
 
-MOST_ITERATIONS = 2000
+MOST_ITERATIONS = 1000
 _TOLERANCE = 1e-9  # twice the gain still expected: the values are then within 1e-4 of an SE or so
+_LEAST_PROGRESS = 1e-3  # between two looks at the grid, once a value has run away
 _MEMORY = 30
 _ITERATIONS_A_GRID = 15
 
@@ -46,10 +47,15 @@ def maximise(layout: Layout, start: FloatArray, nodes: FloatArray | None = None)
     nodes = needed(start).nodes() if nodes is None else nodes
     point = evaluate(layout, start, nodes)
     memory: Memory = deque(maxlen=_MEMORY)
+    earlier = -np.inf
     for iteration in range(1, MOST_ITERATIONS + 1):
         direction = _direction(point.gradient, memory, _em_step(layout, point))
         arrived = np.vdot(direction, point.gradient) < _TOLERANCE
-        if arrived or iteration % _ITERATIONS_A_GRID == 0:
+        if due := iteration % _ITERATIONS_A_GRID == 0:
+            stalled = abs(point.objective - earlier) < _LEAST_PROGRESS
+            arrived |= stalled and layout.ran_away(point.values).any()
+            earlier = point.objective
+        if arrived or due:
             if not (grid := needed(point.values)).is_served_by(nodes):
                 nodes = grid.nodes()
                 point = evaluate(layout, point.values, nodes)

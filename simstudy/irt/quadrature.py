@@ -33,7 +33,9 @@ class Grid(NamedTuple):
         """
         means, sds = np.reshape(mean, (-1, 1)), np.reshape(sd, (-1, 1))
         if not (np.isfinite(means).all() and np.isfinite(sds).all() and (sds > 0).all()):
-            raise InputError(f"Ability has mean {mean} and SD {sd}. Give numbers, the SD above 0.")
+            raise InputError(
+                f"Ability has mean {mean!s} and SD {sd!s}. Give numbers, the SD above 0."
+            )
         probes = means + sds * _PROBES
         table = items.probabilities(probes.ravel()).T
         every, rising, last = np.arange(len(items)), items.a > 0, items.n_categories - 1
@@ -55,10 +57,13 @@ class Grid(NamedTuple):
         return np.linspace(self.low, self.high, min(count, _MOST_NODES))
 
     def is_served_by(self, nodes: FloatArray) -> bool:
-        """Whether the nodes are as good as this grid's, give or take a little."""
+        """Whether the nodes are as good as this grid's and as few, give or take a little."""
         slack = 0.05 * (self.high - self.low)
         fine = nodes[1] - nodes[0] <= 1.1 * self.spacing or len(nodes) == _MOST_NODES
-        return bool(fine and nodes[0] <= self.low + slack and nodes[-1] >= self.high - slack)
+        lean = len(nodes) <= 2 * len(self.nodes())
+        return bool(
+            fine and lean and nodes[0] <= self.low + slack and nodes[-1] >= self.high - slack
+        )
 
 
 def normal_weights(z: FloatArray) -> FloatArray:
