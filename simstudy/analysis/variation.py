@@ -1,5 +1,6 @@
 """How much of a measure's variation across the grid is due to each factor and interaction."""
 
+import math
 from itertools import combinations
 
 import numpy as np
@@ -24,22 +25,27 @@ def variation(summary: xr.Dataset, measure: str, order: int = 3) -> pd.DataFrame
     """
     cells = tidy(summary, [measure])
     cells = cells[np.isfinite(cells["value"])]
-    dimensions = [name for name in dimension_names(summary, [measure]) if cells[name].nunique() > 1]
+    coded = {
+        name: pd.factorize(cells[name].cat.codes)[0] for name in dimension_names(summary, [measure])
+    }
+    sizes = {name: int(codes.max()) + 1 for name, codes in coded.items() if codes.any()}
     shares = {}
     noise = np.nan
-    if cells["value"].nunique() > 1:
+    if cells["value"].max() > cells["value"].min():
         residuals = (cells["value"] - cells["value"].mean()).to_numpy(copy=True)
         total = _sum_of_squares(residuals)
         noise = float(np.nansum(np.square(cells["mcse"])) * (1 - 1 / len(cells)) / total)
         residuals /= np.sqrt(total)
-        crossed = len(cells) == np.prod([cells[name].nunique() for name in dimensions], dtype=float)
+        crossed = len(cells) == math.prod(sizes.values())
         fitted: list[IntArray] = []
         for size in range(1, order + 1):
-            for term in combinations(dimensions, size):
-                groups = cells.groupby(list(term), observed=True, dropna=False, sort=False).ngroup()
-                fitted = [groups.to_numpy(), *([] if crossed else fitted)]
+            for term in combinations(sizes, size):
+                groups = coded[term[0]]
+                for name in term[1:]:
+                    groups = pd.factorize(groups * sizes[name] + coded[name])[0]
+                fitted = [groups, *([] if crossed else fitted)]
                 shares[" × ".join(term)] = _remove_effects(residuals, fitted)
-        if len(dimensions) > order:
+        if len(sizes) > order:
             shares[REMAINDER] = _sum_of_squares(residuals)
     ranked = sorted(shares.items(), key=lambda item: (item[0] == REMAINDER, -item[1]))
     frame = pd.DataFrame(ranked, columns=["source", "share"])

@@ -94,6 +94,7 @@ def save_figure(
     """
     with styled():
         if engine := figure.get_layout_engine():
+            _skip_needless_measuring(figure)
             figure.set_dpi(DPI)
             engine.execute(figure)
             figure.set_layout_engine(None)
@@ -105,3 +106,13 @@ def save_figure(
                 else:
                     figure.savefig(partial, metadata=_UNDATED.get(suffix))
     return image
+
+
+def _skip_needless_measuring(figure: matplotlib.figure.Figure) -> None:
+    """To place a spine or even an empty label, matplotlib works out all the ticks once more."""
+    for axes in figure.axes:
+        for spine in axes.spines.values():
+            spine.set_in_layout(False)
+        for axis in (axes.xaxis, axes.yaxis):
+            if not axis.get_label_text():
+                axis.set_label_coords(0.5, 0.5)

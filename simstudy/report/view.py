@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from simstudy.analysis.tidy import dimension_names, levels, measure_names, tidy
+from simstudy.analysis.tidy import NUMBERS, dimension_names, levels, measure_names, tidy
 from simstudy.arrays import IntArray
 from simstudy.errors import suggest
 from simstudy.report.numbers import aligned_texts, is_number, label_text, percent
@@ -37,7 +37,7 @@ class View:
         known = {name: dimension_names(summary, [name]) for name in measure_names(summary)}
         spec.check(known, settings=())
         self.spec = spec
-        self.selected = selected = select(summary, spec)
+        self.selected = selected = select(_only(summary, spec.measure_names), spec)
         cells = tidy(selected, spec.measure_names)
         if "measure" in spec.select:
             cells = cells[cells["measure"].isin(np.atleast_1d(spec.select["measure"]))]
@@ -62,7 +62,7 @@ class View:
         return [name for name in self.place("split") if name in self.varying] + free
 
     def codes(self, name: str) -> IntArray:
-        return np.asarray(self.cells[name].cat.codes)
+        return np.asarray(self.cells[name].array.codes)
 
     def labels(self, name: str) -> list[Any]:
         return list(self.cells[name].cat.categories)
@@ -97,16 +97,16 @@ class View:
         )
 
     def caption(self, default: str) -> str:
-        """The spec's caption, with {factor} filled in where one level is shown."""
+        """The spec's caption, with {factor} replaced by the levels shown."""
         caption = self.spec.caption or default
         for name in self.dimensions:
-            if name not in self.varying:
-                caption = caption.replace(f"{{{name}}}", self.text(name, self.codes(name)[0]))
+            caption = caption.replace(f"{{{name}}}", ", ".join(self._texts[name]))
         return caption
 
     def notes(self) -> list[str]:
         """What a reader must know: the levels held fixed, the replications, the failures."""
         shown = set(self.spec.placed) - set(self.spec.split)
+        shown |= {name for name in self.dimensions if f"{{{name}}}" in self.spec.caption}
         fixed = [
             f"{self.title(name)} = {self.text(name, self.codes(name)[0])}"
             for name in self.dimensions[:-1]
@@ -120,10 +120,9 @@ class View:
             counts = self.selected[["n_failed", "n_done", "n_planned"]]
             if "method" in counts.dims:
                 # A method that always failed has no cells, so only the note can tell of it.
-                others = [dim for dim in counts.dims if dim != "method"]
-                lost = (counts["n_failed"] == counts["n_done"]).all(others)
-                lost &= counts["n_failed"].any(others)
-                counts = counts.isel({"method": lost | counts["method"].isin(self._methods)})
+                failed, done = (_by_method(counts, name) for name in ("n_failed", "n_done"))
+                lost = (failed == done).all(axis=1) & failed.any(axis=1)
+                counts = counts.isel({"method": lost | np.isin(counts["method"], self._methods)})
             notes += progress_notes(counts, self.spec.levels.get("method", {}))
         return notes
 
@@ -164,9 +163,10 @@ def is_exact(cells: pd.DataFrame) -> pd.Series:
 def progress_notes(counts: xr.Dataset, method_texts: Mapping[str, str]) -> list[str]:
     """Sentences on failed and missing replications; none if there are none."""
     notes, rates = [], []
-    for method in np.atleast_1d(counts["method"].to_numpy()):
-        own = counts.sel({"method": method}) if "method" in counts.dims else counts
-        failed, done = own["n_failed"].to_numpy(), own["n_done"].to_numpy()
+    methods = np.atleast_1d(counts["method"].to_numpy())
+    for method, failed, done in zip(
+        methods, _by_method(counts, "n_failed"), _by_method(counts, "n_done"), strict=True
+    ):
         if failed.any():
             rate, worst = failed.sum() / done.sum(), (failed / np.maximum(done, 1)).max()
             rates.append(
@@ -180,6 +180,12 @@ def progress_notes(counts: xr.Dataset, method_texts: Mapping[str, str]) -> list[
         share = percent(done / planned.sum())
         notes.append(f"The run is unfinished: {share} of the planned replications are done.")
     return notes
+
+
+def _by_method(counts: xr.Dataset, name: str) -> IntArray:
+    """A count as an array shaped (method, condition)."""
+    values = counts.variables[name].transpose("method", ..., missing_dims="ignore")
+    return values.to_numpy().reshape(counts["method"].size, -1)
 
 
 def select(data: xr.Dataset, spec: Spec) -> xr.Dataset:
@@ -220,7 +226,10 @@ def fitted(summary: xr.Dataset, spec: AnySpec) -> AnySpec:
         place: tuple(name for name in getattr(spec, place) if name in known)
         for place in spec.places
     }
-    return replace(spec, select=chosen, **places)
+    caption = spec.caption
+    for name in {*spec.placed, *spec.select} - set(known):
+        caption = caption.replace(f"{{{name}}}", "(held constant)")
+    return replace(spec, select=chosen, caption=caption, **places)
 
 
 def pieces(summary: xr.Dataset, spec: AnySpec) -> Iterator[AnySpec]:
@@ -267,8 +276,14 @@ def _matches(labels: list[Any], level: Label) -> list[int]:
     ]
 
 
+def _only(summary: xr.Dataset, measures: Sequence[str]) -> xr.Dataset:
+    """Without the other measures, which would take time to select from."""
+    others = set(measure_names(summary)) - set(measures)
+    return summary.drop_vars([name + suffix for name in others for suffix in NUMBERS.values()])
+
+
 def _without_unused_levels(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    return cells.assign(**{name: cells[name].cat.remove_unused_categories() for name in names})
+    return cells.assign(**{name: cells[name].array.remove_unused_categories() for name in names})
 
 
 def _is_words(text: str) -> bool:
