@@ -1,5 +1,6 @@
 """From a summary and a declaration to a figure."""
 
+import math
 from collections.abc import Callable, Mapping
 
 import xarray as xr
@@ -35,6 +36,12 @@ def make_figure(
     }
     if spec.target is not None:
         targets = dict.fromkeys(targets, spec.target)
+    hidden = ""
+    if "y" in spec.log and spec.kind != "distribution":
+        values = view.cells["value"][view.cells["measure"].isin(spec.measure)]
+        if not values.between(0, math.inf, inclusive="neither").any():
+            spec.refuse("no value is above 0, so none can be on a log scale.")
+        hidden = "Values of 0 or less are not drawn." * bool((values <= 0).any())
     with styled():
         if draw := getattr(summary_plots, spec.kind, None):
             figure, reading = draw(view, spec, targets)
@@ -44,6 +51,6 @@ def make_figure(
             draw = getattr(replication_plots, spec.kind)
             figure, reading = draw(view, spec, measures[spec.measure[0]], replications())
     caption = view.caption(default=listed([view.title(name) for name in spec.measure]))
-    sentences = [caption.rstrip(".") + ".", *spec.notes, reading, *view.notes()]
+    sentences = [caption.rstrip(".") + ".", *spec.notes, reading, hidden, *view.notes()]
     figure.caption = " ".join(filter(None, sentences))
     return figure  # type: ignore[no-any-return]

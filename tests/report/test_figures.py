@@ -73,6 +73,7 @@ def test_labels_stay_text_and_the_users_settings_are_untouched(make_summary):
         ("lines", {"columns": "k"}, "200 panels"),
         ("lines", {"by": "k"}, "200 lines"),
         ("lines", {"log": "x"}, "has the level 0"),
+        ("lines", {"log": "y"}, "no value is above 0"),
         ("zipper", {}, "needs the replications"),
     ],
 )
