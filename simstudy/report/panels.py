@@ -145,12 +145,13 @@ class Panels:
 
     def value_axis(self, targets: Mapping[str, float | None]) -> None:
         """Scale the vertical axes for the measures, and draw the lines they should be near."""
+        n_bins = 6 if self._panel_height > 1.5 else 5
         for axes, _, measure in self:
             if "y" in self._spec.log:
                 axes.set_yscale("log", nonpositive="mask")
                 plain_log_ticks(axes.yaxis)
             else:
-                axes.yaxis.set_major_locator(MaxNLocator(5, steps=ROUND_STEPS, min_n_ticks=3))
+                axes.yaxis.set_major_locator(MaxNLocator(n_bins, steps=ROUND_STEPS, min_n_ticks=3))
             if (target := targets[measure]) is not None and (
                 target > 0 or "y" not in self._spec.log
             ):

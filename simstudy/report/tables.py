@@ -187,9 +187,10 @@ class _CellWriter:
         for measure, cells in view.cells.groupby("measure", observed=True):
             digits = spec.digits.get(measure) if isinstance(spec.digits, Mapping) else spec.digits
             fit = partial(NumberFormat.fitting, cells["value"], cells["mcse"], apa=spec.apa)
-            self._formats[measure] = fit(decimals=digits)
-            # Values may be given fewer digits than their SEs need to be more than zeros.
-            self._mcse_formats[measure] = max(fit(), fit(decimals=digits), key=lambda f: f.decimals)
+            self._formats[measure] = number = fit(decimals=digits)
+            # The digits given for the values may be too few for the SEs to be more than zeros.
+            vanish = cells["mcse"].max() < 0.5 * 10.0**-number.decimals
+            self._mcse_formats[measure] = fit() if vanish and digits is not None else number
             if (largest := cells["mcse"][~is_exact(cells)].max()) >= 0:
                 self._largest_mcse[measure] = largest
         self._symbols = {
