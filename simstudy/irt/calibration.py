@@ -93,7 +93,7 @@ class Calibration:
 
     @property
     def converged(self) -> bool:
-        """False when a slope, a mean or an SD ran away, and is held at its limit."""
+        """False when a parameter has no finite estimate, and is held at a limit."""
         return not self.runaways
 
     @property
@@ -102,7 +102,12 @@ class Calibration:
         layout, values = self.layout, self.optimum.values
         sentences = []
         for column in np.flatnonzero(layout.ran_away(values).any(axis=1)).tolist():
-            if column < len(layout.columns):
+            if column in np.flatnonzero(layout.is_flat(values)):
+                sentences.append(
+                    f"The difficulty of {layout.describe(column)} did not converge: nobody does "
+                    "better on it than by guessing. Check its key, or leave it out."
+                )
+            elif column < len(layout.columns):
                 sentences.append(
                     f"The slope of {layout.describe(column)} did not converge: it grows without "
                     f"limit, and is held at {values[column, 0]:.0f}. The item may repeat another, "
@@ -156,7 +161,8 @@ class Calibration:
         variance = np.where(free, self.covariance[position, position], np.nan)
         with_slope = np.where(free[:, :1], self.covariance[position[:, :1], position], 0)[:n_items]
         a, d, c, _, sd = layout.split(self.optimum.values)
-        b = np.where(free[:n_items, steps], -d / a[:, None], np.nan)
+        between_chosen = (layout.tally[:, :-1] > 0) & free[:n_items, steps]
+        b = np.where(between_chosen, -d / a[:, None], np.nan)
         spread = variance[:n_items, steps] + 2 * b * with_slope[:, steps] + b**2 * with_slope[:, :1]
         se, se_b = np.sqrt(variance), np.sqrt(spread) / np.abs(a)[:, None]
         se_c = np.where(layout.guesses, c * (1 - c) * se[:n_items, -1], np.nan)
@@ -238,8 +244,8 @@ def calibrate(
     free
         The items whose parameters differ by group. The rest are held equal.
 
-    Raises `ConvergenceError` if no maximum is found. If the maximum is at an infinite slope, or an
-    SD of 0, the result is not `converged` and a `ConvergenceWarning` is given.
+    Raises `ConvergenceError` if no maximum is found. If the maximum is at an infinite slope or
+    the like, the result is not `converged` and a `ConvergenceWarning` is given.
     """
     sample = Sample.of(responses, model, names, groups, reference)
     freed = sample.mask(free)

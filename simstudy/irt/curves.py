@@ -17,8 +17,8 @@ _LARGEST_LOGIT = 700.0
 
 
 def graded_at_least(logits: FloatArray, guessing: FloatArray) -> FloatArray:
-    """P(X >= k) for k = 1, 2, ..."""
-    at_least = _logistic_of_minus(-logits)
+    """P(X >= k) for k = 1, 2, ..., written over `logits`."""
+    at_least = _logistic_of_minus(np.negative(logits, out=logits))
     if guessing.any():
         at_least[0] += guessing * (1 - at_least[0])
     return at_least

@@ -59,11 +59,14 @@ def analyse_dif(
     anchored = sample.mask(() if anchors is None else anchors)
     tested = (sample.took.sum(axis=0) > 1) & ~anchored
     invariant = fit_invariant(sample)
+    every, notes = np.arange(len(sample.names)), [*invariant.runaways]
+    for item in np.flatnonzero(tested):
+        if sample.unlinked_groups(every != item):
+            tested[item] = False
+            notes.append(f'"{sample.names[item]}" alone links the groups, so it cannot be tested.')
     freed = tested & anchored.any()
     baseline = invariant.freeing(freed) if freed.any() else invariant
 
-    every = np.arange(len(sample.names))
-    notes = [*invariant.runaways]
     chi2, df = np.zeros(tested.sum()), np.zeros(tested.sum(), dtype=int)
     for index, item in enumerate(np.flatnonzero(tested)):
         other = baseline.freeing(freed ^ (every == item))

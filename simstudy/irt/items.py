@@ -65,6 +65,8 @@ class Items:
     ) -> None:
         steps = _table(b, "b")
         steps = steps.reshape(-1, 1) if steps.ndim < 2 else steps
+        if steps.ndim > 2:
+            raise InputError("b must hold one number, or one row of numbers, for each item.")
         if not steps.size:
             raise InputError("There are no items. Give at least one difficulty in b.")
         n_items = len(steps)

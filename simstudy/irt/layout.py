@@ -98,9 +98,15 @@ class Layout:
         excess = finite - np.minimum(np.maximum(finite, self._low), self._high)
         return excess, self._precision * ((excess != 0) | (self._low == self._high))
 
+    def is_flat(self, values: FloatArray) -> BoolArray:
+        """Which 3PL items have become so hard that, out to four SDs, all is guessing."""
+        a, d = values[: len(self.columns), :2].T
+        return np.asarray(self.guesses & (d + 4 * np.abs(a) < -12))
+
     def ran_away(self, values: FloatArray) -> BoolArray:
         """Which values are at their limits, or as good as."""
         near = (values < 0.98 * self._low) | (values > 0.98 * self._high)
+        near[: len(self.columns), :2] |= self.is_flat(values)[:, None]
         return np.asarray(near & self.free & (self._low < self._high))
 
     def is_ordered(self, values: FloatArray) -> bool:
@@ -182,7 +188,7 @@ class Layout:
         intercepts[self.constant] = np.where(tally[self.constant, :1] > 0, -_NEVER, _NEVER)
         intercepts[np.arange(self.n_steps) >= self.n_categories[:, None] - 1] = -np.inf
         values = np.zeros(self.free.shape)
-        values[: len(slopes), -1] = _GUESSING_MEAN
+        values[: len(slopes), -1] = np.where(self.constant, -_NEVER, _GUESSING_MEAN)
         values[: len(slopes), 0] = slopes
         values[: len(slopes), 1 : 1 + self.n_steps] = intercepts
         return values

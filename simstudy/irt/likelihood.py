@@ -4,6 +4,8 @@ A table is laid out (category, item, node), with a multiple of `WIDTH` nodes. Pa
 (person, item) categories, negative where the item was not taken.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -23,8 +25,13 @@ def blocks(n_people: int, n_nodes: int) -> list[slice]:
     return [slice(start, start + size) for start in range(0, n_people, size)]
 
 
+def zero_table(shape: tuple[int, ...]) -> FloatArray:
+    table: FloatArray = aligned_zeros(math.prod(shape), np.dtype(float))
+    return table.reshape(shape)
+
+
 def log_table(probabilities: FloatArray) -> FloatArray:
-    logs: FloatArray = aligned_zeros(probabilities.size, np.float64).reshape(probabilities.shape)
+    logs = zero_table(probabilities.shape)
     return np.log(np.maximum(probabilities, TINY, out=logs), out=logs)
 
 
@@ -46,11 +53,6 @@ def posterior(
     totals = weights @ np.ones(weights.shape[1])
     weights *= (frequency / totals)[:, None]
     return weights, peaks + np.log(totals)
-
-
-def empty_counts(shape: tuple[int, ...]) -> FloatArray:
-    counts: FloatArray = aligned_zeros(int(np.prod(shape)), np.float64).reshape(shape)
-    return counts
 
 
 @jit

@@ -7,7 +7,7 @@ import numpy as np
 from simstudy.arrays import FloatArray
 from simstudy.irt import curves
 from simstudy.irt.layout import Layout
-from simstudy.irt.likelihood import add_counts, blocks, empty_counts, log_table, posterior
+from simstudy.irt.likelihood import add_counts, blocks, log_table, posterior, zero_table
 from simstudy.irt.quadrature import normal_weights
 
 _VALUES_AT_A_TIME = 2**23
@@ -54,7 +54,7 @@ def tabulate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Tables:
 
 def evaluate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Point:
     probabilities, scores = tabulate(layout, values, nodes)
-    logs, counts = log_table(probabilities), empty_counts(probabilities.shape)
+    logs, counts = log_table(probabilities), zero_table(probabilities.shape)
     log_likelihood = 0.0
     for block in blocks(len(layout.patterns), len(nodes)):
         patterns, frequency = layout.patterns[block], layout.sample.frequency[block]
@@ -123,7 +123,7 @@ def _score_covariance(layout: Layout, tables: Tables) -> FloatArray:
                 people = np.flatnonzero(answers == category)
                 theirs, score = weights[people], tables.scores[:, category, column]
                 means[column, people] = theirs @ score.T
-                pairs = empty_counts((n_categories, n_columns - column, n_nodes))
+                pairs = zero_table((n_categories, n_columns - column, n_nodes))
                 add_counts(np.ascontiguousarray(patterns[people, column:]), theirs, pairs)
                 others = np.einsum("skjq,kjq->jsq", tables.scores[:, :, column:], pairs)
                 products = (others.reshape(-1, n_nodes) @ score.T).reshape(-1, n_slots, n_slots)

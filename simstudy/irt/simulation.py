@@ -6,6 +6,7 @@ advanced side by side so that the processor's vector units do the work.
 """
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,10 +15,9 @@ from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
 from simstudy.irt.items import Items
 from simstudy.irt.jit import jit
-from simstudy.irt.lanes import aligned_zeros
+from simstudy.irt.lanes import WIDTH, add_where_below, load, store
 
-_LANES = 256
-_WORDS = 2 * _LANES  # a lane's 64 bits make two words
+_WORDS = 2 * WIDTH  # a lane's 64 bits make two words
 _BLOCK = 2**15  # probabilities computed at a time: few enough to stay in the processor's cache
 
 
@@ -30,13 +30,14 @@ def simulate_responses(
     gives the column that each item measures.
     """
     abilities = _abilities(theta, ndim=1 if dimension is None else 2)
+    columns = None if dimension is None else _columns(dimension, len(items), abilities.shape[1])
     state, gains = _seed(rng), _gains(items)
     responses = np.empty((len(items), len(abilities)), dtype=np.int16)
     responses[:] = items.scores[:, :1]
     size = max(64, _BLOCK // max(1, items.b.size))
     for start in range(0, len(abilities), size):
         block = abilities[start : start + size]
-        at_least = items.at_least(block if dimension is None else block.T[np.asarray(dimension)].T)
+        at_least = items.at_least(block if columns is None else block.T[columns].T)
         _draw_responses(state, np.ascontiguousarray(at_least.T), gains, responses, start)
     return responses.T
 
@@ -65,30 +66,51 @@ def _abilities(theta: ArrayLike, ndim: int) -> FloatArray:
     return abilities
 
 
+def _columns(dimension: ArrayLike, n_items: int, n_dimensions: int) -> IntArray:
+    columns = np.asarray(dimension)
+    whole = columns.shape == (n_items,) and columns.dtype.kind in "iu"
+    if not whole or ((columns < 0) | (columns >= n_dimensions)).any():
+        raise InputError(
+            f"dimension must give, for each of the {n_items} items, a column of theta "
+            f"from 0 to {n_dimensions - 1}."
+        )
+    return columns
+
+
 def _gains(items: Items) -> NDArray[np.int32]:
     """What reaching each category adds to the item's score."""
     return np.diff(items.scores).astype(np.int32, order="C")
 
 
 def _seed(rng: np.random.Generator) -> NDArray[np.uint64]:
-    """Every lane's a, b and c, then one counter. Random states need no warm-up rounds."""
-    state: NDArray[np.uint64] = aligned_zeros(3 * _LANES + 1, np.uint64)
-    state[:] = rng.integers(2**64, size=len(state), dtype=np.uint64)
-    return state
+    """Every lane's a, b, c and counter. Random states need no warm-up rounds."""
+    return rng.integers(2**64, size=(4, WIDTH), dtype=np.uint64)
 
 
 @jit
-def _advance(state: NDArray[np.uint64], output: NDArray[np.uint64]) -> None:
-    """One step of SFC64 in every lane."""
-    counter = state[3 * _LANES]
-    state[3 * _LANES] = counter + np.uint64(1)
-    for lane in range(_LANES):
-        a, b, c = state[lane], state[_LANES + lane], state[2 * _LANES + lane]
-        value = a + b + counter
-        state[lane] = b ^ (b >> np.uint64(11))
-        state[_LANES + lane] = c + (c << np.uint64(3))
-        state[2 * _LANES + lane] = ((c << np.uint64(24)) | (c >> np.uint64(40))) + value
-        output[lane] = value
+def _load_generators(state: NDArray[np.uint64]) -> tuple[Any, ...]:
+    return load(state, 0), load(state, WIDTH), load(state, 2 * WIDTH), load(state, 3 * WIDTH)
+
+
+@jit
+def _advance(generators: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """One step of SFC64 in every lane: the output, and the new state."""
+    a, b, c, counter = generators
+    output = a + b + counter
+    return output, (b ^ (b >> 11), c + (c << 3), ((c << 24) | (c >> 40)) + output, counter + 1)
+
+
+@jit
+def _words(state: NDArray[np.uint64], at_least: int) -> NDArray[np.uint32]:
+    """The next words, with `state` moved on past them."""
+    outputs = np.empty((at_least // _WORDS + 1) * WIDTH, dtype=np.uint64)
+    generators = _load_generators(state)
+    for start in range(0, len(outputs), WIDTH):
+        output, generators = _advance(generators)
+        store(outputs, start, output)
+    for part in range(4):
+        store(state, part * WIDTH, generators[part])
+    return outputs.view(np.uint32)
 
 
 @jit
@@ -105,11 +127,9 @@ def _draw_responses(
     first: int,
 ) -> None:
     n_steps, n_items, n_people = at_least.shape
-    output = np.empty((n_items * n_people // _WORDS + 1, _LANES), dtype=np.uint64)
-    for row in range(len(output)):
-        _advance(state, output[row])
+    all_words = _words(state, n_items * n_people)
     for item in range(n_items):
-        words = output.ravel().view(np.uint32)[item * n_people :]
+        words = all_words[item * n_people :]
         scores = responses[item, first:]
         for step in range(n_steps):
             chances, gain = at_least[step, item], gains[item, step]
@@ -126,23 +146,23 @@ def _draw_sums(
     sums: IntArray,
 ) -> None:
     n_steps, n_items, n_abilities = at_least.shape
-    output = aligned_zeros(_LANES, np.uint64)
-    words = output.view(np.uint32)
-    totals = aligned_zeros(_WORDS, np.int32)
+    n_people = sums.shape[1]
+    generators = _load_generators(state)
+    limits = np.empty((n_items, n_steps), dtype=np.uint32)
+    row = np.zeros((n_people // _WORDS + 1) * WIDTH, dtype=np.uint64)
+    row_halves, zeros = row.view(np.int32), load(row, 0)
     for ability in range(n_abilities):
-        for start in range(0, sums.shape[1], _WORDS):
-            totals.fill(lowest)
+        for item in range(n_items):
+            for step in range(n_steps):
+                limits[item, step] = _limit(at_least[step, item, ability])
+        for start in range(0, len(row), WIDTH):
+            totals = zeros
             for item in range(n_items):
-                _advance(state, output)
-                # Two steps a pass halve the traffic to memory; an odd step out is paired with 0.
-                for step in range(0, n_steps, 2):
-                    other = min(step + 1, n_steps - 1)
-                    limit1, gain1 = _limit(at_least[step, item, ability]), gains[item, step]
-                    limit2 = _limit(at_least[other, item, ability])
-                    gain2 = gains[item, other] if other > step else np.int32(0)
-                    for person in range(_WORDS):
-                        word = words[person]
-                        totals[person] += gain1 * (word < limit1) + gain2 * (word < limit2)
-            kept = sums[ability, start : start + _WORDS]
-            for person in range(len(kept)):
-                kept[person] = totals[person]
+                words, generators = _advance(generators)
+                totals = add_where_below(totals, words, limits[item, 0], gains[item, 0])
+                for step in range(1, n_steps):  # apart, so that binary items skip the loop
+                    totals = add_where_below(totals, words, limits[item, step], gains[item, step])
+            store(row, start, totals)
+        kept = sums[ability]
+        for person in range(n_people):
+            kept[person] = lowest + row_halves[person]
