@@ -201,7 +201,7 @@ class Items:
 
     def categories(self, responses: ArrayLike) -> NDArray[np.int8]:
         """Item scores (person, item), NaN where not taken, as categories from 0, or `MISSING`."""
-        given = np.atleast_2d(responses)
+        given = np.atleast_2d(as_numbers(responses))
         if given.ndim != 2 or given.shape[1] != len(self):
             raise InputError(
                 f"The responses have shape {given.shape}, but there are {len(self)} items. "
@@ -297,6 +297,15 @@ class Items:
         spare = table[:, category.shape[1] :]
         self._refuse((np.abs(spare - chosen[:, -1:]) > 0).any(axis=1), advice)
         return chosen.astype(np.int64)
+
+
+def as_numbers(responses: ArrayLike) -> NDArray[Any]:
+    """Responses as an array, not copied if they are numbers already."""
+    try:
+        given = np.asarray(responses)
+        return given if given.dtype.kind in "biuf" else given.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Responses must be numbers, with NaN for no answer ({error}).") from None
 
 
 def default_names(n_items: int) -> tuple[str, ...]:

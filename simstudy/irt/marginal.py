@@ -10,8 +10,6 @@ from simstudy.irt.layout import Layout
 from simstudy.irt.likelihood import add_counts, blocks, log_table, posterior, zero_table
 from simstudy.irt.quadrature import normal_weights
 
-_VALUES_AT_A_TIME = 2**23
-
 
 class Tables(NamedTuple):
     probabilities: FloatArray
@@ -112,7 +110,8 @@ def _score_covariance(layout: Layout, tables: Tables) -> FloatArray:
     n_slots, n_categories, n_columns, n_nodes = tables.scores.shape
     logs = log_table(tables.probabilities)
     covariance = np.zeros((n_columns, n_slots, n_columns, n_slots))
-    size = _VALUES_AT_A_TIME // max(n_nodes, n_columns * n_slots)
+    # Few enough people to stay in the cache, yet enough to outweigh the work done on the tables.
+    size = min(max(2048, 8 * n_columns * n_slots), 8192)
     for start in range(0, len(layout.patterns), size):
         patterns = layout.patterns[start : start + size]
         frequency = layout.sample.frequency[start : start + size]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, suggest
-from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
+from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items, as_numbers
 from simstudy.irt.likelihood import Patterns, blocks
 
 MOST_GROUPS = 100
@@ -39,7 +39,12 @@ class Sample:
         groups: Iterable[Hashable] | None,
         reference: Hashable,
     ) -> "Sample":
-        given = _numbers(responses)
+        given = as_numbers(responses)
+        if given.ndim != 2 or not given.size:
+            raise InputError(
+                f"The responses have shape {given.shape}. "
+                "Give a row for each person and a column for each item."
+            )
         template = Items(model, b=np.zeros(given.shape[1]), names=names)
         codes, categories = _categorise(given, template)
         labels, group = _number_groups(groups, reference, len(given))
@@ -110,20 +115,6 @@ class Sample:
                 "with too few other items. Calibration needs three items that the same people "
                 'took, or two with the "rasch" model.'
             )
-
-
-def _numbers(responses: ArrayLike) -> NDArray[np.number]:
-    try:
-        given = np.asarray(responses)
-        given = given if given.dtype.kind in "if" else given.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"Responses must be numbers, with NaN for no answer ({error}).") from None
-    if given.ndim != 2 or not given.size:
-        raise InputError(
-            f"The responses have shape {given.shape}. "
-            "Give a row for each person and a column for each item."
-        )
-    return given
 
 
 def _categorise(
