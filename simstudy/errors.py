@@ -1,8 +1,9 @@
 """The errors that users are meant to read."""
 
 import difflib
+import math
 from collections.abc import Iterable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 
@@ -19,6 +20,14 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
     if isinstance(value, bool) or not whole or not least <= value <= most:
         raise InputError(f"{name} must be a whole number from {least} to {most:,}, not {value!r}.")
     return int(value)
+
+
+def real_number(name: str, value: Any, above: float = -math.inf, below: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not above < float(value) < below:
+        limits = {"above": above, "below": below}
+        within = " and".join(f" {word} {at:g}" for word, at in limits.items() if math.isfinite(at))
+        raise InputError(f"{name} must be a number{within}, not {value!r}.")
+    return float(value)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

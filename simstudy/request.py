@@ -55,9 +55,7 @@ class Request:
         took = f"{run.n_computed:,} new results in {duration(time.monotonic() - began)}"
         if options.shard is not None:
             state = "finished" if run.record.finished else "stopped at its time limit"
-            say(
-                f"Shard {options.describe()['shard']} {state}: {took}. Join all with `simstudy merge`."
-            )
+            say(f"Shard {options.shard} {state}: {took}. Join all with `simstudy merge`.")
             if not run.record.finished:
                 raise OutOfTimeError("Run the same command again to go on.")
             return results

@@ -34,6 +34,7 @@ class Results:
     def __init__(
         self, manifest: Manifest, store: Store, functions: Functions | None = None
     ) -> None:
+        self.manifest = manifest
         self.name = manifest.name
         self.seed = manifest.seed
         self.folder = store.folder.parent
@@ -46,7 +47,7 @@ class Results:
 
     @cached_property
     def summary(self) -> xr.Dataset:
-        """Each measure, with its `_mcse` and `_n`; and n_planned, n_done, n_failed, n_warned, seconds."""
+        """Each measure with its `_mcse` and `_n`, and the counts that `status` lists."""
         if self._saved_summary is not None:
             return self._saved_summary
         if lacking := self._lacking_code():
@@ -103,7 +104,9 @@ class Results:
         """The share of a measure's variation due to each factor, and interactions up to `order`."""
         from simstudy.report.tables import variation_table
 
-        return variation_table(self.summary, measure, order)
+        return variation_table(
+            self.summary, TableSpec.parse("variation", {"measures": measure}), order
+        )
 
     def report(self) -> list[str]:
         """Write the summary files, tables, figures and report.html. Returns what was left out."""
@@ -111,7 +114,7 @@ class Results:
 
         if self._saved_summary is None and (lacking := self._lacking_code()):
             raise InputError(lacking)
-        manifest = self._stored.manifest
+        manifest = self.manifest
         outputs = RunOutputs(
             name=self.name,
             summary=self.summary,
@@ -146,7 +149,7 @@ class Results:
         names = [name for name in self._measures if not self._computable(name)]
         if not names:
             return None
-        file = self._stored.manifest.file or "FILE"
+        file = self.manifest.file or "FILE"
         return (
             f"The saved summary is out of date, and the custom measures ({', '.join(names)}) need "
             f'the study\'s code: run `simstudy report "{self.folder}" --study "{file}"`, or pass '

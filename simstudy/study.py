@@ -243,7 +243,8 @@ class Study:
             precision.check(self._measures)
         store = Store(Path(self._out if out is None else out))
         earlier = store.open_for(self.name)
-        seed = next((s for s in (seed, self.seed, earlier and earlier.seed) if s is not None), None)
+        seeds = [seed, self.seed, None if earlier is None else earlier.seed]
+        seed = next((each for each in seeds if each is not None), None)
         if seed is None:
             if parsed.shard:
                 raise InputError("Shards must share a seed. Give one with --seed, or in the file.")
@@ -290,13 +291,19 @@ class Study:
         of this study's last run.
         """
         from simstudy.engine import replay
+        from simstudy.engine.progress import say
         from simstudy.store.store import Store
 
         if seed is None and out is None:
             seed = self.seed if self._last_seed is None else self._last_seed
+        stored = None
         if seed is None:
-            seed = Store(Path(self._out if out is None else out)).read_manifest().seed
+            stored = Store(Path(self._out if out is None else out)).read_manifest()
+            seed = stored.seed
         design = self._request(seed, 1).design
+        for name in design.methods.keys() & (stored.methods if stored else {}).keys():
+            if stored and stored.methods[name].code != design.code(name):
+                say(f'The code of "{name}" has changed since the run; this replays the new code.')
         number = replay.find_condition(design, condition or levels)
         replication = whole_number("replication", replication, 0, MAX_REPLICATIONS)
         return replay.replay(design, number, replication, method, debug=debug)

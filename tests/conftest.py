@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,21 @@ def reference():
     if not (folder := os.environ.get("SIMSTUDY_REFERENCE")):
         pytest.skip("SIMSTUDY_REFERENCE is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """Work in an empty folder, and forget any module that is imported from it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    yield tmp_path
+    for name, module in list(sys.modules.items()):
+        if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+            del sys.modules[name]
+
+
+@pytest.fixture
+def quick(here, monkeypatch):
+    """As `here`, and runs in this process skip their tables, figures and report."""
+    monkeypatch.setattr("simstudy.results.Results.report", lambda self: [])
+    return here

@@ -62,10 +62,11 @@ class Binding:
                         else f'The measure "{name}" needs {needed} from one method; none has all.'
                     )
             estimate = primary_output(measure)
-            if measure.truth in outputs and estimate not in outputs[measure.truth]:
+            truth = str(measure.truth)
+            if truth in outputs and estimate not in outputs[truth]:
                 raise InputError(
                     f'The measure "{name}" takes its truth from "{measure.truth}", which has no '
-                    f'output "{estimate}". {suggest(estimate, sorted(outputs[measure.truth]))}'
+                    f'output "{estimate}". {suggest(estimate, sorted(outputs[truth]))}'
                 )
 
 

@@ -1,6 +1,7 @@
 """How much of a study is done, and what went wrong in it."""
 
 import math
+import re
 from collections import Counter
 from typing import Any
 
@@ -11,6 +12,7 @@ from simstudy.analysis.stored import Stored
 from simstudy.store.manifest import Manifest
 
 _SHOWN = 3
+_NUMBER = re.compile(r"-?\d[\d.]*(e[-+]?\d+)?")
 
 
 def count(stored: Stored) -> dict[str, Any]:
@@ -51,19 +53,22 @@ def list_notes(stored: Stored, columns: list[str]) -> pd.DataFrame:
 
 
 def tally_notes(stored: Stored) -> pd.DataFrame:
-    """A row for each distinct error or warning of each method, the commonest first."""
-    counts: Counter[tuple[str, str, str, str]] = Counter()
-    tracebacks = {}
+    """A row for each kind of error or warning of each method, the commonest first.
+
+    Messages that differ only in their numbers are one kind, shown by its first.
+    """
+    counts: Counter[tuple[str, ...]] = Counter()
+    examples: dict[tuple[str, ...], tuple[str, str]] = {}
     for method in stored.manifest.methods:
         for _, where, note in stored.notes(method):
-            if note.error:
-                key = method, "error", note.error, note.message or ""
-                counts[key] += len(where)
-                tracebacks.setdefault(key, note.traceback)
+            found = [("error", note.error, note.message or "")] if note.error else []
             for text in note.warning.split("\n") if note.warning else ():
-                category, _, message = text.partition(": ")
-                counts[method, "warning", category, message] += len(where)
-    rows = [(*key, number, tracebacks.get(key, "")) for key, number in counts.most_common()]
+                found.append(("warning", *text.partition(": ")[::2]))
+            for kind, name, message in found:
+                key = method, kind, name, _NUMBER.sub("", message)
+                counts[key] += len(where)
+                examples.setdefault(key, (message, note.traceback or "" if kind == "error" else ""))
+    rows = [(*key[:3], examples[key][0], n, examples[key][1]) for key, n in counts.most_common()]
     return pd.DataFrame(rows, columns=["method", "kind", "error", "message", "count", "traceback"])
 
 

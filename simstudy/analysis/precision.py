@@ -77,7 +77,7 @@ class Precision:
 
 
 def _cautious_variance(estimate: Estimate) -> FloatArray:
-    """An upper bound for the square of a pilot's Monte Carlo SE; NaN where there is none to size."""
+    """An upper bound for the square of a pilot's Monte Carlo SE; NaN where there is none."""
     value, mcse = estimate.value, estimate.mcse
     n = np.where(estimate.n > 1, estimate.n, np.nan)
     binomial = value * (1 - value) / n

@@ -27,8 +27,8 @@ def lazy_replications(stored: Stored, measures: Mapping[str, Measure]) -> xr.Dat
         name = f"{output}_output" if output in taken else output
         variables[name] = [*grid, "method", *source.dims, "replication"], source.lazy()
     for measure in measures.values():
-        for name in {measure.truth, measure.where} - taken - variables.keys():
-            if not isinstance(name, str):
+        for name in map(str, [measure.truth, measure.where]):
+            if name in taken or name in variables:
                 continue
             output = primary_output(measure)
             owners = [each for each in manifest.visible if output in stored.shapes[each]]

@@ -147,7 +147,7 @@ class Stored:
         labels: Labels,
         window: Window,
     ) -> None:
-        """Copy values shaped (replication, ...) to where their labels stand in (..., replication)."""
+        """Copy (replication, ...) values to where their labels stand in (..., replication)."""
         own = dict(labels)
         spare = len(dims) + 1 - block.ndim
         if spare < 0:

@@ -56,7 +56,8 @@ def estimate_all(
             for name, measure in group.items():
                 for method in part.methods_of(measure):
                     estimate = part.estimate(measure, method, functions.get(name))
-                    at = part.conditions, manifest.visible.index(method), *part.window.values()
+                    column = manifest.visible.index(method)
+                    at: Any = part.conditions, column, *part.window.values()
                     for whole, values in zip(results[name][1], estimate, strict=True):
                         whole[at] = values
     return results
@@ -175,7 +176,7 @@ class _Slice:
         return self._read[key]
 
     def _arranged(self, values: FloatArray, dims: Sequence[str]) -> FloatArray:
-        """From (condition, dims, replication) to the slice's axes, of length 1 where it lacks one."""
+        """From (condition, dims, replication) to the slice's axes; any it lacks have length 1."""
         order = [*self.window, *self._over]
         present = [dims.index(dim) + 1 for dim in order if dim in dims]
         lacking = tuple(k + 1 for k, dim in enumerate(order) if dim not in dims)

@@ -1,5 +1,7 @@
 """The command line: argument parsing and printing, no logic."""
 
+import gc
+import io
 import sys
 from collections.abc import Sequence
 
@@ -32,6 +34,9 @@ for _module, _commands in {
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot hold a table's rules.
+    gc.set_threshold(100_000, 50, 100)  # The default spends a sixth of a short run on collecting.
     try:
         app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:

@@ -153,7 +153,6 @@ def replay(
         The study's file, if it has moved.
     """
     import traceback
-    import warnings
 
     from simstudy.loading import load
     from simstudy.store.store import Store
@@ -173,8 +172,7 @@ def replay(
         first = failures.iloc[:1].to_dict("records")[0]
         chosen, replication = {name: first[name] for name in manifest.factors}, first["replication"]
         print(f"The first failure: {first['method']} at {chosen}, replication {replication}.")
-    with warnings.catch_warnings(action="always"):
-        values = load(file).replay(chosen, replication or 0, method=method, out=folder, debug=debug)
+    values = load(file).replay(chosen, replication or 0, method=method, out=folder, debug=debug)
     for name, value in values.items():
         if isinstance(value, BaseException):
             frames = value.__traceback__ and value.__traceback__.tb_next

@@ -78,9 +78,10 @@ class Design:
         read_factors = {self.grid.suppliers.get(name) for name in read}
         for name in self.grid.names:
             if name not in read and not (name in self.grid.factors and name in read_factors):
+                hint = suggest(name, sorted(read - set(self.grid.names)) or sorted(read))
                 raise InputError(
                     f'No function or measure reads the setting "{name}". Remove it, or correct '
-                    f"its name. {suggest(name, sorted(read - set(self.grid.names)) or sorted(read))}"
+                    f"its name. {hint}"
                 )
 
     @cached_property

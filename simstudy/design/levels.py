@@ -80,7 +80,7 @@ def parse_levels(factor: str, given: list[Any]) -> tuple[Level, ...]:
 
 
 def _expand_range(factor: str, given: Mapping[str, Any]) -> list[Any]:
-    numbers = [given.get("from"), given.get("to"), given.get("by", 1)]
+    numbers: list[Any] = [given.get("from"), given.get("to"), given.get("by", 1)]
     unknown = [key for key in given if key not in RANGE_KEYS]
     if unknown or not all(type(each) in (int, float) and isfinite(each) for each in numbers):
         cause = f'has the unknown key "{unknown[0]}"' if unknown else "needs finite numbers"

@@ -56,7 +56,7 @@ def _parse(text: str) -> tuple[set[CodeType], dict[tuple[str, int], list[_Functi
     for node in ast.walk(tree):
         if isinstance(node, ast.Lambda):
             functions.setdefault(("<lambda>", node.lineno), []).append(node)
-        elif isinstance(node, _Function):
+        elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             first_line = (node.decorator_list or [node])[0].lineno
             functions.setdefault((node.name, first_line), []).append(node)
     return compiled, functions

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -27,11 +28,15 @@ class Family(NamedTuple):
     conditions: list[list[int]]
 
 
-class Shard(NamedTuple):
+@dataclass(frozen=True)
+class Shard:
     """Share `number` of `count`, numbered from 1."""
 
     number: int
-    count: int  # type: ignore[assignment]
+    count: int
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.count}"
 
     @classmethod
     def parse(cls, text: str) -> "Shard":

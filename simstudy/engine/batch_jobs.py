@@ -99,7 +99,8 @@ class _Jobs:
                 return
 
     def tend(self) -> None:
-        names = [str(worker.name) for worker in list(self._cluster.scheduler.workers.values())]
+        scheduler: Any = self._cluster.scheduler
+        names = [str(worker.name) for worker in list(scheduler.workers.values())]
         working = {"-".join(name.split("-")[:2]) for name in names}
         self._have_worked |= working
         absent = self._jobs.keys() - working

@@ -94,7 +94,9 @@ def quiet() -> Iterator[None]:
 def _spawning_safely() -> Iterator[None]:
     """Keep workers from running the user's script again, and their environment out of ours."""
     main = vars(sys.modules["__main__"])
-    hidden = {name: main.pop(name) for name in ("__file__", "__spec__") if name in main}
+    hidden: dict[str, Any] = {
+        name: main.pop(name) for name in ("__file__", "__spec__") if name in main
+    }
     main["__spec__"] = None
     environment = dict(os.environ)
     try:

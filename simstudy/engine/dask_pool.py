@@ -12,7 +12,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
-from distributed import Client, Future, KilledWorker
+from distributed import Future, KilledWorker
 
 from simstudy.engine.pools import PATIENCE_SECONDS
 from simstudy.engine.tasks import Outcome, Task
@@ -32,7 +32,7 @@ class DaskPool:
 
     def __init__(
         self,
-        client: Client,
+        client: Any,
         packed: bytes,
         versions: Mapping[str, str],
         timeout: float | None,

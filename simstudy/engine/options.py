@@ -55,11 +55,7 @@ class Options:
         return cls(**{k: parsers[k](v) if k in parsers else v for k, v in values.items()})
 
     def describe(self) -> dict[str, str]:
-        given = {name: value for name, value in vars(self).items() if value not in (None, False)}
-        if self.workers is not None:
-            given["workers"] = self.workers
-        if self.shard is not None:
-            given["shard"] = f"{self.shard.number}/{self.shard.count}"
+        given = {k: v for k, v in vars(self).items() if v is not None and v is not False}
         return {name: "given" if name == "client" else str(each) for name, each in given.items()}
 
 

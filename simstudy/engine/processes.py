@@ -9,10 +9,15 @@ _PR_SET_PDEATHSIG = 1
 
 
 def worker_environment() -> dict[str, str]:
-    """One thread to a worker, and the same order of a set's members in each."""
     libraries = ["OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR"]
     threads = [*(f"{name}_NUM_THREADS" for name in libraries), "VECLIB_MAXIMUM_THREADS"]
-    return dict.fromkeys(threads, "1") | {"PYTHONHASHSEED": os.getenv("PYTHONHASHSEED") or "1"}
+    return dict.fromkeys(threads, "1") | {
+        # So that a set's members come in the same order in every worker.
+        "PYTHONHASHSEED": os.getenv("PYTHONHASHSEED") or "1",
+        # So that each replication's arrays reuse the last one's memory, with no page faults.
+        "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    }
 
 
 def follow_parent() -> None:

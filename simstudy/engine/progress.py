@@ -45,9 +45,8 @@ class Progress:
             bar = "█" * int(30 * share)
             self._write_over(f"{self._name} {bar:░<30} {share:.0%} {outlook}")
         elif now >= self._next_line:
-            say(
-                f"{self._name}: {math.floor(100 * share)}% after {duration(now - self._began)}, {outlook}"
-            )
+            elapsed = duration(now - self._began)
+            say(f"{self._name}: {math.floor(100 * share)}% after {elapsed}, {outlook}")
             self._interval = min(1.5 * self._interval, _LAST_LINE_SECONDS)
             self._next_line = now + self._interval
 

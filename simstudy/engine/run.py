@@ -104,7 +104,7 @@ class Run(ExitStack):
             sizing=sizing, shard=options.shard, retry_failed=options.retry_failed,
         )  # fmt: skip
         backlog = Backlog(pieces, len(self._families))
-        if backlog:
+        if backlog or options.shard:  # A merge looks for every shard's record.
             self._save_record()
         if not self._piloted:
             self._piloted = True

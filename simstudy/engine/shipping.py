@@ -67,13 +67,13 @@ def pack(design: Design) -> bytes:
 
 def unpack(packed: bytes) -> Design:
     try:
-        design: Design
-        design, modules = pickle.loads(packed)
+        loaded: tuple[Design, dict[str, Any]] = pickle.loads(packed)
     except Exception as error:
         raise InputError(
             f"A worker cannot load the study: {error!r}. "
             "Install the same packages for the workers as where the run is started."
         ) from None
+    design, modules = loaded
     sys.modules.update(modules)
     return design
 

@@ -79,8 +79,8 @@ class Manifest:
         same = self.factors == stored.factors and np.array_equal(self.positions, stored.positions)
         if not same or self.methods.keys() - stored.methods.keys():
             raise InputError(
-                "The study's conditions or methods are not those of the folder. Use `simstudy run`, "
-                "which computes only what is new."
+                "The study's conditions or methods are not those of the folder. Use "
+                "`simstudy run`, which computes only what is new."
             )
         shown = {name: getattr(self, name) for name in ("truths", "measures", "tables", "figures")}
         return replace(stored, **shown)

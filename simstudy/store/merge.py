@@ -94,12 +94,12 @@ def _union(first: Manifest, second: Manifest) -> Manifest:
 
     methods = {}
     for name, method in (second.methods | first.methods).items():
-        cells = [
+        ours, others = [
             each.methods[name].cells if name in each.methods else [] for each in (first, second)
         ]
         if second.methods.get(name, method).code != method.code:
             raise _MismatchError(f'its method "{name}" was run with other code')
-        methods[name] = replace(method, cells=joined(*cells, None, f'its method "{name}"'))
+        methods[name] = replace(method, cells=joined(ours, others, None, f'its method "{name}"'))
     truths = {
         name: joined(first.truths.get(name, []), second.truths.get(name, []), np.nan, f'"{name}"')
         for name in first.truths | second.truths

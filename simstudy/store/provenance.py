@@ -88,7 +88,7 @@ def describe_runs(records: Sequence[RunRecord], seed: int) -> dict[str, str]:
         "Versions": ", ".join(f"{name} {version}" for name, version in last.versions.items()),
         "Platform": last.platform,
         "Git commit": last.git_commit or "none",
-        "Core time": f"{sum(record.worker_seconds for record in own):,.1f} s in {len(own):,} run(s)",
+        "Core time": f"{sum(each.worker_seconds for each in own):,.1f} s in {len(own):,} run(s)",
     }
     for record in own:
         if record.kept or record.redone or record.confirmed or record in own[-_RUNS_SHOWN:]:

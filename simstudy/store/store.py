@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -186,13 +187,13 @@ def _without_overlaps(spans: list[Span]) -> list[Span]:
         return span.segment.generation, span.segment.path.name
 
     spans.sort(key=lambda span: span.start)
-    if all(a.stop <= b.start for a, b in zip(spans, spans[1:], strict=False)):
+    if all(a.stop <= b.start for a, b in pairwise(spans)):
         return spans
     edges = sorted({edge for span in spans for edge in (span.start, span.stop)})
     result: list[Span] = []
     active: list[Span] = []
     spans.reverse()
-    for start, stop in zip(edges, edges[1:], strict=False):
+    for start, stop in pairwise(edges):
         while spans and spans[-1].start == start:
             active.append(spans.pop())
         if active := [span for span in active if span.stop > start]:

@@ -1,0 +1,134 @@
+"""Dask clusters: the one that simstudy starts, and those that users bring."""
+
+import ipaddress
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from distributed import Client, LocalCluster, Security
+
+import simstudy
+from simstudy import InputError
+from simstudy.engine.clusters import local_cluster
+from simstudy.engine.options import available_cpus
+from tests.support import assert_same, mean_study, wait_for, write
+
+pytestmark = pytest.mark.usefixtures("quick")
+
+
+def test_the_local_cluster_is_private_and_single_threaded():
+    with local_cluster(1) as client:
+        address = client.scheduler.address
+        assert address.startswith("tls://127.0.0.1:")
+        for attempt in (
+            lambda: Client(address.replace("tls", "tcp"), timeout=1),
+            lambda: Client(address, security=Security.temporary(), timeout=1),
+        ):
+            with pytest.raises((OSError, RuntimeError)):
+                attempt()
+        worker = psutil.Process(*client.run(os.getpid).values())
+        listening = [
+            ipaddress.ip_address(each.laddr.ip)
+            for process in (psutil.Process(), worker)
+            for each in process.net_connections()
+            if each.status == psutil.CONN_LISTEN
+        ]
+        assert len(listening) >= 4
+        assert all(each.is_loopback for each in listening)
+        assert {worker.environ()[f"{name}_NUM_THREADS"] for name in ("NUMBA", "OMP")} == {"1"}
+        scratch = Path(client.cluster.workers[0].local_directory).parent
+        assert scratch.stat().st_mode & 0o077 == 0
+    assert not scratch.exists()
+    assert not worker.is_running()
+
+
+def test_the_default_worker_count_respects_the_allocation(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    assert available_cpus() == 1
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "9999")
+    assert available_cpus() <= os.cpu_count()
+
+
+@pytest.fixture
+def scheduler():
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with (
+        LocalCluster(n_workers=0, protocol="tcp://", **options) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@contextmanager
+def far_worker(client, folder):
+    """A worker with two threads, which sees no files but those in its own folder."""
+    folder.mkdir(exist_ok=True)
+    command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
+    options = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--nthreads=2", "--no-nanny"]
+    with subprocess.Popen([*command, *options], cwd=folder, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_for(client.nthreads)
+            yield
+        finally:
+            process.kill()
+
+
+def test_workers_need_no_copy_of_the_study_and_are_left_running(scheduler, quick):
+    write(
+        quick / "own" / "early.py",
+        "import functools\n@functools.cache\ndef scale(n):\n    return n\n",
+    )
+    write(quick / "own" / "late.py", "class Shift:\n    by = 1\n")
+    text = """
+        import warnings
+        import early
+        import simstudy
+
+        study = simstudy.Study("far", {"n": [3, 5]})
+
+        @study.method
+        def m(rng, n):
+            from late import Shift
+            if (x := rng.normal()) > 1:
+                warnings.warn("large")
+            return {"x": x * early.scale(n) + Shift.by}
+    """
+    study = simstudy.load(write(quick / "own" / "far.py", text))
+    local = study.run(3000, seed=1, out="local", workers=0)
+    scheduler.write_scheduler_file("scheduler.json")
+    with far_worker(scheduler, quick / "elsewhere"):
+        for out, where in {
+            "client": {"client": scheduler},
+            "address": {"scheduler": scheduler.scheduler.address, "timeout": 60},
+            "file": {"scheduler": "scheduler.json"},
+        }.items():
+            assert_same(results := study.run(3000, seed=1, out=out, **where), local)
+            assert results.warnings.equals(local.warnings)
+        (pid,) = scheduler.run(os.getpid).values()
+        assert not psutil.Process(pid).children()
+        assert scheduler.submit(abs, -1).result() == 1
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("simstudy/version.py", "VERSION = '0.0.1'", "cannot use simstudy .* it has version 0.0.1"),
+        ("unrelated.py", "", "has no rare_library"),
+    ],
+)
+def test_a_worker_with_other_packages_gives_a_clear_error(scheduler, quick, file, text, message):
+    write(quick / "site-packages" / "rare_library.py", "__version__ = '1.0'\nONE = 1")
+    sys.path.insert(0, str(quick / "site-packages"))
+    import rare_library
+
+    study = mean_study()
+    study.method(lambda draw: {"x": rare_library.ONE}, name="rare")
+    write(quick / "elsewhere" / file, text)
+    if "/" in file:
+        write(quick / "elsewhere" / "simstudy" / "__init__.py", "")
+    with far_worker(scheduler, quick / "elsewhere"), pytest.raises(InputError, match=message):
+        study.run(100, seed=1, out="out", client=scheduler)
