@@ -24,7 +24,7 @@ from simstudy.applied.screener_model import (
 from simstudy.applied.screener_observed import observed_frame, read_retest, retest_frame
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import checked_cuts
-from simstudy.errors import InputError
+from simstudy.errors import InputError, real_number, whole_number
 from simstudy.files.cells import Names
 from simstudy.files.outputs import check_outputs
 from simstudy.files.parameters import read_parameters
@@ -191,7 +191,7 @@ def analyse_consistency(
         stated = stated or fitted_model(sample, model or "grm", reference, anchors)
     assert stated is not None
     cuts, conversions = _cuts(stated, cut, cut_theta)
-    estimates = Estimates(stated, cuts, level, n_draws, seed, rule)
+    estimates = Estimates(stated, cuts, level, int(n_draws), int(seed), rule)
     return _analysis(estimates, sample, second, [*notes, *conversions], sources)
 
 
@@ -288,12 +288,11 @@ def _one_model(model: str | Sequence[str] | None) -> str | None:
 def _check_settings(cut: object, cut_theta: object, level: float, n_draws: int, seed: int) -> None:
     if (cut is None) == (cut_theta is None):
         raise InputError("Give either --cut, a summed score, or --cut-theta, an ability.")
-    if not 0 < level < 1:
-        raise InputError(f"--level is {level:g}. Give a probability between 0 and 1, such as 0.9.")
-    if not 2 <= n_draws <= _MOST_DRAWS:
-        raise InputError(f"--n-draws is {n_draws}. Give a number from 2 to {_MOST_DRAWS:,}.")
-    if seed < 0:
-        raise InputError(f"--seed is {seed}. Give 0 or more.")
+    for ability in () if cut_theta is None else np.ravel(np.array(cut_theta, dtype=object)):
+        real_number("--cut-theta", ability)
+    real_number("--level", level, 0, 1)
+    whole_number("--n-draws", n_draws, 2, _MOST_DRAWS)
+    whole_number("--seed", seed, 0, 2**64)
 
 
 def _check_inputs(

@@ -13,6 +13,8 @@ from simstudy.errors import InputError
 from simstudy.irt import Items, score_distribution, simulate_responses, simulate_scores
 from simstudy.irt.jit import jit
 
+_MOST_SCORES = 2**22  # held at a time
+
 
 def checked_cuts(items: Items, cuts: ArrayLike) -> FloatArray:
     """The cuts in rising order, once it is sure that each class can be reached."""
@@ -63,8 +65,12 @@ def simulated_classes(
     Every item response is drawn and summed (Gonzalez & Pelham, 2021).
     """
     bounds = np.ceil(checked_cuts(items, cuts)).astype(np.int32)
-    scores = simulate_scores(rng, items, theta, size=(repeats, n_draws))
-    return _count_classes(scores, bounds) / n_draws
+    at_once = max(1, _MOST_SCORES // (np.size(theta) * n_draws))
+    counts = [
+        _count_classes(simulate_scores(rng, items, theta, (min(at_once, left), n_draws)), bounds)
+        for left in range(repeats, 0, -at_once)
+    ]
+    return np.concatenate(counts) / n_draws
 
 
 def rule_classes(

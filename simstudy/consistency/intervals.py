@@ -38,10 +38,5 @@ def monte_carlo_marginals(
 
     Its spread is simulation noise alone: the item parameters are taken as known.
     """
-    curves = [
-        conditional_consistency(
-            simulated_classes(rng, population.items, PAPER_THETA, cuts, n_draws)
-        )
-        for _ in range(repeats)
-    ]
-    return np.concatenate(curves) @ population.paper_weights
+    classes = simulated_classes(rng, population.items, PAPER_THETA, cuts, n_draws, repeats)
+    return conditional_consistency(classes) @ population.paper_weights

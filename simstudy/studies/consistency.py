@@ -19,6 +19,7 @@ from simstudy.consistency import (
     density_weights,
     simulated_classes,
 )
+from simstudy.errors import real_number, whole_number
 from simstudy.irt import Items
 
 study = simstudy.Study("consistency", batch_size=100)
@@ -37,30 +38,33 @@ def groups(
     dif_threshold_shift: float = 0.5,
 ) -> list[Population]:
     """Equally spaced loadings. In the focal group, the largest have DIF."""
-    if n_items % 1 or not 0 <= dif_items <= n_items or n_items < 1:
-        raise InputError("Make n_items a whole number from 1, and dif_items no more than that.")
-    if np.shape(loadings) != (2,) or focal_variance <= 0:
-        raise InputError("Give loadings as [lowest, highest], and a focal_variance above 0.")
-    loading = np.linspace(min(loadings), max(loadings), int(n_items))
-    has_dif = np.arange(n_items) >= n_items - dif_items
+    n_items = whole_number("n_items", n_items, 1, 2000)
+    if not isinstance(loadings, list | tuple) or len(loadings) != 2:
+        raise InputError(f"Give loadings as [lowest, highest], not {loadings!r}.")
+    lowest, highest = sorted(real_number("Each of loadings", each, 0, 1) for each in loadings)
+    loading = np.linspace(lowest, highest, n_items)
     reference = Items.from_loadings(loading, thresholds)
-    focal = Items.from_loadings(
-        np.where(has_dif, dif_loading_ratio * loading, loading),
-        np.add(thresholds, dif_threshold_shift * has_dif[:, None]),
-    )
     checked_cuts(reference, cut)
-    return [Population(reference), Population(focal, focal_mean, focal_variance**0.5)]
+
+    has_dif = np.arange(n_items) >= n_items - whole_number("dif_items", dif_items, 0, n_items)
+    focal = Items.from_loadings(
+        loading * np.where(has_dif, real_number("dif_loading_ratio", dif_loading_ratio, 0), 1),
+        thresholds + real_number("dif_threshold_shift", dif_threshold_shift) * has_dif[:, None],
+    )
+    sd = real_number("focal_variance", focal_variance, 0) ** 0.5
+    return [Population(reference), Population(focal, real_number("focal_mean", focal_mean), sd)]
 
 
 @study.step
 def z(n_points: int = 41, z_limit: float = 2.0) -> FloatArray:
     """Where consistency is probed, in SDs from each group's mean."""
-    return np.linspace(-z_limit, z_limit, n_points).round(10)
+    steps = np.linspace(-1, 1, whole_number("n_points", n_points, 2, 1000))
+    return (real_number("z_limit", z_limit, 0) * steps).round(10)
 
 
 @study.step
 def draws_per_group(n_draws: int) -> int:
-    if n_draws < 2 or n_draws % 2:
+    if whole_number("n_draws", n_draws, 2, 1_000_000) % 2:
         raise InputError(f"n_draws is {n_draws}, but half go to each group. Give an even number.")
     return int(n_draws) // 2
 
@@ -115,6 +119,8 @@ for output, prefix in {"marginal": "", "conditional": "conditional_"}.items():
 MARGINAL = ["relative_difference", "empirical_sd"]
 CONDITIONAL = [f"conditional_{name}" for name in MARGINAL]
 LABELS = {
+    "scenario": "Scenario",
+    "group": "Group",
     "n_items": "Items",
     "n_categories": "Categories",
     "n_draws": "Draws per θ",

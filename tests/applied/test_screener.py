@@ -169,7 +169,7 @@ def test_fit_takes_mixed_models_and_frees_items(data):
         ("--cut high", "takes numbers"),
         ("--cut 37", "run from 0 to 36"),
         ("--cut nan", "run from 0 to 36"),
-        ("--cut 9 --level 90", "between 0 and 1"),
+        ("--cut 9 --level 90", "above 0 and below 1"),
         ("--cut 9 --model graded", 'no model "graded"'),
         ("--cut 9 --model 2pl", "q1"),
         ("--cut 9 --items q1,q2", "not identified"),
