@@ -91,6 +91,8 @@ def read_programme(
     offered = [_blanked(c, omitted.get(key(c.name))).without(split_codes(missing)) for c in offered]
     if keyed.right:
         offered = _scored(offered, keyed, needed, notes)
+    else:
+        _refuse_raw_choices([column for column in offered if key(column.name) in needed])
     if items is None and bank is None:
         known = [c for c in offered if key(c.name) in needed or key(c.name) in keyed.items]
         offered, others = find_items(offered, known)
@@ -199,6 +201,12 @@ def _scored(
             "If one means that the item was not taken, give it to --missing."
         )
     return scored
+
+
+def _refuse_raw_choices(columns: Sequence[Column]) -> None:
+    for column in columns:
+        if not column.blank.all() and np.isnan(column.values).all():
+            column.refuse(~column.blank, ", which is no score. To score choices, add --key FILE.")
 
 
 def _refuse_unkeyed(

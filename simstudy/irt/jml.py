@@ -16,7 +16,7 @@ from simstudy.irt.forms import NO_ITEM, Forms, ItemLists, Points, group_by, sum_
 from simstudy.irt.items import MISSING, Items
 from simstudy.irt.jit import jit
 
-_TOLERANCE = 1e-8
+_TOLERANCE = 3e-7  # on log counts, with one form
 _MOST_ITERATIONS = 2000
 _MEMORY = 12  # earlier iterations that the acceleration draws on
 _NEVER = 50.0  # logits by which a score that nobody got lies out of reach
@@ -129,7 +129,8 @@ def _maximise(
         return np.asarray(observed - np.log(expected[seen]))
 
     eta = np.zeros(counts.shape)
-    eta[seen] = _solve(shortfall, observed)
+    # Along a chain of forms, a small shortfall can hide an error many times as large.
+    eta[seen] = _solve(shortfall, observed, max(_TOLERANCE / len(items) ** 2, 1e-9))
     neighbours = np.sort((eta[:-1] - eta[1:])[seen[:-1] & seen[1:]])
     if np.isnan(eta).any() or np.diff(neighbours).max(initial=0) > _WIDEST_GAP:
         raise InputError(
@@ -140,7 +141,9 @@ def _maximise(
     return eta
 
 
-def _solve(step_at: Callable[[FloatArray], FloatArray], x: FloatArray) -> FloatArray:
+def _solve(
+    step_at: Callable[[FloatArray], FloatArray], x: FloatArray, tolerance: float
+) -> FloatArray:
     """The end of x <- x + step_at(x), with Anderson's acceleration; NaN if there is none.
 
     Plain steps would take thousands of iterations on a chain of weakly linked forms.
@@ -151,7 +154,7 @@ def _solve(step_at: Callable[[FloatArray], FloatArray], x: FloatArray) -> FloatA
         step = step_at(x)
         for _ in range(_MOST_ITERATIONS):
             size = step @ step
-            if not size > _TOLERANCE**2 * len(x):
+            if not size > tolerance**2 * len(x):
                 return x + step
             move = step
             if remembered:

@@ -49,9 +49,11 @@ def responses(
     """New people answer new items, with P(right) = logistic(a theta - b)."""
     if slopes not in ("lognormal", "normal"):
         raise InputError(f'slopes is "{slopes}". Give "lognormal", or "normal" for N(0, 1).')
+    if n_persons < 2 or n_persons % 1:
+        raise InputError(f"n_persons is {n_persons}. Give a whole number, such as 1000.")
     z, b = rng.standard_normal((2, membership.shape[1]))
     a = np.exp(log_slope_sd * z) if slopes == "lognormal" else z
-    theta = rng.standard_normal((n_persons, len(loadings))) @ loadings
+    theta = rng.standard_normal((int(n_persons), len(loadings))) @ loadings
     return simulate_responses(rng, Items("2pl", a=a, b=b / a), theta, membership.argmax(axis=0))
 
 

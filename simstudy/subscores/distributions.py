@@ -1,16 +1,46 @@
 """Score distributions of many item sets, on many forms, at many abilities."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray, IntArray
-from simstudy.irt import convolve_items
+from simstudy.irt import Items, convolve_items
 from simstudy.irt.forms import NO_ITEM, group_by
 from simstudy.irt.jit import jit
-from simstudy.subscores.sitting import ItemSets, Sitting, scores_are_categories
+
+ItemSets = NDArray[np.int32]
+"""Several sets of each form's items, with shape (set, form, place), filled out with NO_ITEM."""
 
 # The log of the largest factor by which a probability is tilted. Tails keep their relative accuracy
 # down to this much above the smallest float: about 1e-220.
 _MOST_TILT = 200.0
+
+
+class ItemPool:
+    """Items whose scores start at 0, of which nobody takes more than `longest`."""
+
+    def __init__(self, items: Items, longest: int) -> None:
+        self.items = items
+        self.tops: IntArray = np.append(items.scores.max(axis=1), 0)  # NO_ITEM picks the 0
+        self._is_plain = scores_are_categories(items)
+        self.rasch_slope = 0.0  # for each point of score; 0 outside the Rasch family
+        self.anchor_step = 0.0
+        if items.is_rasch_family:
+            self.rasch_slope = items.a[0] / (items.scores[0, 1] - items.scores[0, 0])
+            most_points = self.tops.max() * max(1, longest)
+            self.anchor_step = 2 * _MOST_TILT / (self.rasch_slope * most_points)
+
+    def probabilities(self, theta: FloatArray) -> FloatArray:
+        """With shape (score, item, ability), and a last item that always scores 0."""
+        table = np.zeros((self.tops.max() + 1, len(self.tops), len(theta)))
+        table[0, NO_ITEM] = 1
+        by_category = self.items.probabilities(theta).T
+        if self._is_plain:
+            table[: len(by_category), :-1] = by_category
+        else:
+            for scores, probability in zip(self.items.scores.T, by_category, strict=True):
+                table[scores, np.arange(len(scores))] += probability
+        return table
 
 
 class ScoreTable:
@@ -21,31 +51,17 @@ class ScoreTable:
     With other items each ability is its own anchor.
     """
 
-    def __init__(self, sitting: Sitting, form: IntArray, theta: FloatArray) -> None:
-        items, slope = sitting.items, sitting.rasch_slope
-        if slope:
-            step = (
-                2 * _MOST_TILT / (slope * sitting.tops.max() * max(1, sitting.forms.items.shape[1]))
-            )
-            nearest = np.rint(theta / step).astype(np.intp)
+    def __init__(self, pool: ItemPool, form: IntArray, theta: FloatArray) -> None:
+        if pool.anchor_step:
+            nearest = np.rint(theta / pool.anchor_step).astype(np.intp)
             first, column = group_by(nearest - nearest.min())
-            abilities = step * nearest[first]
+            abilities = pool.anchor_step * nearest[first]
         else:
-            abilities, column = np.unique(theta, return_inverse=True)
-        self._tilt = slope * (theta - abilities[column])
-        first, self.anchor = group_by(form, column)
+            abilities, first, column = np.unique(theta, return_index=True, return_inverse=True)
+        first, self.anchor = group_by(form, column) if form.any() else (first, column)
         self._form, self._column = form[first], column[first]
-        self._tops = np.append(sitting.tops, 0)
-
-        # Shape (score, item, ability). The extra item, which NO_ITEM picks, always scores 0.
-        self._table = np.zeros((self._tops.max() + 1, len(items) + 1, len(abilities)))
-        self._table[0, NO_ITEM] = 1
-        probabilities = items.probabilities(abilities).T
-        if scores_are_categories(items):
-            self._table[: len(probabilities), :-1] = probabilities
-        else:
-            for scores, probability in zip(items.scores.T, probabilities, strict=True):
-                self._table[scores, np.arange(len(items))] += probability
+        self._tilt = pool.rasch_slope * (theta - abilities[column])
+        self._table, self._tops = pool.probabilities(abilities), pool.tops
 
     def at_anchors(self, sets: ItemSets) -> FloatArray:
         """P(summed score), with shape (set, anchor, score). Row i has the anchor `anchor[i]`."""
@@ -60,26 +76,9 @@ class ScoreTable:
         return weights
 
 
-class NodeTable:
-    """The same for every form at every node of a quadrature."""
-
-    def __init__(self, sitting: Sitting, nodes: FloatArray) -> None:
-        self._sitting, self._shape = sitting, (len(sitting.forms), len(nodes))
-        form, node = np.divmod(np.arange(len(sitting.forms) * len(nodes)), len(nodes))
-        self._table = ScoreTable(sitting, form, nodes[node])
-
-    def distribution(self, sets: ItemSets) -> FloatArray:
-        """P(summed score), with shape (set, form, node, score)."""
-        weights = self._table.weights(sets)
-        weights *= 1 / (weights @ np.ones(weights.shape[2]))[:, :, None]
-        return weights.reshape(len(sets), *self._shape, -1)
-
-    def total_likelihood(self) -> FloatArray:
-        """P(total | ability) with shape (score group, node), scaled so that each row peaks at 1."""
-        forms, first = self._sitting.forms, self._sitting.score_groups[0]
-        totals = self.distribution(forms.items[None])[0]
-        likelihood = totals[forms.of_person[first], :, self._sitting.totals[first]] + 1e-300
-        return np.asarray(likelihood / likelihood.max(axis=1, keepdims=True))
+def scores_are_categories(items: Items) -> bool:
+    category = np.minimum(np.arange(items.scores.shape[1]), items.n_categories[:, None] - 1)
+    return np.array_equal(items.scores, category)
 
 
 @jit

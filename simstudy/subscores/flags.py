@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.irt.forms import listed
 from simstudy.irt.jit import jit
+from simstudy.subscores.distributions import ItemSets
 from simstudy.subscores.rules import Expectation, Rule
-from simstudy.subscores.sitting import ItemSets, Sitting
+from simstudy.subscores.sitting import Sitting
 
 FLAGS = ("L", "NS", "H")
 """Lower than expected, not significantly different, higher than expected."""
@@ -77,7 +78,7 @@ def compare_rules(
 
 def batches(n_sets: int, sitting: Sitting) -> list[slice]:
     """Small jobs go several at a time. Large ones would waste work on padding the shorter sets."""
-    n_rows = len(sitting.score_groups[0]) if sitting.rasch_slope else len(sitting)
+    n_rows = len(sitting.score_groups[0]) if sitting.pool.rasch_slope else len(sitting)
     size = 8 if len(sitting.forms) * n_rows < 500 else 1
     return [slice(start, start + size) for start in range(0, n_sets, size)]
 

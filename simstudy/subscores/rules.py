@@ -8,11 +8,11 @@ import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError
-from simstudy.irt.forms import NO_ITEM, group_by, listed, sum_over
+from simstudy.irt.forms import NO_ITEM, listed, sum_over
 from simstudy.irt.jit import jit
-from simstudy.subscores.distributions import NodeTable, ScoreTable
-from simstudy.subscores.prior import Prior, quadrature
-from simstudy.subscores.sitting import ItemSets, Sitting
+from simstudy.subscores.distributions import ItemSets, ScoreTable
+from simstudy.subscores.prior import Prior
+from simstudy.subscores.sitting import Sitting
 
 
 class Expectation(NamedTuple):
@@ -31,23 +31,20 @@ Rule = Callable[[Sitting], Expectation]
 
 def point_rule(sitting: Sitting, standard: float | None = None) -> Expectation:
     """The paper's rule: the distribution at the person's ML ability, or at a fixed `standard`."""
-    abilities = sitting.abilities if standard is None else np.full(len(sitting), standard)
-    judged = np.isfinite(abilities)
-    abilities = np.where(judged, abilities, 0.0)
-    first, group = sitting.score_groups
-    if standard is not None or not np.array_equal(abilities[first][group], abilities):
-        first, group = group_by(sitting.forms.of_person, abilities)
-    table = ScoreTable(sitting, sitting.forms.of_person[first], abilities[first])
-    return Expectation(group, judged, table.weights)
+    if standard is None:
+        _, group, table = sitting.at_own_ability
+        return Expectation(group, np.isfinite(sitting.abilities), table.weights)
+    forms = sitting.forms
+    table = ScoreTable(sitting.pool, np.arange(len(forms)), np.full(len(forms), standard))
+    return Expectation(forms.of_person, np.full(len(sitting), True), table.weights)
 
 
 def posterior_rule(sitting: Sitting, prior: Prior) -> Expectation:
     """The distribution averaged over the posterior of ability, given the total score."""
     forms, totals = sitting.forms, sitting.totals
     first, group = sitting.score_groups
-    nodes = quadrature(sitting, prior)
-    table = NodeTable(sitting, nodes)
-    posterior = table.total_likelihood() * prior.density(nodes)
+    table = prior.table_for(sitting)
+    posterior = table.likelihood * prior.density(table.nodes)
     starts = np.searchsorted(forms.of_person[first], np.arange(len(forms) + 1))
 
     def weights(sets: ItemSets) -> FloatArray:
@@ -57,7 +54,7 @@ def posterior_rule(sitting: Sitting, prior: Prior) -> Expectation:
             np.matmul(posterior[start:end], at_nodes[:, form], out=mixed[:, start:end])
         return mixed
 
-    perfect = sum_over(forms.items, sitting.tops)[forms.of_person]
+    perfect = sum_over(forms.items, sitting.pool.tops)[forms.of_person]
     return Expectation(group, (totals > 0) & (totals < perfect), weights)
 
 
@@ -68,17 +65,15 @@ def exact_rule(sitting: Sitting) -> Expectation:
     subscale and of the other items, both at any one ability.
     """
     items, forms = sitting.items, sitting.forms
-    if not sitting.rasch_slope:
+    if not sitting.pool.rasch_slope:
         raise InputError(
             "The exact rule needs Rasch or partial credit items with one common slope, because "
             "only then does the total hold all that is known of ability. Use the point rule or "
             "the posterior rule with these items."
         )
-    first, group = sitting.score_groups
-    judged, total = np.isfinite(sitting.abilities), sitting.totals[first]
     # Far from a total's own ML ability, f g would underflow.
-    own_ability = np.where(judged[first], sitting.abilities[first], 0.0)
-    table = ScoreTable(sitting, forms.of_person[first], own_ability)
+    first, group, table = sitting.at_own_ability
+    judged, total = np.isfinite(sitting.abilities), sitting.totals[first]
     each_form = np.arange(len(forms))[:, None]
 
     def weights(sets: ItemSets) -> FloatArray:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.irt import MISSING, Items
@@ -14,9 +14,7 @@ from simstudy.irt.abilities import abilities_from_categories
 from simstudy.irt.forms import NO_ITEM, Forms, Points, group_by, tally
 from simstudy.irt.jit import jit
 from simstudy.irt.jml import fit_jml
-
-ItemSets = NDArray[np.int32]
-"""Several sets of each form's items, with shape (set, form, place), filled out with NO_ITEM."""
+from simstudy.subscores.distributions import ItemPool, ItemSets, ScoreTable, scores_are_categories
 
 # What one block of people may hold: item probabilities, and items on its forms.
 _BLOCK_PROBABILITIES = 2**21
@@ -95,22 +93,17 @@ class Sitting:
         return group_by(self.forms.of_person, self.totals)
 
     @cached_property
-    def tops(self) -> IntArray:
-        """Each item's highest score."""
-        return np.asarray(self.items.scores.max(axis=1))
+    def pool(self) -> ItemPool:
+        return ItemPool(self.items, self.forms.items.shape[1])
 
     @cached_property
-    def rasch_slope(self) -> float:
-        """The slope for each point of score in the Rasch family, and 0 outside it."""
-        items = self.items
-        return (
-            items.a[0] / (items.scores[0, 1] - items.scores[0, 0]) if items.is_rasch_family else 0
-        )
-
-
-def scores_are_categories(items: Items) -> bool:
-    category = np.minimum(np.arange(items.scores.shape[1]), items.n_categories[:, None] - 1)
-    return np.array_equal(items.scores, category)
+    def at_own_ability(self) -> tuple[IntArray, IntArray, ScoreTable]:
+        """One person for each form and ability, each person's place among those, and their table."""
+        first, group = self.score_groups
+        if not np.array_equal(self.abilities[first][group], self.abilities):
+            first, group = group_by(self.forms.of_person, self.abilities)
+        theta = np.where(np.isfinite(self.abilities[first]), self.abilities[first], 0.0)
+        return first, group, ScoreTable(self.pool, self.forms.of_person[first], theta)
 
 
 def _ml_abilities(items: Items, points: Points) -> FloatArray:

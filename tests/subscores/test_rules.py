@@ -185,4 +185,10 @@ def test_fitted_prior_maximises_the_likelihood_of_the_totals(mean, sd):
         return -counts @ np.log(stats.norm.pdf(theta, *x) @ by_total)
 
     best = optimize.minimize(minus_log_likelihood, [mean, sd], method="Nelder-Mead").x
-    assert fit_prior(sitting) == pytest.approx(best, abs=1e-3)
+    prior = fit_prior(sitting)
+    assert (prior.mean, prior.sd) == pytest.approx(best, abs=1e-3)
+    fitted, stated = (
+        compare(sitting, MEMBERSHIP, partial(posterior_rule, prior=own)).p_low
+        for own in (prior, Prior(prior.mean, prior.sd))
+    )
+    np.testing.assert_allclose(fitted, stated, atol=1e-5)
