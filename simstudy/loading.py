@@ -1,6 +1,5 @@
 """Load a study from a conditions file, a Python file or a bundled name."""
 
-import copy
 import importlib
 import linecache
 import os
@@ -13,9 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from simstudy.design.grid import make_grid
 from simstudy.errors import InputError, suggest
-from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.study import Study, on_run
 
 _MODULE_NAME = "__study__"
@@ -43,7 +40,7 @@ def load(file: str | os.PathLike[str]) -> Study:
         study = _from_python(path) if path.suffix.lower() == ".py" else _from_conditions(path)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error.__cause__
-    study._file, study._out = path.absolute(), Path("results", path.stem)
+    study.file, study.out = path.absolute(), Path("results", path.stem)
     return study
 
 
@@ -57,42 +54,18 @@ def _from_conditions(path: Path) -> Study:
         study = _from_python(source)
     else:
         with _importing(path.parent):
-            study = copy.copy(_the_study(vars(importlib.import_module(file.study))))
-
-    conditions = study._conditions
-    if file.grid is not None or file.cases is not None:
-        conditions = conditions | {"factors": file.grid or {}, "cases": file.cases, "exclude": []}
-    # A setting may change sides: the file has the last word.
-    varied = {*(file.grid or {}), *(name for case in file.cases or () for name in case)}
-    own = conditions["exclude"]
-    study._conditions = {
-        "factors": {
-            name: levels
-            for name, levels in conditions["factors"].items()
-            if name in varied or name not in file.constants
-        },
-        "constants": {k: v for k, v in conditions["constants"].items() if k not in varied}
-        | file.constants,
-        "exclude": [*(own if isinstance(own, list | tuple) else [own]), *file.exclude],
-        "cases": conditions["cases"],
-    }
-    study._grid = make_grid(**study._conditions)
+            study = _the_study(vars(importlib.import_module(file.study)))
+    study = study.with_design(
+        file.grid, constants=file.constants, exclude=file.exclude, cases=file.cases
+    )
     study.seed = study.seed if file.seed is None else file.seed
     study.replications = file.replications or study.replications
-    study._steps, study._measures = dict(study._steps), dict(study._measures)
-    study._tables = study._tables | _specs(TableSpec, file.table)
-    study._figures = study._figures | _specs(FigureSpec, file.figure)
+    for options in map(dict, file.table):
+        study.table(options.pop("name"), options.pop("measures", None), **options)
+    for options in map(dict, file.figure):
+        name, kind = options.pop("name"), options.pop("kind", "lines")
+        study.figure(name, kind, options.pop("measure", ()), **options)
     return study
-
-
-def _specs(kind: Any, declared: list[dict[str, Any]]) -> dict[str, Any]:
-    specs = {}
-    for number, options in enumerate(declared, start=1):
-        name = options.get("name")
-        if name is None or name in specs:
-            raise InputError(f'[[{kind.noun}]] number {number} needs a name = "..." of its own.')
-        specs[name] = kind.parse(name, {k: v for k, v in options.items() if k != "name"})
-    return specs
 
 
 class _RunReachedError(BaseException):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from simstudy.analysis.binding import Binding
@@ -20,6 +21,8 @@ from simstudy.store.store import Store
 
 if TYPE_CHECKING:
     from simstudy.results import Results
+
+_NEEDED_AT_THE_END = ("simstudy.results", "simstudy.report.outputs", "simstudy.report.figures")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Request:
         """Compute what the store lacks, write the outputs, and say how it went."""
         manifest = self.manifest
         run = Run(manifest.name, self.design, store, options, manifest.overview(), began)
+        if options.shard is None:
+            run.chores += [partial(import_module, name) for name in _NEEDED_AT_THE_END]
         # Until the pilot has passed, a folder goes on showing the design that it had.
         if not store.segments:
             manifest.save(store.manifest_path)

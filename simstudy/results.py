@@ -34,7 +34,7 @@ class Results:
     def __init__(
         self, manifest: Manifest, store: Store, functions: Functions | None = None
     ) -> None:
-        self.manifest = manifest
+        self._manifest = manifest
         self.name = manifest.name
         self.seed = manifest.seed
         self.folder = store.folder.parent
@@ -104,9 +104,7 @@ class Results:
         """The share of a measure's variation due to each factor, and interactions up to `order`."""
         from simstudy.report.tables import variation_table
 
-        return variation_table(
-            self.summary, TableSpec.parse("variation", {"measures": measure}), order
-        )
+        return variation_table(self.summary, measure, order=order)
 
     def report(self) -> list[str]:
         """Write the summary files, tables, figures and report.html. Returns what was left out."""
@@ -114,7 +112,7 @@ class Results:
 
         if self._saved_summary is None and (lacking := self._lacking_code()):
             raise InputError(lacking)
-        manifest = self.manifest
+        manifest = self._manifest
         outputs = RunOutputs(
             name=self.name,
             summary=self.summary,
@@ -149,7 +147,7 @@ class Results:
         names = [name for name in self._measures if not self._computable(name)]
         if not names:
             return None
-        file = self.manifest.file or "FILE"
+        file = self._manifest.file or "FILE"
         return (
             f"The saved summary is out of date, and the custom measures ({', '.join(names)}) need "
             f'the study\'s code: run `simstudy report "{self.folder}" --study "{file}"`, or pass '
@@ -169,7 +167,7 @@ def open(folder: str | os.PathLike[str], study: Any = None) -> Results:
     store = Store(Path(folder))
     manifest, functions = store.read_manifest(), None
     if study is not None:
-        manifest, functions = study.analysis_of(manifest)
+        manifest, functions = study._analysis_of(manifest)
     for path in store.scan().damaged:
         warnings.warn(
             f"{path} is damaged, and left out. Run the study to recompute it.", stacklevel=2

@@ -1,5 +1,6 @@
 """A simulation study: a grid of conditions, and the functions to run in each."""
 
+import copy
 import inspect
 import os
 import time
@@ -80,7 +81,7 @@ class Study:
         self._conditions: dict[str, Any] = {
             "factors": dict(grid or {}),
             "constants": dict(constants or {}),
-            "exclude": exclude,
+            "exclude": [exclude] if callable(exclude) or isinstance(exclude, Mapping) else exclude,
             "cases": cases,
         }
         self._grid = make_grid(**self._conditions)
@@ -89,8 +90,8 @@ class Study:
         self._tables: dict[str, TableSpec] = {}
         self._figures: dict[str, FigureSpec] = {}
         caller = inspect.currentframe().f_back.f_globals.get("__file__")  # type: ignore[union-attr]
-        self._file = Path(caller).absolute() if caller else None
-        self._out = Path("results", name)
+        self.file = Path(caller).absolute() if caller else None
+        self.out = Path("results", name)
         self._last_seed: int | None = None
 
     @overload
@@ -187,6 +188,36 @@ class Study:
         """Declare a figure that every run writes."""
         self._figures[name] = FigureSpec.parse(name, {"kind": kind, "measure": measure, **options})
 
+    def with_design(
+        self,
+        grid: Mapping[str, Any] | None = None,
+        *,
+        constants: Mapping[str, Any] | None = None,
+        exclude: Sequence[Exclusion] = (),
+        cases: Sequence[Mapping[str, Any]] | None = None,
+    ) -> "Study":
+        """A copy with other conditions, as a conditions file gives them.
+
+        A new grid or cases replace the old grid, cases and exclusions. Constants and exclusions
+        are added. A factor may become a constant, or a constant a factor.
+        """
+        old, constants = self._conditions, dict(constants or {})
+        if grid is not None or cases is not None:
+            old = old | {"factors": {}, "cases": cases, "exclude": []}
+        varied = {*(grid or {}), *(name for case in cases or () for name in case)}
+        study = copy.copy(self)
+        for name in ("_steps", "_measures", "_tables", "_figures"):
+            setattr(study, name, dict(getattr(self, name)))
+        study._conditions = {
+            "factors": {k: v for k, v in old["factors"].items() if k not in constants}
+            | {**(grid or {})},
+            "constants": {k: v for k, v in old["constants"].items() if k not in varied} | constants,
+            "exclude": [*old["exclude"], *exclude],
+            "cases": old["cases"],
+        }
+        study._grid = make_grid(**study._conditions)
+        return study
+
     def run(
         self,
         replications: int | None = None,
@@ -241,7 +272,7 @@ class Study:
             replications = whole_number("min_replications", min_replications, 1, MAX_REPLICATIONS)
             precision = Precision(mcse, replications, most)
             precision.check(self._measures)
-        store = Store(Path(self._out if out is None else out))
+        store = Store(Path(self.out if out is None else out))
         earlier = store.open_for(self.name)
         seeds = [seed, self.seed, None if earlier is None else earlier.seed]
         seed = next((each for each in seeds if each is not None), None)
@@ -298,7 +329,7 @@ class Study:
             seed = self.seed if self._last_seed is None else self._last_seed
         stored = None
         if seed is None:
-            stored = Store(Path(self._out if out is None else out)).read_manifest()
+            stored = Store(Path(self.out if out is None else out)).read_manifest()
             seed = stored.seed
         design = self._request(seed, 1).design
         for name in design.methods.keys() & (stored.methods if stored else {}).keys():
@@ -308,7 +339,7 @@ class Study:
         replication = whole_number("replication", replication, 0, MAX_REPLICATIONS)
         return replay.replay(design, number, replication, method, debug=debug)
 
-    def analysis_of(self, stored: "Manifest") -> tuple["Manifest", "Functions"]:
+    def _analysis_of(self, stored: "Manifest") -> tuple["Manifest", "Functions"]:
         """A folder's manifest with this study's measures, tables and figures, for `open`."""
         request = self._request(stored.seed, 1)
         return request.manifest.applied_to(stored), request.binding.functions
@@ -341,7 +372,7 @@ class Study:
             replications = self.replications or _DEFAULT_REPLICATIONS
         count = whole_number("replications", replications, 1, MAX_REPLICATIONS)
         steps = self._steps | binding.recorders(self._measures, self._steps)
-        folder = self._file.parent if self._file else Path.cwd()
+        folder = self.file.parent if self.file else Path.cwd()
         seed = whole_number("seed", seed, 0, _MAX_SEED)
         design = Design.of(steps, self._grid, seed, self.batch_size, folder)
         bound = binding.bind(self._measures, design)
@@ -353,7 +384,7 @@ class Study:
             design,
             np.full(len(self._grid), count),
             name=self.name,
-            file=self._file and str(self._file),
+            file=self.file and str(self.file),
             truths=bound.truths,
             measures=bound.to_data(),
             tables={name: spec.to_data() for name, spec in self._tables.items()},

@@ -200,10 +200,10 @@ def test_fault_6_a_failure_is_recorded_and_nothing_is_redrawn():
     results = run(study, 200)
     alone = run(mean_study(), 200, "alone").replications["estimate"].squeeze().load()
     assert (results.replications["estimate"].sel({"method": "average"}) == alone).all()
-    picky = results.summary.sel({"method": "picky"})
-    assert (picky["n_failed"] == (alone > 0).sum("replication")).all()
-    assert (picky["n_warned"] == (alone < -0.5).sum("replication")).all()
-    assert (picky["mean_n"] == 200 - picky["n_failed"]).all()
+    counts = results.summary.sel({"method": "picky"})
+    assert (counts["n_failed"] == (alone > 0).sum("replication")).all()
+    assert (counts["n_warned"] == (alone < -0.5).sum("replication")).all()
+    assert (counts["mean_n"] == 200 - counts["n_failed"]).all()
     failures = results.failures
     assert list(failures) == ["n", "method", "replication", "error", "message", "traceback"]
     assert failures.query("n == 5")["replication"].tolist() == np.flatnonzero(alone[1] > 0).tolist()

@@ -80,7 +80,7 @@ def run(
             raise InputError("--dry-run prints a cluster's job script. Add --cluster PROFILE.")
         from simstudy.engine.profile import Profile
 
-        print(Profile.read(cluster, out or Path("results", Path(file).stem)).example_script())
+        print(Profile.read(cluster, out or study.out).example_script())
         return
     results = study.run(
         replications, seed=seed, out=out, mcse=_targets(mcse or []),

@@ -48,6 +48,11 @@ def read_conditions(path: Path) -> ConditionsFile:
     for name in ("seed", "replications"):
         if name in (file.grid or {}) and not isinstance((file.grid or {})[name], list | dict):
             raise InputError(f'"{name}" stands under [grid]. Move it above the first [section].')
+    for kind, declared in {"table": file.table, "figure": file.figure}.items():
+        names = [each.get("name") for each in declared]
+        for number, each in enumerate(names):
+            if each is None or each in names[:number]:
+                raise InputError(f'[[{kind}]] number {number + 1} needs a name = "..." of its own.')
     return file
 
 

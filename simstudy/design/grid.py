@@ -117,7 +117,7 @@ class Grid:
 def make_grid(
     factors: Mapping[str, Any],
     constants: Mapping[str, Any],
-    exclude: Sequence[Exclusion] | Exclusion = (),
+    exclude: Sequence[Exclusion] = (),
     cases: Sequence[Mapping[str, Any]] | None = None,
 ) -> Grid:
     """Cross the factors with each other and with the cases, if any, and drop the exclusions."""
@@ -147,8 +147,7 @@ def make_grid(
             raise InputError(
                 f'"{name}" cannot be the name of a parameter. Use letters, digits and underscores.'
             )
-    rules = [exclude] if callable(exclude) or isinstance(exclude, Mapping) else exclude
-    return _without(grid, rules)
+    return _without(grid, exclude)
 
 
 def parse_selection(given: str | Mapping[str, Any]) -> dict[str, Any]:

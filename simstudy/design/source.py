@@ -57,7 +57,7 @@ def _parse(text: str) -> tuple[set[CodeType], dict[tuple[str, int], list[_Functi
         if isinstance(node, ast.Lambda):
             functions.setdefault(("<lambda>", node.lineno), []).append(node)
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            first_line = (node.decorator_list or [node])[0].lineno
+            first_line = min(each.lineno for each in (node, *node.decorator_list))
             functions.setdefault((node.name, first_line), []).append(node)
     return compiled, functions
 

@@ -100,7 +100,7 @@ class DaskPool:
             self._client.cancel([*self._flying, self._program])
             self._client.run(self._entry, VERSION, "release", self._token, on_error="ignore")
 
-    def _send_program(self) -> Future[Any]:
+    def _send_program(self) -> Any:
         # As a task, it reaches workers that join later, and outlives those that die.
         key = f"simstudy-study-{secrets.token_hex(8)}"
         return self._client.submit(bytes, self._program_bytes, key=key)

@@ -31,9 +31,10 @@ class Pool(Protocol):
 def execute(pool: Pool, task: Task, meanwhile: Callable[[], None] = lambda: None) -> Outcome:
     """Run one task on an idle pool, and wait for it."""
     pool.submit(task)
-    while not (outcomes := pool.collect()):
+    while True:
         meanwhile()
-    return outcomes[0]
+        if outcomes := pool.collect():
+            return outcomes[0]
 
 
 class ThisProcess:

@@ -51,6 +51,7 @@ class Run(ExitStack):
         super().__init__()
         self.name, self.design, self.store, self.options = name, design, store, options
         self.n_computed = 0
+        self.chores: list[Callable[[], object]] = []  # To be done while waiting for the pilot.
         self._began = began
         self._families = find_families(design)
         self._workers = Workers(design, options, store.folder.parent)
@@ -127,7 +128,7 @@ class Run(ExitStack):
         while flying or (backlog and not handing_over):
             left = backlog.seconds_left()
             while flying < pool.capacity and backlog and not handing_over:
-                seconds = _task_seconds(pool.n_workers, left)
+                seconds = task_seconds(pool.n_workers, left)
                 pool.submit(Task(backlog.take(seconds), min(2 * seconds, _LONGEST_TASK + 1)))
                 flying += 1
             progress.show(backlog.done / backlog.total, left, pool.n_workers)
@@ -140,9 +141,14 @@ class Run(ExitStack):
                 handing_over = until_big and self._workers.needs_cluster(backlog.seconds_left())
 
     def _execute(self, task: Task) -> Outcome:
-        outcome = execute(self._workers.near, task, self._mind_the_clock)
+        outcome = execute(self._workers.near, task, self._wait)
         self.record.worker_seconds += outcome.seconds
         return outcome
+
+    def _wait(self) -> None:
+        self._mind_the_clock()
+        while self.chores:
+            self.chores.pop()()
 
     def _mind_the_clock(self) -> None:
         self._writer.add([])
@@ -247,7 +253,7 @@ class Run(ExitStack):
             say(f"Stopped. {_RESUME}")
 
 
-def _task_seconds(n_workers: int, seconds_left: float) -> float:
+def task_seconds(n_workers: int, seconds_left: float) -> float:
     usual = min(max(_SHORTEST_TASK, _TASK_PER_WORKER * n_workers), _LONGEST_TASK)
     # Towards the end tasks shrink, so that all workers finish together.
     last = seconds_left / (2 * n_workers) if n_workers > 1 else math.inf

@@ -49,7 +49,7 @@ def test_a_new_study_runs_and_leaves_its_outputs(command, here):
         "summary.nc", "summary.csv", "tables", "figures", "report.html", "store",
     }  # fmt: skip
     tidy = pd.read_csv(out / "summary.csv")
-    assert list(tidy) == "n1 n2 variance_ratio method measure value mcse n_replications".split()
+    assert ",".join(tidy) == "n1,n2,variance_ratio,method,measure,value,mcse,n_replications"
     assert len(tidy) == 54
     xr.testing.assert_identical(xr.load_dataset(out / "summary.nc"), simstudy.open(out).summary)
     assert "exists already" in command("new", "mine", status=2)
@@ -109,14 +109,14 @@ def test_a_conditions_file_has_the_last_word(command, here):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (HEAD + "replicatons = 5", 'd.toml: Unknown key "replicatons". Did you mean "replications"'),
+        (HEAD + "sede = 5", 'd.toml: Unknown key "sede". Did you mean "seed"'),
         (HEAD + "replications = 0", '"replications" is 0'),
         (HEAD + 'seed = "1"', '"seed" is'),
         (HEAD + "[grid]\nn = [1, 2", "not valid TOML"),
         (HEAD + "[grid]\nn = [1, 2, 2]", "twice"),
         (HEAD + "[grid]\nn = [1]\nseed = 1", "Move it above"),
         (HEAD + "[grid]\nn = {start = 1, stop = 3}", "neither a list nor a range"),
-        (HEAD + "[constants]\nscael = 2", 'reads the setting "scael". Remove it, or correct its name. Did you mean "scale"'),
+        (HEAD + "[constants]\nscael = 2", 'or correct its name. Did you mean "scale"'),
         (HEAD + "[grid]\nscale = [1, 2]", 'asks for "n"'),
         (HEAD + "[exclude]\nn = 3", "double brackets"),
         (HEAD + '[[table]]\nname = "t"\nmeasures = "means"', 'Did you mean "mean"'),

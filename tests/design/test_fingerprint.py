@@ -57,7 +57,8 @@ def target(x, offset=15):
     import late
     # A comment.
     total = SCALE * x + sibling.used(x) + imported() + late.value()
-    return total, Model().predict(x), cached(1), compiled(x), square(x), pair, TABLE, NAMES, norm, vectorised
+    called = Model().predict(x), cached(1), compiled(x), square(x)
+    return total, called, pair, TABLE, NAMES, norm, vectorised
 """
 FILES = {
     "main_module": STUDY,

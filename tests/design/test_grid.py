@@ -19,7 +19,7 @@ def labels(levels):
 
 
 def test_factors_are_crossed_with_the_last_fastest():
-    assert conditions(make_grid({"a": [1, 2], "b": "x y".split()}, {"c": 0})) == [
+    assert conditions(make_grid({"a": [1, 2], "b": ["x", "y"]}, {"c": 0})) == [
         {"c": 0, "a": a, "b": b} for a in (1, 2) for b in "xy"
     ]
 

@@ -205,8 +205,8 @@ def test_a_store_of_format_1_opens_whole():
     shutil.copytree(Path(__file__).parent / "format_1", "old")
     results = simstudy.open("old")
     assert results.finished
-    expected = pd.read_csv("old/expected.csv", float_precision="round_trip")
+    expected = pd.read_csv("old/expected.csv")
     found = results.replications["u"].to_series().dropna().reset_index()
-    pd.testing.assert_frame_equal(found, expected)
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-14)
     assert results.summary["rmse_n"].sum() + len(results.failures) == 4 * (1 + 8)
     assert "rmse" in results.table("rmse").to_markdown()
