@@ -87,7 +87,10 @@ def fit_table(statistics: pd.DataFrame) -> Table:
 def groups_table(populations: Populations) -> Table:
     moments = {name: (group.mean, group.sd) for name, group in populations.items()}
     frame = pd.DataFrame.from_dict(moments, orient="index", columns=["Mean", "SD"], dtype=float)
-    return Table.from_frame(frame.rename_axis("Group"), caption="The trait (θ)", digits=3)
+    notes = [f"{frame.index[0]} is the reference group."] * (len(frame) > 1)
+    return Table.from_frame(
+        frame.rename_axis("Group"), caption="The trait (θ)", notes=notes, digits=3
+    )
 
 
 def items_table(items: pd.DataFrame) -> Table:

@@ -169,7 +169,9 @@ def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
     try:
         return [float(part) for text in texts for part in text.split(",")]
     except ValueError:
-        raise InputError(f"{option} takes numbers, not {' '.join(texts)}.") from None
+        raise InputError(
+            f"{option} takes numbers, not {' '.join(texts)}. A file goes before the options."
+        ) from None
 
 
 def _show(result: object, out: Path) -> None:

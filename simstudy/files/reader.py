@@ -23,7 +23,17 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = "str | PathLike[str] | pd.DataFrame"
 
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "cp1252", "cp1251", "cp932", "cp949", "gb18030"]
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "cp1252",
+    "cp1251",
+    "cp932",
+    "cp949",
+    "gb18030",
+]
 _SEPARATORS = ",;\t|"
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _STATISTICS_FILES = {".sav": "read_sav", ".zsav": "read_sav", ".dta": "read_dta"}

@@ -8,6 +8,8 @@ import pytest
 
 import simstudy
 from simstudy.cli import main
+from simstudy.consistency import analytic_classes, density_weights, marginal_indices
+from simstudy.files.parameters import read_parameters
 
 LEE = ["cesd_grm", "lsat7_2pl", "mixed", "sat12_3pl", "science_gpcm", "science_grm"]
 FITS = [
@@ -54,6 +56,18 @@ def test_consistency_from_parameters(reference, name):
                 rtol=0,
                 atol=1e-9,
             )
+
+
+@pytest.mark.parametrize("name", LEE)
+def test_consistency_on_other_grids(reference, name):
+    people = read_parameters(reference / "irt" / f"lee_{name}.csv").only_group
+    for case in answers(reference, f"lee_{name}")["lee"]:
+        theta = np.linspace(case["grid"]["lo"], case["grid"]["hi"], case["grid"]["n"])
+        classes = analytic_classes(people.items, theta, case["cuts"])
+        true_class = people.true_class(theta, np.array(case["cuts"]))
+        found = marginal_indices(classes, true_class, density_weights(theta))
+        expected = case["consistency_weighted"], case["accuracy_weighted"]
+        assert found[:2] == pytest.approx(expected, abs=1e-9, rel=0)
 
 
 @pytest.mark.parametrize("name", FITS)
