@@ -22,8 +22,6 @@ from simstudy.store.store import Store
 if TYPE_CHECKING:
     from simstudy.results import Results
 
-_NEEDED_AT_THE_END = ("simstudy.results", "simstudy.report.outputs", "simstudy.report.figures")
-
 
 @dataclass(frozen=True)
 class Request:
@@ -42,7 +40,8 @@ class Request:
         manifest = self.manifest
         run = Run(manifest.name, self.design, store, options, manifest.overview(), began)
         if options.shard is None:
-            run.chores += [partial(import_module, name) for name in _NEEDED_AT_THE_END]
+            later = ["results", "report.outputs", *["report.figures"] * bool(manifest.measures)]
+            run.chores += [partial(import_module, f"simstudy.{name}") for name in later]
         # Until the pilot has passed, a folder goes on showing the design that it had.
         if not store.segments:
             manifest.save(store.manifest_path)
@@ -64,7 +63,7 @@ class Request:
             if not run.record.finished:
                 raise OutOfTimeError("Run the same command again to go on.")
             return results
-        for problem in results.report():
+        for problem in results.report(force=False):
             say(f"Left out: {problem}")
         say(f"{results!r}\n{took.capitalize()}. See {results.folder / 'report.html'}")
         if not results.finished:

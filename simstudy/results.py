@@ -16,6 +16,7 @@ from simstudy.analysis import counts
 from simstudy.analysis.measure import Measure
 from simstudy.analysis.stored import Stored
 from simstudy.analysis.summary import Functions, summarise_store
+from simstudy.design.digest import digest
 from simstudy.errors import InputError
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.store.manifest import Manifest
@@ -54,7 +55,7 @@ class Results:
             warnings.warn(f"{lacking} They are left out.", stacklevel=3)
         measures = {name: each for name, each in self._measures.items() if self._computable(name)}
         summary = summarise_store(self._stored, measures, self._functions)
-        return summary.assign_attrs(state="" if lacking else self._stored.state())
+        return summary.assign_attrs(state="" if lacking else self._stored.state)
 
     @cached_property
     def replications(self) -> xr.Dataset:
@@ -106,13 +107,19 @@ class Results:
 
         return variation_table(self.summary, measure, order=order)
 
-    def report(self) -> list[str]:
-        """Write the summary files, tables, figures and report.html. Returns what was left out."""
-        from simstudy.report.outputs import RunOutputs, write_outputs
+    def report(self, *, force: bool = True) -> list[str]:
+        """Write the summary files, tables, figures and report.html. Returns what was left out.
 
+        Without `force`, files that are up to date are left as they are.
+        """
+        from simstudy.report.outputs import RunOutputs, are_current, write_outputs
+
+        manifest, records = self._manifest, self._stored.store.records
+        stamp = digest(self._stored.state, manifest.tables, manifest.figures, len(records))
+        if not force and are_current(self.folder, stamp):
+            return []
         if self._saved_summary is None and (lacking := self._lacking_code()):
             raise InputError(lacking)
-        manifest = self._manifest
         outputs = RunOutputs(
             name=self.name,
             summary=self.summary,
@@ -122,9 +129,9 @@ class Results:
             replications=lambda: self.replications,
             failures=counts.tally_notes(self._stored),
             design=manifest.overview(),
-            provenance=describe_runs(self._stored.store.records, self.seed),
+            provenance=describe_runs(records, self.seed),
         )
-        return write_outputs(self.folder, outputs)
+        return write_outputs(self.folder, outputs, stamp)
 
     def __repr__(self) -> str:
         return counts.describe_progress(self._stored)
@@ -136,7 +143,7 @@ class Results:
         with suppress(OSError, ValueError):
             if path.is_file():
                 with xr.open_dataset(path, engine="h5netcdf", decode_timedelta=False) as saved:
-                    if saved.attrs.get("state") == self._stored.state():
+                    if saved.attrs.get("state") == self._stored.state:
                         return saved.load().drop_encoding()
         return None
 

@@ -31,5 +31,5 @@ def here(tmp_path, monkeypatch):
 @pytest.fixture
 def quick(here, monkeypatch):
     """As `here`, and runs in this process skip their tables, figures and report."""
-    monkeypatch.setattr("simstudy.results.Results.report", lambda self: [])
+    monkeypatch.setattr("simstudy.results.Results.report", lambda self, **_: [])
     return here

@@ -59,6 +59,7 @@ class Stored:
             for cell, spans, count in zip(method.cells, self.spans(name), counts, strict=True)
         )
 
+    @cached_property
     def state(self) -> str:
         """A digest of all that decides the summary, whichever segments hold the rows."""
         design = replace(self.manifest, file=None, tables={}, figures={}).to_json()

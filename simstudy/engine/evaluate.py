@@ -21,6 +21,7 @@ from simstudy.store.rows import Note
 
 TASK_BYTES = 16 << 20
 _CACHE_BYTES = 256 << 20
+_TOO_SLOW_TO_REPEAT = 10.0  # Seconds, in which a whole cluster would wait for a mere warning.
 
 # The marks say what is running, to whoever watches this process from outside.
 PIECE, BLOCK, CALL, ONCE = range(4)
@@ -243,8 +244,8 @@ class Evaluator:
         return value, note, seconds
 
     def _invoke_twice(self, call: Call, block: int, results: list[Result]) -> Result:
-        value, note, _ = first = self._invoke(call, block, results)
-        if note is not None and note.error is not None:
+        value, note, seconds = first = self._invoke(call, block, results)
+        if (note and note.error) or (call.node.random and seconds > _TOO_SLOW_TO_REPEAT):
             return first
         before = Reach().fingerprint(value)
         again, _, seconds = self._invoke(call, block, results)

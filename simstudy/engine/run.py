@@ -29,6 +29,7 @@ from simstudy.store.store import Store
 # A task is long enough that the client keeps up with all the workers, and short enough that
 # little is lost with it.
 _SHORTEST_TASK, _TASK_PER_WORKER, _LONGEST_TASK = 0.25, 0.02, 5.0
+_SILENT_SECONDS = 5.0
 _RESUME = "Finished work is stored: run the same command again to go on."
 
 
@@ -57,6 +58,7 @@ class Run(ExitStack):
         self._workers = Workers(design, options, store.folder.parent)
         self._piloted = False
         self._recorded = False
+        self._announced = False
         generations = [r.generation for r in store.records] + [
             segment.generation for segment in store.segments.values()
         ]
@@ -147,6 +149,9 @@ class Run(ExitStack):
 
     def _wait(self) -> None:
         self._mind_the_clock()
+        if not self._announced and time.monotonic() - self._began > _SILENT_SECONDS:
+            self._announced = True
+            say(f"{self.name}: trying a few replications first, to check the study.")
         while self.chores:
             self.chores.pop()()
 

@@ -24,6 +24,8 @@ from simstudy.report.tables import make_table
 from simstudy.report.view import AnySpec, pieces
 
 _LIST_OF_FILES = "store/outputs.json"
+_STAMP = "store/outputs.stamp"
+_ALWAYS = ("summary.nc", "summary.csv", "report.html")
 _OUR_FILES = re.compile(r"(tables|figures)/\w[\w .-]*")
 
 
@@ -49,11 +51,18 @@ class RunOutputs:
     provenance: Mapping[str, str]
 
 
-def write_outputs(folder: Path, run: RunOutputs) -> list[str]:
+def are_current(folder: Path, stamp: str) -> bool:
+    """Whether the outputs were written in full with this stamp, and are all still there."""
+    paths = [folder / name for name in (_STAMP, *_ALWAYS, *_Files(folder).before)]
+    return all(path.is_file() for path in paths) and paths[0].read_bytes() == stamp.encode()
+
+
+def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     """Write the summary, tables, figures and report, and remove our own that are out of date.
 
     A declared table or figure that cannot be made is left out. The reasons are returned.
     """
+    (folder / _STAMP).unlink(missing_ok=True)
     _write_netcdf(run.summary, folder / "summary.nc")
     write_csv(tidy(run.summary), folder / "summary.csv")
 
@@ -78,6 +87,8 @@ def write_outputs(folder: Path, run: RunOutputs) -> list[str]:
     )  # fmt: skip
     page.save(folder / "report.html")
     files.remove_stale()
+    if not problems:
+        (folder / _STAMP).write_bytes(stamp.encode())
     return problems
 
 
@@ -133,7 +144,7 @@ class _Files:
             listed = json.loads(self._list.read_text(encoding="utf-8"))
         except (FileNotFoundError, ValueError):
             listed = []
-        self._before = {name for name in listed if _OUR_FILES.fullmatch(name)}
+        self.before = {name for name in listed if _OUR_FILES.fullmatch(name)}
 
     def claim(self, subfolder: str, name: str, suffixes: Sequence[str]) -> Path:
         """A stem of its own for a table or figure, even where letter case makes no difference."""
@@ -143,13 +154,13 @@ class _Files:
             stem = f"{wanted}_{(number := number + 1)}"
         self._stems.add(stem.casefold())
         self._now.update(stem + suffix for suffix in suffixes)
-        if not self._now <= self._before:  # listed first, so that a crash leaves none unlisted
-            self._record(self._before | self._now)
+        if not self._now <= self.before:  # listed first, so that a crash leaves none unlisted
+            self._record(self.before | self._now)
         return self._folder / stem
 
     def remove_stale(self) -> None:
         current = {name.casefold(): self._folder / name for name in self._now}
-        for name in self._before - self._now:
+        for name in self.before - self._now:
             path, twin = self._folder / name, current.get(name.casefold())
             if path.is_file() and not (twin and path.samefile(twin)):
                 path.unlink(missing_ok=True)

@@ -52,6 +52,12 @@ def test_a_new_study_runs_and_leaves_its_outputs(command, here):
     assert ",".join(tidy) == "n1,n2,variance_ratio,method,measure,value,mcse,n_replications"
     assert len(tidy) == 54
     xr.testing.assert_identical(xr.load_dataset(out / "summary.nc"), simstudy.open(out).summary)
+    written = (out / "report.html").stat().st_mtime_ns
+    command("run", "mine.toml", "--replications", 1000)
+    assert (out / "report.html").stat().st_mtime_ns == written
+    (out / "tables" / "type_1_error.tex").unlink()
+    command("run", "mine.toml", "--replications", 1000)
+    assert (out / "tables" / "type_1_error.tex").exists()
     assert "exists already" in command("new", "mine", status=2)
     assert "Python package" in command("new", "random", status=2)
 
@@ -89,7 +95,7 @@ def test_status_replay_and_report_need_only_the_folder(command, here):
 
 
 def test_a_script_that_runs_itself_only_lends_its_defaults(command, here, monkeypatch):
-    monkeypatch.setattr("simstudy.results.Results.report", lambda self: [])
+    monkeypatch.setattr("simstudy.results.Results.report", lambda self, **_: [])
     write(here / "small.py", STUDY + "print(study.run(7, seed=5, out='its_own').summary)")
     assert "2 conditions x 7 replications, seed 5" in command("run", "small.py", "--workers", 0)
     assert not (here / "its_own").exists()
