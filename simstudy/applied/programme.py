@@ -7,17 +7,18 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from simstudy.applied import programme_tables as tables
 from simstudy.applied.programme_results import SubscoreAnalysis
 from simstudy.consistency.population import Population
-from simstudy.errors import InputError, suggest
+from simstudy.errors import InputError, real_number, suggest, whole_number
 from simstudy.files.cells import Names, listing
 from simstudy.files.parameters import read_parameters
 from simstudy.files.programme import Programme, read_programme
 from simstudy.files.reader import Source
 from simstudy.files.subscale_map import Listing
-from simstudy.irt import Items, ability_at_score
+from simstudy.irt import MISSING, Items, ability_at_score
 from simstudy.irt.forms import Forms, sum_over, tally
 from simstudy.irt.jml import fit_jml
 from simstudy.subscores import (
@@ -34,7 +35,7 @@ from simstudy.subscores import (
 # The permutation null takes a sample of people when there are more of them than this, or more
 # forms than their rule's limit. The limits differ as the rules' costs for each form do.
 _NULL_PEOPLE = 10_000
-_NULL_FORMS = {"point": 10_000, "posterior": 150, "exact": 1000}
+_NULL_FORMS = {"point": 1000, "posterior": 100, "exact": 400}
 _MOST_PERMUTATIONS = 5000
 _FEWEST_FOR_PRIOR = 20
 
@@ -90,7 +91,9 @@ def analyse_subscores(
         The number of random item sets in the null (0 for none), and their seed.
     """
     choice = _Choice(rule.strip().lower(), standard, standard_score, prior)
-    _check_numbers(alpha, permutations, seed)
+    alpha = real_number("--alpha", alpha, above=0, below=1)
+    permutations = whole_number("--permutations", permutations, 0, _MOST_PERMUTATIONS)
+    seed = whole_number("--seed", seed, 0, 2**63)
     bank, notes = _read_bank(parameters, scaling)
     programme = read_programme(
         responses,
@@ -110,11 +113,16 @@ def analyse_subscores(
     n_tests = len(programme.subscales) if adjust else 1
     level = alpha / 2 / n_tests
 
-    comparison = compare(sitting, programme.membership, judge)
-    flags = comparison.flags(level)
-    by_form, pooled = tables.value_added(programme, sitting, flags, notes)
-    sample = sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule])
-    null = tables.Null.draw(seed, sitting, sample, programme.membership, judge, level, permutations)
+    membership, sample = (
+        programme.membership,
+        sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule]),
+    )
+    # The matrix products here are many and small. On a busy machine threads slow them tenfold.
+    with threadpool_limits(1, "blas"):
+        comparison = compare(sitting, membership, judge)
+        flags = comparison.flags(level)
+        by_form, pooled = tables.value_added(programme, sitting, flags, notes)
+        null = tables.Null.draw(seed, sitting, sample, membership, judge, level, permutations)
     if permutations and len(sample) < len(sitting):
         notes.append(
             f"The null rates are from {len(sample):,} people, evenly spread in order of ability."
@@ -170,8 +178,6 @@ class _Choice:
                 f"The {self.rule} rule starts from each person's own total, so it cannot compare "
                 "with a standard. Use --rule point."
             )
-        if self.standard is not None and not np.isfinite(self.standard):
-            raise InputError(f"--standard is {self.standard}. Give an ability, such as 0.5.")
         if self.prior is not None and self.rule != "posterior":
             raise InputError("Only the posterior rule has a prior. Add --rule posterior.")
 
@@ -197,34 +203,28 @@ class _Choice:
                 f"{prior.mean:z.3f} and SD {prior.sd:.3f} ({origin})"
             )
         if self.standard_score is not None:
-            ability = _ability_at(self.standard_score, programme, sitting)
+            score = real_number("--standard-score", self.standard_score)
+            ability = _ability_at(score, programme, sitting)
             words = f"a standard of {self.standard_score:g} points (ability {ability:z.3f})"
             return partial(point_rule, standard=ability), words
         if self.standard is not None:
-            words = f"a standard at ability {self.standard:g}"
-            return partial(point_rule, standard=float(self.standard)), words
+            ability = real_number("--standard", self.standard, *_scale_limits(sitting.items))
+            return partial(point_rule, standard=ability), f"a standard at ability {ability:g}"
         return point_rule, "each person's own ML ability"
 
 
-def _check_numbers(alpha: float, permutations: int, seed: int) -> None:
-    if not 0 < alpha < 1:
-        raise InputError(f"--alpha is {alpha:g}. Give a number between 0 and 1, such as 0.05.")
-    if not 0 <= permutations <= _MOST_PERMUTATIONS:
-        raise InputError(f"--permutations is {permutations}. Give 0 to {_MOST_PERMUTATIONS}.")
-    if seed < 0:
-        raise InputError(f"--seed is {seed}. Give a whole number from 0 up.")
+def _scale_limits(items: Items) -> tuple[float, float]:
+    """Abilities beyond these are surely on some other scale, such as that of the total score."""
+    reach, centre = 15 / np.abs(items.a).mean(), np.nanmedian(items.b)
+    return float(np.floor(centre - reach)), float(np.ceil(centre + reach))
 
 
 def _stated_prior(stated: Sequence[float], items: Items) -> Prior:
-    logit, centre = 1 / np.abs(items.a).mean(), np.nanmean(items.b)
-    if len(stated) != 2 or not (
-        abs(stated[0] - centre) < 50 * logit and 1e-6 * logit < stated[1] <= 20 * logit
-    ):
-        raise InputError(
-            f"--prior is {listing(stated)}. Give a mean near the items' ({centre:z.1f}), and an SD "
-            f"above 0 and up to {20 * logit:.3g}."
-        )
-    return Prior(*map(float, stated))
+    if np.shape(stated) != (2,):
+        raise InputError("--prior needs two numbers: the mean and the SD of ability.")
+    low, high = _scale_limits(items)
+    mean = real_number("The mean in --prior", stated[0], low, high)
+    return Prior(mean, real_number("The SD in --prior", stated[1], 1e-6, (high - low) / 2))
 
 
 def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
@@ -237,7 +237,7 @@ def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
         )
     form = sitting.forms.items[counts.argmax(), : sitting.forms.lengths[counts.argmax()]]
     items, lowest = sitting.items[form], int(programme.lowest[form].sum())
-    ability = float(ability_at_score(items, [score - lowest])[0]) if np.isfinite(score) else np.nan
+    ability = float(ability_at_score(items, [score - lowest])[0])
     if not np.isfinite(ability):
         low, high = lowest + np.sort(items.expected_score([-1e6, 1e6]))
         raise InputError(
@@ -272,10 +272,12 @@ def _calibrate(programme: Programme, notes: list[str]) -> Sitting:
     except InputError as error:
         raise InputError(f"{programme.source}: {error}") from None
     names, n_scores = np.array(programme.items), fit.items.n_categories
-    if not fit.estimated.all():
+    taken = points.max(axis=0) != MISSING
+    if not taken.all():
+        notes.append(f"Items that nobody took: {listing(names[~taken])}.")
+    if (constant := taken & ~fit.estimated).any():
         notes.append(
-            "Items with no variation to calibrate, which raise no flag: "
-            f"{listing(names[~fit.estimated])}."
+            f"Items with no variation, which can raise no flag: {listing(names[constant])}."
         )
     if (wide := n_scores > 2).any():
         which = "every item" if wide.all() else listing(names[wide])
@@ -290,7 +292,7 @@ def _on_own_coding(items: Items, programme: Programme) -> Items:
 def _describe(sitting: Sitting, programme: Programme) -> str:
     forms = sitting.forms
     people = f"{len(sitting):,} {'person' if len(sitting) == 1 else 'people'}"
-    text = f"{people}, {len(sitting.items):,} items"
+    text = f"{people}, {len(sitting.items):,} item" + "s" * (len(sitting.items) > 1)
     if len(forms) > 1:
         shortest, longest = forms.lengths.min(), forms.lengths.max()
         lengths = f"{shortest:,}" + (f" to {longest:,}" if longest > shortest else "")

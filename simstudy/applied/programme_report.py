@@ -39,9 +39,10 @@ def example_profiles(analysis: SubscoreAnalysis) -> dict[str, Profile]:
         marked.to_numpy().reshape(-1, n_subscales).any(axis=1)
         for marked in (flags["flag"] == "L", flags["flag"] == "H", flags["n_items"] > 0)
     )
-    rank = flags["ability"][::n_subscales].rank(pct=True).fillna(0).to_numpy()
+    ability = flags["ability"][::n_subscales].clip(-1e6, 1e6)
+    distance = (ability - ability.median()).abs().fillna(1e9).to_numpy()
     kinds = [low & high if (low & high).any() else low | high, taken & ~low & ~high]
-    people = [np.where(kind, np.abs(rank - 0.5), np.inf).argmin() for kind in kinds if kind.any()]
+    people = [np.where(kind, distance, np.inf).argmin() for kind in kinds if kind.any()]
     return {f"Examinee {n}": analysis.profile_at(int(at)) for n, at in enumerate(people, start=1)}
 
 
@@ -111,6 +112,9 @@ def _length(page: Page, analysis: SubscoreAnalysis, folder: Path) -> None:
             "Percent NS against subscale length, with 95% Monte Carlo intervals. A subscale well "
             "below the line of random sets measures something of its own.",
         )
+    else:
+        for suffix in (".pdf", ".png"):  # from an earlier run, which had a null
+            (folder / f"ns_by_length{suffix}").unlink(missing_ok=True)
 
 
 def _ability(page: Page, analysis: SubscoreAnalysis, folder: Path) -> None:

@@ -3,9 +3,11 @@
 import shutil
 import textwrap
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,7 +72,7 @@ class SubscoreAnalysis:
     def profile_at(self, position: int) -> Profile:
         n_subscales = len(self.subscales)
         rows = slice(position * n_subscales, (position + 1) * n_subscales)
-        own = {name: column[rows] for name, column in self._columns.items()}
+        own = {name: np.asarray(column[rows]) for name, column in self._columns.items()}
         return Profile.of(
             own, *self.shares.of(position, own["score"]), self.level, self.against_standard
         )
@@ -82,15 +84,21 @@ class SubscoreAnalysis:
         folder = Path(out)
         check_outputs(folder, output_names(self.items is not None), self.inputs)
         chosen = self._chosen(profiles)
-        for name in _FRAMES:
-            write_csv(getattr(self, name), folder / f"{name}.csv")
+        frames = {name: getattr(self, name) for name in _FRAMES}
         if self.items is not None:
-            columns = parameter_columns(self.items) | score_columns(self.items)
-            write_csv(pd.DataFrame(columns), folder / "items.csv")
-        table = self.table()
-        for suffix in (".md", ".tex", ".csv"):
-            table.save(folder / f"{_TABLE}{suffix}")
-        write_report(self, folder)
+            frames["items"] = pd.DataFrame(
+                parameter_columns(self.items) | score_columns(self.items)
+            )
+        # Millions of flags take as long to write as the figures take to draw.
+        with ThreadPoolExecutor(1) as beside:
+            written = beside.map(
+                lambda name: write_csv(frames[name], folder / f"{name}.csv"), frames
+            )
+            table = self.table()
+            for suffix in (".md", ".tex", ".csv"):
+                table.save(folder / f"{_TABLE}{suffix}")
+            write_report(self, folder)
+            list(written)
         write_profiles(((at + 1, self.profile_at(at)) for at in chosen), folder / "profiles")
 
     def __repr__(self) -> str:
@@ -104,10 +112,11 @@ class SubscoreAnalysis:
         return "\n\n".join(filter(None, parts))
 
     @cached_property
-    def _columns(self) -> dict[str, np.ndarray]:
+    def _columns(self) -> dict[str, Any]:
+        """Arrays, which are far quicker to slice than the frame is."""
         names = ("person", "subscale", "n_items", "flag", "low_possible", "high_possible")
         score = self.flags["score"].to_numpy(dtype=float, na_value=np.nan)
-        return {"score": score, **{name: self.flags[name].to_numpy() for name in names}}
+        return {"score": score, **{name: self.flags[name].values for name in names}}
 
     def _chosen(self, profiles: Iterable[object] | str) -> Iterable[int]:
         names = [profiles] if isinstance(profiles, str | int) else list(profiles)
@@ -116,7 +125,7 @@ class SubscoreAnalysis:
         return self._positions(names) if names else ()
 
     def _positions(self, names: Iterable[object]) -> list[int]:
-        persons = self._columns["person"][:: len(self.subscales)].tolist()
+        persons = np.asarray(self._columns["person"][:: len(self.subscales)]).tolist()
         known = {str(person): position for position, person in enumerate(persons)}
         whole = map(tidy, names)
         parts = [tidy(p) for name in whole for p in ([name] if name in known else name.split(","))]

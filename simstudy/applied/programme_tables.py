@@ -19,6 +19,7 @@ from simstudy.subscores.permutation import count_flags, null_flags, null_flags_b
 RATES = ("percent_low", "percent_ns", "percent_high")
 NULL_RATES = tuple(f"null_{name}" for name in RATES)
 _FEWEST_ON_A_FORM = 20  # people, for reliabilities, when there are several forms
+_FEW = 100
 _N_LENGTHS = 9
 
 
@@ -157,6 +158,8 @@ def value_added(
         unknown = np.full((len(haberman.ValueAdded._fields), len(programme.subscales)), np.nan)
         names = ["form", "n_persons", "subscale", "n_items", *haberman.ValueAdded._fields, *RATES]
         return pd.DataFrame(columns=[*names, "added_value"]), haberman.ValueAdded(*unknown)
+    if sum(sizes) < _FEW:
+        notes.append(f"With {sum(sizes)} people, the reliabilities and added value are rough.")
     frame = pd.concat(rows).query("n_items > 0").reset_index(drop=True)
     return frame, haberman.value_added(haberman.pool(moments, sizes))
 
@@ -245,7 +248,7 @@ def _usable_forms(sitting: Sitting, notes: list[str]) -> dict[int, tuple[IntArra
     sizes, lengths = np.bincount(forms.of_person), forms.lengths
     usable = (sizes >= (3 if len(forms) == 1 else _FEWEST_ON_A_FORM)) & (lengths > 1)
     covered = int(sizes[usable].sum())
-    if covered < 0.9 * len(sitting) and len(sitting) >= _FEWEST_ON_A_FORM:
+    if len(forms) > 1 and covered < 0.9 * len(sitting) and len(sitting) >= _FEWEST_ON_A_FORM:
         takers = (sitting.points != MISSING).sum(axis=0)
         if usable.sum() < len(forms) / 2 and takers[takers > 0].min() > 0.6 * len(sitting):
             notes.append(

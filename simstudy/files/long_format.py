@@ -11,13 +11,13 @@ _MOST_CELLS = 10**9  # people x items
 
 
 def is_long(sheet: Sheet) -> bool:
-    return "item" in sheet and any(name in sheet for name in _ANSWER_NAMES)
+    return "item" in sheet
 
 
 def widen(sheet: Sheet, id: str) -> Sheet:
     """The column `id` and one column for each item. Messages still give the long table's rows."""
     person, item = sheet[id], sheet["item"]
-    answer = sheet[next(name for name in _ANSWER_NAMES if name in sheet)]
+    answer = sheet[next((name for name in _ANSWER_NAMES if name in sheet), "score")]
     for column in (person, item):
         column.refuse(column.blank, ". Every row needs a person and an item.")
     (persons, who), (items, what) = person.levels(), item.levels()

@@ -14,8 +14,7 @@ from simstudy.files.cells import Names, key, listing, tidy
 from simstudy.files.columns import find_items
 from simstudy.files.long_format import is_long, widen
 from simstudy.files.reader import Source, read_sheet
-from simstudy.files.responses import Responses, read_responses
-from simstudy.files.responses import _codes as split_codes
+from simstudy.files.responses import Responses, read_responses, split_codes
 from simstudy.files.sheet import Column
 from simstudy.files.subscale_map import (
     AnswerKey,
@@ -62,7 +61,9 @@ def read_programme(
     mapped = read_subscale_map(subscales)
     keyed = AnswerKey("", {}, {}) if answer_key is None else read_answer_key(answer_key)
     sheet, notes = read_sheet(responses), []
-    if id is None and (id := next((name for name in _ID_NAMES if name in sheet), None)):
+    index = getattr(getattr(responses, "index", None), "name", None)  # a DataFrame's
+    id_names = [*_ID_NAMES, *([] if index is None or is_long(sheet) else [index])]
+    if id is None and (id := next((name for name in id_names if name in sheet), None)):
         notes.append(f'People are named by the column "{sheet[id].name}".')
     if is_long(sheet):
         if id is None:

@@ -65,7 +65,7 @@ def read_responses(
     """
     sheet = source if isinstance(source, Sheet) else read_sheet(source)
     persons = sheet.positions if id is None else _ids(sheet[id])
-    codes = _codes(missing)
+    codes = split_codes(missing)
     notes: list[str] = []
     group_names: tuple[str, ...] = ()
     groups: IntArray = np.zeros(len(persons), dtype=int)
@@ -114,7 +114,7 @@ def read_responses(
     )
 
 
-def _codes(missing: Names | float) -> list[str]:
+def split_codes(missing: Names | float) -> list[str]:
     codes = [missing] if isinstance(missing, str) or not isinstance(missing, Iterable) else missing
     return [part for code in codes for part in str(code).split(",")]
 

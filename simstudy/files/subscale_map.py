@@ -81,6 +81,8 @@ def read_answer_key(source: Listing) -> AnswerKey:
     for item, text, blank in zip(items, keys.texts(), keys.blank[keys.codes], strict=True):
         if not blank:
             right.setdefault(key(item), set()).add(choice(text))
+    if not right:
+        raise InputError(f"{keys.place} is empty. Give each item's right choice.")
     return AnswerKey(sheet.source, {key(item): item for item in items}, right)
 
 

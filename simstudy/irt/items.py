@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -308,6 +309,7 @@ def as_numbers(responses: ArrayLike) -> NDArray[Any]:
         raise InputError(f"Responses must be numbers, with NaN for no answer ({error}).") from None
 
 
+@lru_cache(maxsize=8)
 def default_names(n_items: int) -> tuple[str, ...]:
     return tuple(f"item{number}" for number in range(1, n_items + 1))
 

@@ -37,7 +37,9 @@ def simulate_responses(
     size = max(64, _BLOCK // max(1, items.b.size))
     for start in range(0, len(abilities), size):
         block = abilities[start : start + size]
-        at_least = items.at_least(block if columns is None else block.T[columns].T)
+        if columns is not None:
+            block = np.ascontiguousarray(block.T).take(columns, axis=0).T
+        at_least = items.at_least(block)
         _draw_responses(state, np.ascontiguousarray(at_least.T), gains, responses, start)
     return responses.T
 

@@ -12,6 +12,7 @@ import simstudy
 from simstudy import InputError, measures
 from simstudy import subscores as cpi
 from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.errors import real_number, whole_number
 from simstudy.irt import Items, simulate_responses
 
 study = simstudy.Study("subscores")
@@ -23,9 +24,10 @@ PERCENTS = ("percent_low", "percent_ns", "percent_high")
 @study.step
 def membership(subscales: Sequence[str], lengths: Sequence[int]) -> BoolArray:
     """Which items make up each subscale."""
-    if len(lengths) != len(subscales) or not all(n >= 1 and n % 1 == 0 for n in lengths):
+    if np.shape(lengths) != (len(subscales),):
         raise InputError(f"lengths: give a number of items for each of {len(subscales)} subscales.")
-    return np.repeat(np.eye(len(lengths), dtype=bool), np.array(lengths, dtype=int), axis=1)
+    counts = [whole_number("each of lengths", length, 1, 10_000) for length in lengths]
+    return np.repeat(np.eye(len(counts), dtype=bool), counts, axis=1)
 
 
 @study.step
@@ -33,8 +35,8 @@ def loadings(
     subscales: Sequence[str], correlation: float, correlation_pattern: Sequence[float] = ()
 ) -> FloatArray:
     """A root of the abilities' correlation matrix, whose mean is `correlation`."""
-    matrix = cpi.shifted_correlations(len(subscales), correlation, correlation_pattern)
-    return cpi.square_root(matrix)
+    mean = real_number("correlation", correlation)
+    return cpi.square_root(cpi.shifted_correlations(len(subscales), mean, correlation_pattern))
 
 
 @study.step
@@ -49,11 +51,10 @@ def responses(
     """New people answer new items, with P(right) = logistic(a theta - b)."""
     if slopes not in ("lognormal", "normal"):
         raise InputError(f'slopes is "{slopes}". Give "lognormal", or "normal" for N(0, 1).')
-    if n_persons < 2 or n_persons % 1:
-        raise InputError(f"n_persons is {n_persons}. Give a whole number, such as 1000.")
+    n_persons = whole_number("n_persons", n_persons, 2, 10**7)
     z, b = rng.standard_normal((2, membership.shape[1]))
-    a = np.exp(log_slope_sd * z) if slopes == "lognormal" else z
-    theta = rng.standard_normal((int(n_persons), len(loadings))) @ loadings
+    a = np.exp(real_number("log_slope_sd", log_slope_sd) * z) if slopes == "lognormal" else z
+    theta = rng.standard_normal((n_persons, len(loadings))) @ loadings
     return simulate_responses(rng, Items("2pl", a=a, b=b / a), theta, membership.argmax(axis=0))
 
 
@@ -72,9 +73,7 @@ def tails(responses: IntArray, membership: BoolArray) -> Tails:
 
 def flag_rates(tails: Tails, alpha: float, rule: str) -> dict[str, FloatArray]:
     """Percent L, NS and H on each subscale, with each tail tested at alpha / 2."""
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha is {alpha:g}. Give a number between 0 and 1, such as 0.05.")
-    flags = cpi.flags_from(*tails[rule], level=alpha / 2)
+    flags = cpi.flags_from(*tails[rule], level=real_number("alpha", alpha, above=0, below=1) / 2)
     return dict(zip(PERCENTS, cpi.percentages(flags), strict=True))
 
 
@@ -112,7 +111,7 @@ study.table(
     split="alpha",
     digits=1,
     labels=LABELS,
-    caption="Percent of subscores lower (L) or higher (H) than expected, at alpha = {alpha}",
+    caption="Percent of subscores lower (L) or higher (H) than expected, at alpha {alpha}",
 )
 study.figure(
     "figure4",

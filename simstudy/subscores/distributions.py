@@ -55,7 +55,7 @@ class ScoreTable:
         if pool.anchor_step:
             nearest = np.rint(theta / pool.anchor_step).astype(np.intp)
             first, column = group_by(nearest - nearest.min())
-            abilities = pool.anchor_step * nearest[first]
+            abilities: FloatArray = pool.anchor_step * nearest[first].astype(float)
         else:
             abilities, first, column = np.unique(theta, return_index=True, return_inverse=True)
         first, self.anchor = group_by(form, column) if form.any() else (first, column)

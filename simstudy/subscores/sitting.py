@@ -98,7 +98,7 @@ class Sitting:
 
     @cached_property
     def at_own_ability(self) -> tuple[IntArray, IntArray, ScoreTable]:
-        """One person for each form and ability, each person's place among those, and their table."""
+        """One person for each form and ability, everyone's place among those, and their table."""
         first, group = self.score_groups
         if not np.array_equal(self.abilities[first][group], self.abilities):
             first, group = group_by(self.forms.of_person, self.abilities)

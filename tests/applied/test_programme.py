@@ -88,6 +88,10 @@ def test_an_omit_is_wrong_and_a_missing_code_is_not_taken():
     assert found["n_items"][0] == 19
 
 
+def test_a_named_index_names_the_people(plain):
+    assert_frame_equal(analyse(WIDE.set_index("person").rename_axis("pupil")).flags, plain.flags)
+
+
 def test_a_pretest_item_in_the_map_is_left_out():
     without = analyse(WIDE.drop(columns="q1"), MAP[1:])
     assert_frame_equal(analyse(pretest="q1").flags, without.flags)
@@ -208,6 +212,8 @@ def test_a_rare_score_is_accepted_once_the_map_allows_it():
         ({"responses": CHOICES}, "--key"),
         ({"responses": CHOICES, "key": KEY}, '"new1" has no row in the key'),
         ({"responses": CHOICES, "key": KEY[1:]}, '"q1" has no row in the key'),
+        ({"responses": LONG.drop(columns="score")}, 'no column "score"'),
+        ({"responses": CHOICES, "key": KEY.assign(key=None)}, 'column "key" is empty'),
         ({"key": KEY}, "No answer .* matches the key"),
         ({"responses": WIDE[:1]}, "too few to calibrate"),
         ({"omit": 9, "missing": "9"}, "both --omit and --missing"),
@@ -217,9 +223,10 @@ def test_a_rare_score_is_accepted_once_the_map_allows_it():
         ({"standard_score": 60}, "above 0 and under 60"),
         ({"responses": LONG, "standard_score": 20}, "on each form"),
         ({"prior": (0, 1)}, "Only the posterior rule"),
-        ({"rule": "posterior", "prior": (0, 0)}, "--prior is 0, 0"),
-        ({"alpha": 5}, "--alpha is 5"),
-        ({"permutations": 10**9}, "0 to 5000"),
+        ({"rule": "posterior", "prior": (0, 0)}, "The SD in --prior"),
+        ({"alpha": 5}, "--alpha must be"),
+        ({"standard": 42}, "--standard must be .* below 1"),
+        ({"permutations": 10**9}, "0 to 5,000"),
     ],
 )
 def test_mistakes_are_named(arguments, message):

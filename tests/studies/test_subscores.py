@@ -79,8 +79,8 @@ def test_a_changed_design_needs_no_code(tmp_path):
         ("to = 1.0", "to = 1.05", "correlation is 1.05"),
         ("[75, 60, 40, 40]", "[75, 60, 40]", "each of 4 subscales"),
         (str(ACT), "[0.5]", "6 pairs"),
-        ("[0.05, 0.10]", "[5]", "alpha is 5"),
-        ("n_persons = 1000", "n_persons = 0", "n_persons is 0"),
+        ("[0.05, 0.10]", "[5]", "alpha must be .* not 5"),
+        ("n_persons = 1000", "n_persons = 0", "n_persons must be .* not 0"),
         ('slopes = "lognormal"', 'slopes = "gamma"', 'slopes is "gamma"'),
     ],
 )
