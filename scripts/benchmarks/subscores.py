@@ -90,9 +90,12 @@ def million(rng: np.random.Generator, folder: Path) -> None:
             text[:, ::2] = ord("0") + simulate_responses(rng, items, rng.normal(size=len(text)))
             file.write(text)
     write_map({name: items.names[at::4] for at, name in enumerate("ABCD")}, folder / "map.csv")
-    peer = best_time(lambda: pd.read_csv(path), repeats=1)
+    peer = best_time(lambda: pd.read_csv(path), repeats=2)
+    ours = best_time(lambda: simstudy.analyse_subscores(path, folder / "map.csv"), repeats=2)
+    job = "A million people x 200 items, from the CSV to the flags, with JML and the null"
+    print_row(job, "pandas.read_csv alone", peer, ours, "0.5x")
     ours, peak = command(path, "--subscales", folder / "map.csv", "--out", folder / "million")
-    job = f"Whole command, a million people x 200 items, with every output ({peak:.1f} GB at peak)"
+    job = f"The same as a whole command, writing every output ({peak:.1f} GB at peak)"
     print_row(job, "pandas.read_csv alone", peer, ours, "0.5x, within 4 GB")
 
 

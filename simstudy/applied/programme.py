@@ -1,6 +1,7 @@
 """The CPI paper's operational analysis, on a testing programme's own data."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
@@ -118,11 +119,15 @@ def analyse_subscores(
         sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule]),
     )
     # The matrix products here are many and small. On a busy machine threads slow them tenfold.
-    with threadpool_limits(1, "blas"):
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
+        drawn = beside.submit(
+            tables.Null.draw, seed, sitting, sample, membership, judge, level, permutations
+        )
         comparison = compare(sitting, membership, judge)
         flags = comparison.flags(level)
+        by_person = beside.submit(tables.flags, programme, sitting, comparison, level)
         by_form, pooled = tables.value_added(programme, sitting, flags, notes)
-        null = tables.Null.draw(seed, sitting, sample, membership, judge, level, permutations)
+        null = drawn.result()
     if permutations and len(sample) < len(sitting):
         notes.append(
             f"The null rates are from {len(sample):,} people, evenly spread in order of ability."
@@ -144,7 +149,7 @@ def analyse_subscores(
         facts["Null"] = f"{permutations:,} random item sets for each subscale, seed {seed}"
     inputs = (responses, subscales, parameters, key)
     return SubscoreAnalysis(
-        flags=tables.flags(programme, sitting, comparison, level),
+        flags=by_person.result(),
         subscales=tables.subscales(programme, comparison, level, pooled, null),
         forms=by_form,
         by_length=null.by_length,

@@ -128,8 +128,8 @@ def _from_text(path: Path, required: Sequence[str]) -> _Table:
     separator = max(heads, key=lambda each: _regularity([row for row, _ in heads[each]]))
     index = _find_header(path, [row for row, _ in heads[separator]], required)
     names, n_lines = heads[separator][index]
-    body = pa.py_buffer(content)[sum(map(len, lines[:n_lines])) :]
-    table, rows = _parse(path, body, separator, len(names), first_row=index + 2)
+    start = sum(map(len, lines[:n_lines]))
+    table, rows = _parse(path, content, start, separator, len(names), first_row=index + 2)
     columns = zip(names, table.columns, strict=True)
     return _Table([_encode_arrow(name, cells.combine_chunks()) for name, cells in columns], rows)
 
@@ -178,10 +178,16 @@ def _regularity(rows: list[list[str]]) -> tuple[int, int]:
 
 
 def _parse(
-    path: Path, body: Any, separator: str, width: int, first_row: int
+    path: Path,
+    content: bytes,
+    start: int,
+    separator: str,
+    width: int,
+    first_row: int,
+    threads: bool = True,
 ) -> tuple[Any, IntArray]:
     """The rows under the header as an Arrow table, and their numbers."""
-    ragged = []
+    body, ragged = pa.py_buffer(content)[start:], []
 
     def skip(row: Any) -> str:
         ragged.append(row)
@@ -191,11 +197,12 @@ def _parse(
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(body if body.size else b"\n"),
-            # Only a single thread knows the numbers of the rows that it skips.
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES, column_names=names),
+            pyarrow.csv.ReadOptions(
+                use_threads=threads, block_size=_BLOCK_BYTES, column_names=names
+            ),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
-                newlines_in_values=True,
+                newlines_in_values=content.find(b'"', start) >= 0,  # allowing them costs a pass
                 ignore_empty_lines=False,
                 invalid_row_handler=skip,
             ),
@@ -206,6 +213,9 @@ def _parse(
         )
     except pa.ArrowInvalid as error:
         raise InputError(f"{path} is not a table ({error}). Look for a stray quote.") from None
+    if ragged and threads:  # only a single thread knows the numbers of the rows that it skips
+        del table
+        return _parse(path, content, start, separator, width, first_row, threads=False)
     for row in ragged:
         if tidy(row.text).strip(f"{separator} `"):
             raise InputError(

@@ -100,7 +100,11 @@ def read_responses(
 
     categories = np.empty((len(columns), len(persons)), dtype=np.int8)
     for answers, column, own in zip(categories, columns, scores, strict=True):
-        _categories_of_labels(column, own).take(column.codes, out=answers, mode="clip")
+        of_label = _categories_of_labels(column, own)
+        if np.array_equal(of_label, np.arange(len(of_label))):
+            answers[:] = column.codes  # the usual case, and ten times quicker than a look-up
+        else:
+            of_label.take(column.codes, out=answers, mode="clip")
     return Responses(
         source=sheet.source,
         items=tuple(names),

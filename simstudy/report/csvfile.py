@@ -13,6 +13,7 @@ import pyarrow.csv
 from simstudy.atomic import replacing
 from simstudy.report.numbers import label_text
 
+_SAMPLE = 100_000
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _NUMBER = r"^[+\-]?(\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?$"
 
@@ -55,6 +56,11 @@ def _column(column: pd.Series) -> pa.Array:
         values = pa.array(column.map(label_text, na_action="ignore"), from_pandas=True)
     if isinstance(values, pa.ChunkedArray):
         values = values.combine_chunks()
+    long_floats = pa.types.is_floating(values.type) and len(values) > _SAMPLE
+    if long_floats and pc.count_distinct(values[:_SAMPLE]).as_py() < _SAMPLE / 4:
+        # Formatting a float is slow, so a column that repeats itself formats each value once.
+        encoded = values.dictionary_encode()
+        return pa.DictionaryArray.from_arrays(encoded.indices, encoded.dictionary.cast(pa.string()))
     return _as_text(values) if _is_text(values) else values
 
 
