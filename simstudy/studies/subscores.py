@@ -110,6 +110,7 @@ study.table(
     columns=["method", "measure"],
     split="alpha",
     digits=1,
+    mcse=False,
     labels=LABELS,
     caption="Percent of subscores lower (L) or higher (H) than expected, at alpha {alpha}",
 )
