@@ -2,8 +2,11 @@
 
 import difflib
 import math
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 
@@ -28,6 +31,17 @@ def real_number(name: str, value: Any, above: float = -math.inf, below: float = 
         within = " and".join(f" {word} {at:g}" for word, at in limits.items() if math.isfinite(at))
         raise InputError(f"{name} must be a number{within}, not {value!r}.")
     return float(value)
+
+
+def located(error: BaseException) -> str:
+    """An exception in one line, with the last place in the user's own code that it passed."""
+    frames = traceback.extract_tb(error.__traceback__)
+    foreign = (str(Path(__file__).parent), sysconfig.get_path("stdlib"), "<frozen")
+    own = [
+        f for f in frames if not f.filename.startswith(foreign) and "-packages" not in f.filename
+    ]
+    place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}: " if own else ""
+    return f"{place}{'' if isinstance(error, InputError) else f'{type(error).__name__}: '}{error}"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -4,7 +4,6 @@ import importlib
 import linecache
 import os
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
@@ -12,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from simstudy.errors import InputError, suggest
+from simstudy.errors import InputError, located, suggest
 from simstudy.study import Study, on_run
 
 _MODULE_NAME = "__study__"
@@ -109,10 +108,6 @@ def _importing(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        own = [f for f in frames if Path(f.filename).parent == folder.absolute()]
-        place = f"{Path(own[-1].filename).name}, line {own[-1].lineno}: " if own else ""
-        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-        raise InputError(f"{place}{kind}{error}") from error
+        raise InputError(located(error)) from error
     finally:
         sys.dont_write_bytecode = before

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -38,6 +37,7 @@ class Request:
     ) -> "Results":
         """Compute what the store lacks, write the outputs, and say how it went."""
         manifest = self.manifest
+        self.binding.check_functions()
         run = Run(manifest.name, self.design, store, options, manifest.overview(), began)
         if options.shard is None:
             later = ["results", "report.outputs", *["report.figures"] * bool(manifest.measures)]
@@ -45,13 +45,20 @@ class Request:
         # Until the pilot has passed, a folder goes on showing the design that it had.
         if not store.segments:
             manifest.save(store.manifest_path)
-        with suppress(OutOfTimeError), run:
-            run.reconcile()
-            if precision is not None:
-                pilot = partial(self._sizing_pilot, run, precision)
-                manifest = replace(manifest, replications=precision.size(len(manifest), pilot))
-            publish = partial(manifest.save, store.manifest_path)
-            run.complete(manifest.replications, self.check_outputs, when_sound=publish)
+        sized = precision is None
+        try:
+            with run:
+                run.reconcile()
+                if precision is not None:
+                    pilot = partial(self._sizing_pilot, run, precision)
+                    counts, sized = precision.size(len(manifest), pilot), True
+                    manifest = replace(manifest, replications=counts)
+                publish = partial(manifest.save, store.manifest_path)
+                run.complete(manifest.replications, self.check_outputs, when_sound=publish)
+        except OutOfTimeError:
+            if not sized:
+                raise
+            manifest.save(store.manifest_path)
 
         from simstudy.results import Results
 
@@ -66,12 +73,30 @@ class Request:
         for problem in results.report(force=False):
             say(f"Left out: {problem}")
         say(f"{results!r}\n{took.capitalize()}. See {results.folder / 'report.html'}")
+        for method in self._unmeasured(results):
+            say(f'No measure has a value for "{method}". Check the names of its outputs.')
+        if results.summary["n_failed"].any():
+            say(f"`simstudy replay {results.folder}` shows a failure; --retry-failed tries again.")
         if not results.finished:
             say("Stopped at the time limit. Run the same command again to go on.")
         elif precision is not None:
             for shortfall in precision.shortfalls(results.summary):
                 say(shortfall)
         return results
+
+    def _unmeasured(self, results: "Results") -> list[str]:
+        """The methods that have results, but that nothing seems to use."""
+        measures, summary = self.binding.measures, results.summary
+        used = {name for node in self.design.nodes.values() for name in node.inputs}
+        used |= {str(measure.truth) for measure in measures.values()}
+        own = {name: summary.sel({"method": name}) for name in self.manifest.visible if measures}
+        return [
+            name
+            for name, each in own.items()
+            if name not in used
+            and (each["n_done"] > each["n_failed"]).any()
+            and not any(each[f"{measure}_n"].any() for measure in measures)
+        ]
 
     def _sizing_pilot(self, run: Run, precision: Precision, sizes: IntArray) -> dict[str, Estimate]:
         from simstudy.analysis.stored import Stored

@@ -15,18 +15,20 @@ import xarray as xr
 from simstudy.analysis import counts
 from simstudy.analysis.measure import Measure
 from simstudy.analysis.stored import Stored
-from simstudy.analysis.summary import Functions, summarise_store
-from simstudy.design.digest import digest
+from simstudy.analysis.summary import Functions, summarise_store, with_timings
+from simstudy.design.digest import digest, file_digest
 from simstudy.errors import InputError
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.store.manifest import Manifest
-from simstudy.store.provenance import describe_runs
+from simstudy.store.provenance import describe_runs, mixed_versions
 from simstudy.store.store import Store
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from simstudy.report.model import Table
+
+_SUMMARY_STAMP = "store/summary.stamp"
 
 
 class Results:
@@ -48,14 +50,13 @@ class Results:
 
     @cached_property
     def summary(self) -> xr.Dataset:
-        """Each measure with its `_mcse` and `_n`, and the counts that `status` lists."""
+        """Each measure with its `_mcse` and `_n`, and the counts of replications."""
         if self._saved_summary is not None:
             return self._saved_summary
         if lacking := self._lacking_code():
             warnings.warn(f"{lacking} They are left out.", stacklevel=3)
         measures = {name: each for name, each in self._measures.items() if self._computable(name)}
-        summary = summarise_store(self._stored, measures, self._functions)
-        return summary.assign_attrs(state="" if lacking else self._stored.state)
+        return summarise_store(self._stored, measures, self._functions)
 
     @cached_property
     def replications(self) -> xr.Dataset:
@@ -118,11 +119,16 @@ class Results:
         stamp = digest(self._stored.state, manifest.tables, manifest.figures, len(records))
         if not force and are_current(self.folder, stamp):
             return []
+        if moves := mixed_versions(records, self._stored.writers):
+            raise InputError(
+                f"These results come from different library versions ({moves}). Run the study on "
+                f"{self.folder}: that replays some, to see whether they belong together."
+            )
         if self._saved_summary is None and (lacking := self._lacking_code()):
             raise InputError(lacking)
         outputs = RunOutputs(
             name=self.name,
-            summary=self.summary,
+            summary=with_timings(self.summary, self._stored),
             measures=self._measures,
             tables=[TableSpec.parse(name, data) for name, data in manifest.tables.items()],
             figures=[FigureSpec.parse(name, data) for name, data in manifest.figures.items()],
@@ -131,7 +137,9 @@ class Results:
             design=manifest.overview(),
             provenance=describe_runs(records, self.seed),
         )
-        return write_outputs(self.folder, outputs, stamp)
+        problems = write_outputs(self.folder, outputs, stamp)
+        (self.folder / _SUMMARY_STAMP).write_bytes(self._summary_stamp())
+        return problems
 
     def __repr__(self) -> str:
         return counts.describe_progress(self._stored)
@@ -139,13 +147,14 @@ class Results:
     @cached_property
     def _saved_summary(self) -> xr.Dataset | None:
         """summary.nc, if it was made from just the rows and measures that there are now."""
-        path = self.folder / "summary.nc"
-        with suppress(OSError, ValueError):
-            if path.is_file():
-                with xr.open_dataset(path, engine="h5netcdf", decode_timedelta=False) as saved:
-                    if saved.attrs.get("state") == self._stored.state:
-                        return saved.load().drop_encoding()
+        with suppress(OSError):
+            if (self.folder / _SUMMARY_STAMP).read_bytes() == self._summary_stamp():
+                path = self.folder / "summary.nc"
+                return xr.load_dataset(path, engine="h5netcdf").drop_encoding()
         return None
+
+    def _summary_stamp(self) -> bytes:
+        return digest(self._stored.state, file_digest(self.folder / "summary.nc")).encode()
 
     def _computable(self, name: str) -> bool:
         return self._measures[name].kind != "custom" or name in self._functions

@@ -3,10 +3,12 @@
 import copy
 import inspect
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -17,7 +19,7 @@ from simstudy.analysis import binding
 from simstudy.analysis.measure import Measure
 from simstudy.design.cells import Design
 from simstudy.design.grid import Exclusion, make_grid
-from simstudy.design.steps import Step
+from simstudy.design.steps import Step, find_defaults
 from simstudy.errors import InputError, whole_number
 from simstudy.report.specs import FigureSpec, TableSpec
 
@@ -93,6 +95,7 @@ class Study:
         self.file = Path(caller).absolute() if caller else None
         self.out = Path("results", name)
         self._last_seed: int | None = None
+        self._cells: dict[tuple[str, str], int | None] = {}
 
     @overload
     def step(self, function: F, /, **options: Any) -> F: ...
@@ -140,6 +143,9 @@ class Study:
         coords
             The labels of a dimension, or a function of settings that gives them.
         """
+        for option, given in {"dims": dims, "coords": coords, "bind": bind}.items():
+            if not isinstance(given, Mapping | None):
+                raise InputError(f'{option}= is a dict by name, as in dims={{"beta": "term"}}.')
         named = {output: _names(each) for output, each in (dims or {}).items()}
         options = {"bind": dict(bind or {}), "when": when, "dims": named, "coords": coords or {}}
         return self._declare(function, name, recorded=True, **options)
@@ -170,15 +176,23 @@ class Study:
         common
             Use only the replications in which all these methods succeeded.
         """
-        _check_name("measure", name, self._measures)
+        if not isinstance(name, str) or not name or "/" in name:
+            raise InputError("A measure needs a name first, without a slash in it.")
+        others = self._measures.keys() - ({name} if self._redefines("measure", name) else set())
+        if _columns([name]) & _columns(others):
+            raise InputError(f'The measure "{name}" clashes with an earlier one. Rename it.')
         if not isinstance(measure, Measure):
             measure = standard.custom(measure)
         given: dict[str, Any] = {"where": where, "over": _names(over), "common": common}
         given["methods"] = methods and _names(methods)
         changes = {key: value for key, value in given.items() if value}
-        self._measures[name] = replace(
-            measure, **changes, truth=measure.truth if truth is None else truth
-        )
+        measure = replace(measure, **changes, truth=measure.truth if truth is None else truth)
+        if not isinstance(measure.truth, Real | str | None) or not isinstance(where, str | None):
+            raise InputError(
+                f'The measure "{name}": truth= is a number or a name, and where= is the name of an '
+                "output. For anything else, compute it in a step, and give that step's name."
+            )
+        self._measures[name] = measure
 
     def table(self, name: str, measures: Any, **options: Any) -> None:
         """Declare a table that every run writes; docs/tables-and-figures.md lists the options."""
@@ -354,13 +368,17 @@ class Study:
         name = name or getattr(function, "__name__", "<lambda>")
         if name in ("<lambda>", "rng", "batch_size"):
             raise InputError(f'{function!r} needs a name of its own. Give it one with name="...".')
-        if name in self._steps:
-            raise InputError(
-                f'The study already has a step or method "{name}". Give this one another with '
-                "name=; in a notebook, run the cell that creates the study again."
-            )
+        if not self._redefines("step", name) and name in self._steps:
+            raise InputError(f'The study already has a step or method "{name}". Use name="...".')
         self._steps[name] = Step(name, function, **options)
         return function
+
+    def _redefines(self, kind: str, name: str) -> bool:
+        """Whether a notebook declared this name in an earlier run of a cell, and so replaces it."""
+        shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
+        cell = shell.execution_count if shell else None
+        earlier, self._cells[kind, name] = self._cells.get((kind, name), cell), cell
+        return bool(earlier != cell)
 
     def _request(self, seed: int, replications: int | None) -> "Request":
         from simstudy.request import Request
@@ -371,15 +389,17 @@ class Study:
         if replications is None:
             replications = self.replications or _DEFAULT_REPLICATIONS
         count = whole_number("replications", replications, 1, MAX_REPLICATIONS)
-        steps = self._steps | binding.recorders(self._measures, self._steps)
+        settings = [*self._grid.names, *find_defaults(self._steps)]
+        measures = {k: binding.with_outputs(k, m, settings) for k, m in self._measures.items()}
+        steps = self._steps | binding.recorders(measures, self._steps)
         folder = self.file.parent if self.file else Path.cwd()
         seed = whole_number("seed", seed, 0, _MAX_SEED)
         design = Design.of(steps, self._grid, seed, self.batch_size, folder)
-        bound = binding.bind(self._measures, design)
+        bound = binding.bind(measures, design)
         design.check_all_read(bound.settings_read)
         dims = binding.measure_dims(bound, design)
         for spec in [*self._tables.values(), *self._figures.values()]:
-            spec.check(dims, [*self._grid.names, *design.defaults])
+            spec.check(dims, settings)
         manifest = Manifest.of(
             design,
             np.full(len(self._grid), count),
@@ -394,12 +414,11 @@ class Study:
 
 
 def _names(given: str | Iterable[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(each, str) for each in names):
+        raise InputError(f"Methods and dimensions are given by name, in quotes; not {given!r}.")
+    return names
 
 
-def _check_name(kind: str, name: str, taken: Iterable[str]) -> None:
-    if not isinstance(name, str) or not name or "/" in name:
-        raise InputError(f"A {kind} needs a name first, without a slash in it.")
-    every = {each + end for each in taken for end in ("", "_mcse", "_n")}
-    if every & {name, f"{name}_mcse", f"{name}_n"}:
-        raise InputError(f'The {kind} "{name}" clashes with an earlier one. Give it another name.')
+def _columns(measures: Iterable[str]) -> set[str]:
+    return {name + end for name in measures for end in ("", "_mcse", "_n")}

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -183,6 +184,71 @@ def test_array_outputs_are_aligned_by_label():
     assert results.summary["item"].to_numpy().tolist() == [0, 1, 2, 3, 9]
     np.testing.assert_array_equal(results.summary["mean"].sel(side="l").squeeze(), expected)
     np.testing.assert_array_equal(-results.replications["x"][:, 0, 1, :, 4], expected)
+
+
+def test_a_series_and_its_truth_are_lined_up_by_their_labels():
+    def make(coords):
+        study = Study("s")
+        study.step(lambda: pd.Series({"z": 10.0, "x": 1.0}), name="beta")
+        study.method(
+            lambda rng: {"b": pd.Series({"x": 1.5, "z": 12.0})},
+            name="m",
+            dims={"b": "term"},
+            coords=coords,
+        )
+        study.measure("bias", measures.bias("b", truth="beta"))
+        return study
+
+    bias = run(make({"term": ["z", "w", "x"]})).summary["bias"]
+    np.testing.assert_array_equal(bias, [[2, np.nan, 0.5]])
+    for coords in ({}, {"term": ["a", "b"]}):
+        with pytest.raises(InputError, match=r"has the labels \['x', 'z'\]"):
+            run(make(coords))
+
+
+def test_an_output_that_is_nearly_always_none_can_be_measured():
+    study = declare(Study("s"), m=lambda rng: {"z": z if (z := rng.normal()) > 2.58 else None})
+    study.measure("mean", measures.mean("z"))
+    assert run(study, 2000).summary["mean"].item() > 2.58
+
+
+def test_a_method_that_no_measure_reads_is_named(capsys):
+    study = declare(mean_study(), mistyped=lambda draw: {"estimat": 1})
+    study.measure("mean", measures.mean())
+    run(study)
+    assert capsys.readouterr().err.count("No measure has a value for") == 1
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        lambda study: study.measure("m", measures.bias(), truth=[1, 2]),
+        lambda study: study.measure("m", measures.mean(), where=bool),
+        lambda study: study.measure("m", measures.mean(), methods=[np.mean]),
+        lambda study: study.method(np.mean, when=False),
+        lambda study: study.method(np.mean, dims=["k"]),
+        lambda study: study.method(np.mean, dims={"cov": ("k", "k")}),
+        lambda study: study.run(mcse=0.01),
+        lambda study: study.run(client="an address"),
+        lambda study: study.run(seed=1, shard="1/2", redo="all"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind(slip):
+    with pytest.raises(InputError):
+        slip(mean_study())
+
+
+def test_running_a_notebooks_cell_again_replaces_what_it_declared(monkeypatch):
+    shell = SimpleNamespace(execution_count=1)
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    study = Study("s")
+    for shell.execution_count in (1, 2):
+        study.method(lambda k: {"x": k}, name="m", bind={"k": shell.execution_count})
+        study.measure("mean", measures.mean("x"))
+    with pytest.raises(InputError, match="already has"):
+        study.method(np.mean, name="m")
+    monkeypatch.delitem(sys.modules, "IPython")
+    assert run(study).summary["mean"].item() == 2
 
 
 def test_fault_6_a_failure_is_recorded_and_nothing_is_redrawn():

@@ -1,7 +1,8 @@
 """Tie a study's measures to its design: find their truths and settings, and check their names."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -13,7 +14,8 @@ from simstudy.design.cells import Design
 from simstudy.design.fingerprint import Reach
 from simstudy.design.grid import RESERVED
 from simstudy.design.steps import Step, check_supplied, recording_step
-from simstudy.errors import InputError, suggest
+from simstudy.engine.recorder import own_labels
+from simstudy.errors import InputError, located, suggest
 
 COUNTS = ("n_planned", "n_done", "n_failed", "n_warned", "seconds")
 
@@ -42,49 +44,80 @@ class Binding:
 
     def check_outputs(self, design: Design, outputs: Mapping[str, set[str]]) -> None:
         """Refuse a measure of outputs that the methods, as far as they have run, do not give."""
+        visible = {m: names for m, names in outputs.items() if not design.nodes[m].step.hidden}
         for name, measure in self.measures.items():
-            methods = [
-                m for m in design.methods if m in outputs and not design.nodes[m].step.hidden
-            ]
             needed = [*measure.outputs.values()]
-            if measure.where and recorder_name(measure.where) not in design.nodes:
+            if measure.where and recorder_name(measure, measure.where) not in design.nodes:
                 needed.append(measure.where)
-            asked = [m for m in [*(measure.methods or ()), measure.reference] if m in outputs]
-            for among in [[method] for method in asked if method] or [methods] * bool(methods):
-                if not any(outputs[method] >= set(needed) for method in among):
-                    given = sorted(set().union(*(outputs[method] for method in among)))
-                    lacking = next((each for each in needed if each not in given), None)
-                    who = f'"{among[0]}" does not return' if asked else "no method returns"
-                    raise InputError(
-                        f'The measure "{name}" needs the output "{lacking}", which {who}. '
-                        + suggest(lacking, given)
-                        if lacking
-                        else f'The measure "{name}" needs {needed} from one method; none has all.'
-                    )
-            estimate = primary_output(measure)
-            truth = str(measure.truth)
-            if truth in outputs and estimate not in outputs[truth]:
-                raise InputError(
-                    f'The measure "{name}" takes its truth from "{measure.truth}", which has no '
-                    f'output "{estimate}". {suggest(estimate, sorted(outputs[truth]))}'
-                )
+            if visible and not measure.methods:
+                _require(name, needed, "no method returns", list(visible.values()))
+            for method in visible.keys() & {*(measure.methods or ()), measure.reference}:
+                _require(name, needed, f'"{method}" does not return', [visible[method]])
+            if isinstance(truth := measure.truth, str) and truth in visible:
+                lack = f'its truth "{truth}" does not return'
+                _require(name, [primary_output(measure)], lack, [visible[truth]])
+
+    def check_functions(self) -> None:
+        """Try each custom measure on made-up numbers, for slips that no data could mend."""
+        numbers = np.random.default_rng(0).random(20)
+        for name, functions in self.functions.items():
+            measure = self.measures[name]
+            arguments = {role: numbers.copy() for role in measure.outputs}
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                try:
+                    functions[0](**arguments, **{"truth": numbers} if measure.needs_truth else {})
+                except (NameError, AttributeError, ImportError) as error:
+                    raise InputError(f'The measure "{name}" fails: {located(error)}') from error
+                except Exception:  # It may be the numbers' fault.
+                    continue
 
 
-def recorder_name(path: str) -> str:
-    return f"{path} (recorded)"
+def _require(measure: str, needed: list[str], lack: str, offers: list[set[str]]) -> None:
+    """Some one of the methods' sets of outputs must have all that are needed."""
+    if not any(offer >= set(needed) for offer in offers):
+        best = max(offers, key=lambda offer: len(offer & set(needed)))
+        lacking = next(each for each in needed if each not in best)
+        raise InputError(
+            f'The measure "{measure}" needs the output "{lacking}", which {lack}. '
+            + suggest(lacking, sorted(best))
+        )
+
+
+def recorder_name(measure: Measure, path: str) -> str:
+    return f"{path} (recorded for {primary_output(measure)})"
 
 
 def recorders(measures: Mapping[str, Measure], steps: Mapping[str, Step]) -> dict[str, Step]:
-    """Hidden methods that record the steps, such as "items.b", which measures refer to."""
-    paths = [
-        each for m in measures.values() for each in (m.truth, m.where) if isinstance(each, str)
-    ]
+    """Hidden methods that record the steps, such as "items.b", which measures refer to.
+
+    Each has the dimensions and labels of the estimate that it goes with.
+    """
     found = {}
-    for path in paths:
-        name, *attributes = path.split(".")
-        if name in steps and (attributes or not steps[name].recorded):
-            found[recorder_name(path)] = recording_step(recorder_name(path), name, attributes)
+    for measure in measures.values():
+        output = primary_output(measure)
+        like = next((step for step in steps.values() if output in step.dims), None)
+        dims = like.dims[output] if like else ()
+        coords = {dim: like.coords[dim] for dim in dims if like and dim in like.coords}
+        for path in (measure.truth, measure.where):
+            source, *attributes = str(path).split(".")
+            if source in steps and (attributes or not steps[source].recorded):
+                name = recorder_name(measure, str(path))
+                found[name] = recording_step(name, source, attributes, dims, coords)
     return found
+
+
+def with_outputs(name: str, measure: Measure, settings: Collection[str]) -> Measure:
+    """A custom measure with its outputs: those of its parameters that are nothing else."""
+    if measure.function is None:
+        return measure
+    outputs = {
+        each: each
+        for each, parameter in inspect.signature(measure.function).parameters.items()
+        if each not in (*settings, "truth") and parameter.default is parameter.empty
+    }
+    if not outputs:
+        raise InputError(f'The measure "{name}" reads no output. Name a parameter after one.')
+    return replace(measure, outputs=outputs, truth=measure.truth if measure.needs_truth else None)
 
 
 def bind(measures: Mapping[str, Measure], design: Design) -> Binding:
@@ -93,7 +126,10 @@ def bind(measures: Mapping[str, Measure], design: Design) -> Binding:
     for name, measure in measures.items():
         _check_names(name, measure, design)
         truth, asker = measure.truth, f'The measure "{name}"'
-        if isinstance(truth, str) and not {truth, recorder_name(truth)} & design.nodes.keys():
+        if (
+            isinstance(truth, str)
+            and not {truth, recorder_name(measure, truth)} & design.nodes.keys()
+        ):
             if truth not in design.defaults:
                 check_supplied(truth, asker, design.grid, design.nodes)
             binding.settings_read.add(truth)
@@ -108,16 +144,6 @@ def bind(measures: Mapping[str, Measure], design: Design) -> Binding:
             binding.settings_read.update(settings)
             binding.functions[name] = design.grid.per_condition(
                 settings, partial(_with_settings, design, measure.function, settings)
-            )
-            outputs = {
-                each: each
-                for each, parameter in parameters.items()
-                if each not in (*settings, "truth") and parameter.default is parameter.empty
-            }
-            if not outputs:
-                raise InputError(f"{asker} reads no output. Name a parameter after one.")
-            measure = replace(
-                measure, outputs=outputs, truth=truth if measure.needs_truth else None
             )
         binding.measures[name] = measure
         for dim in measure.over:
@@ -158,7 +184,7 @@ def primary_output(measure: Measure) -> str:
 
 
 def _declared(design: Design) -> dict[str, Mapping[str, tuple[str, ...]]]:
-    return {name: node.step.dims for name, node in design.methods.items()}
+    return {name: n.step.dims for name, n in design.methods.items() if not n.step.hidden}
 
 
 def _check_names(name: str, measure: Measure, design: Design) -> None:
@@ -184,6 +210,11 @@ def _check_names(name: str, measure: Measure, design: Design) -> None:
 
 def _true_value(design: Design, name: str, asker: str, position: Any) -> Any:
     value = design.settings(position)[name].value
+    if any(own_labels(value)):
+        raise InputError(
+            f'{asker} takes its truth from "{name}", which has labels. Return it from a step, '
+            "and name that step: it is then lined up with the estimate by label."
+        )
     try:
         return np.asarray(value, dtype=float).tolist()
     except (TypeError, ValueError):

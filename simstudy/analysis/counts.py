@@ -9,31 +9,40 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.stored import Stored
+from simstudy.arrays import FloatArray
 from simstudy.store.manifest import Manifest
+from simstudy.store.segments import Span
 
 _SHOWN = 3
 _NUMBER = re.compile(r"-?\d[\d.]*(e[-+]?\d+)?")
 
 
 def count(stored: Stored) -> dict[str, Any]:
-    """Arrays shaped (condition, method): n_planned, n_done, n_failed, n_warned and seconds."""
+    """Arrays shaped (condition, method): n_planned, n_done, n_failed and n_warned."""
     manifest = stored.manifest
     shape = len(manifest), len(manifest.visible)
     counts = {
         f"n_{what}": np.zeros(shape, np.int64) for what in ("planned", "done", "failed", "warned")
     }
-    seconds = np.zeros(shape)
     for column, name in enumerate(manifest.visible):
         method = manifest.methods[name]
         applies = np.array([cell is not None for cell in method.cells])
         counts["n_planned"][:, column] = applies * (manifest.replications if method.random else 1)
         every = stored.spans(name)
         counts["n_done"][:, column] = [sum(s.stop - s.start for s in spans) for spans in every]
-        seconds[:, column] = [sum((s.stop - s.start) * s.seconds for s in spans) for spans in every]
         for condition, where, note in stored.notes(name):
             counts["n_failed" if note.error else "n_warned"][condition, column] += len(where)
-    done = counts["n_done"]
-    return {**counts, "seconds": np.divide(seconds, done, np.full(shape, np.nan), where=done > 0)}
+    return counts
+
+
+def mean_seconds(stored: Stored) -> FloatArray:
+    """A method's own time for a replication, shaped (condition, method)."""
+
+    def mean(spans: list[Span]) -> float:
+        n = sum(span.stop - span.start for span in spans)
+        return sum((span.stop - span.start) * span.seconds for span in spans) / n if n else np.nan
+
+    return np.array([list(map(mean, stored.spans(name))) for name in stored.manifest.visible]).T
 
 
 def list_notes(stored: Stored, columns: list[str]) -> pd.DataFrame:
@@ -84,7 +93,7 @@ def with_factors(manifest: Manifest, conditions: Any, frame: pd.DataFrame) -> pd
 
 def list_counts(stored: Stored) -> pd.DataFrame:
     """A row for each condition and method that applies to it."""
-    counts = count(stored)
+    counts = count(stored) | {"seconds": mean_seconds(stored)}
     conditions, methods = np.nonzero(counts["n_planned"])
     columns = {name: values[conditions, methods] for name, values in counts.items()}
     frame = pd.DataFrame({"method": np.array(stored.manifest.visible)[methods], **columns})
@@ -107,7 +116,7 @@ def describe_progress(stored: Stored) -> str:
     notes = tally_notes(stored)
     for column, method in enumerate(manifest.visible):
         n_done, n_planned = int(done[:, column].sum()), int(planned[:, column].sum())
-        facts = [f"{n_done:,} of {n_planned:,} done"] * (state != "finished")
+        facts = [] if state == "finished" else [f"{n_done:,} of {n_planned:,} done"]
         for what in ("failed", "warned"):
             if number := int(counts[f"n_{what}"][:, column].sum()):
                 facts.append(f"{number:,} of {n_done:,} {what} ({100 * number / n_done:.3g}%)")

@@ -32,6 +32,8 @@ class Precision:
     maximum: int
 
     def check(self, measures: Mapping[str, object]) -> None:
+        if not isinstance(self.targets, Mapping):
+            raise InputError('mcse gives a target for each measure, as in {"bias": 0.001}.')
         for name, target in self.targets.items():
             if name not in measures:
                 raise InputError(f'mcse: there is no measure "{name}". {suggest(name, measures)}')

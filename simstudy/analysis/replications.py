@@ -8,7 +8,7 @@ import dask.array
 import numpy as np
 import xarray as xr
 
-from simstudy.analysis.binding import primary_output, recorder_name
+from simstudy.analysis.binding import recorder_name
 from simstudy.analysis.measure import Measure
 from simstudy.analysis.stored import Stored
 from simstudy.arrays import FloatArray
@@ -30,10 +30,8 @@ def lazy_replications(stored: Stored, measures: Mapping[str, Measure]) -> xr.Dat
         for name in map(str, [measure.truth, measure.where]):
             if name in taken or name in variables:
                 continue
-            output = primary_output(measure)
-            owners = [each for each in manifest.visible if output in stored.shapes[each]]
-            if recorder_name(name) in manifest.methods and owners:
-                source = _Source(stored, [recorder_name(name)], RECORDED, (owners[0], output))
+            if (step := recorder_name(measure, name)) in manifest.methods:
+                source = _Source(stored, [step], RECORDED)
                 values = source.lazy().squeeze(len(grid))
                 variables[name] = [*grid, *source.dims, "replication"], values
             elif all(isinstance(each, float) for each in manifest.truths.get(name, [None])):
@@ -47,11 +45,9 @@ class _Source:
 
     dtype = np.dtype(np.float64)
 
-    def __init__(
-        self, stored: Stored, methods: list[str], output: str, like: tuple[str, str] | None = None
-    ) -> None:
-        self._stored, self._methods, self._output, self._like = stored, methods, output, like
-        self._own_dims = {name: stored.dims(*(like or (name, output))) for name in methods}
+    def __init__(self, stored: Stored, methods: list[str], output: str) -> None:
+        self._stored, self._methods, self._output = stored, methods, output
+        self._own_dims = {name: stored.dims(name, output) for name in methods}
         self.dims = list(dict.fromkeys(dim for dims in self._own_dims.values() for dim in dims))
         self._conditions = stored.on_grid(np.arange(len(stored.manifest)), -1)
         longest = int(stored.manifest.replications.max())
@@ -92,9 +88,7 @@ class _Source:
         wanted, replications = conditions.ravel()[present].tolist(), range(self.shape[-1])[box[-1]]
         for column, method in enumerate(self._methods[box[n_grid]]):
             if self._output in self._stored.shapes[method] and values.size:
-                own = self._stored.read(
-                    method, self._output, wanted, replications, window, self._like
-                )
+                own = self._stored.read(method, self._output, wanted, replications, window)
                 named = xr.Variable(["condition", *self._own_dims[method], "replication"], own)
                 values[present, column] = named.set_dims(["condition", *self.dims, "replication"])
         return values.reshape(shape)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
-from simstudy.arrays import FloatArray
+from simstudy.arrays import FloatArray, pick
 from simstudy.design.cells import Labels
 from simstudy.design.digest import digest
 from simstudy.design.settings import Label
@@ -59,16 +59,21 @@ class Stored:
             for cell, spans, count in zip(method.cells, self.spans(name), counts, strict=True)
         )
 
+    @property
+    def writers(self) -> set[str]:
+        """The runs whose rows are shown."""
+        every = (spans for method in self.manifest.methods for spans in self.spans(method))
+        return {span.segment.writer for spans in every for span in spans}
+
     @cached_property
     def state(self) -> str:
         """A digest of all that decides the summary, whichever segments hold the rows."""
         design = replace(self.manifest, file=None, tables={}, figures={}).to_json()
+        every = [spans for method in self.manifest.methods for spans in self.spans(method)]
         rows = [
-            sum((s.stop - s.start) * (s.segment.generation + 1) for s in spans)
-            for method in self.manifest.methods
-            for spans in self.spans(method)
+            sum((s.stop - s.start) * (s.segment.generation + 1) for s in spans) for spans in every
         ]
-        return digest(VERSION, design, rows)
+        return digest(VERSION, design, rows, sorted(self.writers))
 
     @cached_property
     def shapes(self) -> dict[str, dict[str, list[int]]]:
@@ -86,7 +91,8 @@ class Stored:
     def labels(self) -> dict[str, list[Label]]:
         """For each output dimension, the labels of all conditions together, or else positions."""
         lists: dict[str, dict[tuple[Label, ...], None]] = {}
-        for name, method in self.manifest.methods.items():
+        for name in self.manifest.visible:
+            method = self.manifest.methods[name]
             for labels in dict.fromkeys(cell.labels for cell in method.cells if cell):
                 for dim, each in labels:
                     lists.setdefault(dim, {})[each] = None
@@ -111,14 +117,12 @@ class Stored:
         conditions: Sequence[int],
         replications: range,
         window: Window,
-        like: tuple[str, str] | None = None,
     ) -> FloatArray:
         """Shape (condition, the output's dimensions, replication), with NaN for what is missing.
 
-        A method that draws nothing has one replication. A recorded truth has no dimensions of its
-        own, and takes those of the method and output that it is `like`.
+        A method that draws nothing has one replication.
         """
-        owner, dims = (like[0], self.dims(*like)) if like else (method, self.dims(method, output))
+        dims = self.dims(method, output)
         if not self.manifest.methods[method].random:
             replications = range(1)
         shape = len(conditions), *self.sizes(dims, window), len(replications)
@@ -130,12 +134,10 @@ class Stored:
                 start = first - origins[number]
                 target = values[rows[number], ..., start : start + len(block)]
                 if dims:
-                    cell = self.manifest.methods[owner].cells[conditions[rows[number]]]
+                    cell = self.manifest.methods[method].cells[conditions[rows[number]]]
                     self.place(block, target, dims, cell.labels if cell else (), window)
-                elif block.ndim == 1:
-                    target[:] = block
                 else:
-                    raise _mismatch(block.shape[1:], ())
+                    target[:] = block
             return values
 
         return self._retrying(fill)
@@ -165,11 +167,8 @@ class Stored:
             ):
                 block = block[(*[slice(None)] * axis, slice(part.start, part.stop))]
                 continue
-            # A label that this condition lacks takes a layer of NaN from the end.
             at = {label: k for k, label in enumerate(own.get(dim, range(block.shape[axis])))}
-            padding = [(0, int(k == axis)) for k in range(block.ndim)]
-            chosen = [at.get(everywhere[k], -1) for k in part]
-            block = np.pad(block, padding, constant_values=np.nan).take(chosen, axis)
+            block = pick(block, axis, [at.get(everywhere[k], -1) for k in part])
         target[...] = block
 
     def notes(self, method: str) -> Iterator[tuple[int, range, Note]]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +11,12 @@ import numpy as np
 import xarray as xr
 
 from simstudy.analysis.binding import output_dims, primary_output, recorder_name
-from simstudy.analysis.counts import count
+from simstudy.analysis.counts import count, mean_seconds
 from simstudy.analysis.measure import Estimate, Measure, evaluate
 from simstudy.analysis.stored import Stored, Window
 from simstudy.arrays import FloatArray
 from simstudy.design.steps import RECORDED
+from simstudy.errors import InputError, located
 
 Functions = Mapping[str, Sequence[Callable[..., Any]]]
 
@@ -32,9 +34,14 @@ def summarise_store(
         variables[f"{name}_mcse"] = dims, stored.on_grid(estimate.mcse, np.nan)
         variables[f"{name}_n"] = dims, stored.on_grid(estimate.n, 0)
     for name, values in count(stored).items():
-        fill = np.nan if name == "seconds" else 0
-        variables[name] = [*stored.grid_dims(), "method"], stored.on_grid(values, fill)
+        variables[name] = [*stored.grid_dims(), "method"], stored.on_grid(values, 0)
     return stored.dataset(variables)
+
+
+def with_timings(summary: xr.Dataset, stored: Stored) -> xr.Dataset:
+    """Add `seconds`. The summary itself leaves it out, so that equal runs have equal summaries."""
+    seconds = stored.on_grid(mean_seconds(stored), np.nan)
+    return summary.assign(seconds=([*stored.grid_dims(), "method"], seconds))
 
 
 def estimate_all(
@@ -55,12 +62,26 @@ def estimate_all(
         for part in _slices(stored, list(kept), list(over), group):
             for name, measure in group.items():
                 for method in part.methods_of(measure):
-                    estimate = part.estimate(measure, method, functions.get(name))
+                    with _blaming(name, custom=name in functions):
+                        estimate = part.estimate(measure, method, functions.get(name))
                     column = manifest.visible.index(method)
                     at: Any = part.conditions, column, *part.window.values()
                     for whole, values in zip(results[name][1], estimate, strict=True):
                         whole[at] = values
     return results
+
+
+@contextmanager
+def _blaming(name: str, *, custom: bool) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not custom:
+            raise
+        raise InputError(
+            f'The measure "{name}" fails: {located(error)}. The replications are stored; mend it '
+            "and run again."
+        ) from error
 
 
 def _slices(
@@ -109,7 +130,7 @@ class _Slice:
     ) -> Estimate:
         arrays = self._roles(measure, method)
         if measure.truth is not None:
-            arrays["truth"] = self._truth(measure.truth, method, primary_output(measure))
+            arrays["truth"] = self._truth(measure.truth, measure, method)
         if measure.reference is not None:
             for role, values in self._roles(measure, measure.reference).items():
                 arrays["reference" if role == "estimate" else f"reference_{role}"] = values
@@ -137,10 +158,10 @@ class _Slice:
         masks = []
         if measure.where is not None:
             own = measure.where in self._stored.shapes[method]
-            if own or recorder_name(measure.where) not in self._methods:
+            if own or (step := recorder_name(measure, measure.where)) not in self._methods:
                 flag = self._output(method, measure.where)
             else:
-                flag = self._truth(measure.where, method, primary_output(measure))
+                flag = self._output(step, RECORDED)
             masks.append(np.abs(flag) > 0)
         for other in self.methods_of(measure) if measure.common else ():
             absent = [self._methods[other].cells[k] is None for k in self.conditions]
@@ -151,12 +172,13 @@ class _Slice:
             arrays = {role: np.where(mask, values, np.nan) for role, values in arrays.items()}
         return arrays
 
-    def _truth(self, truth: float | str, method: str, output: str) -> FloatArray:
+    def _truth(self, truth: float | str, measure: Measure, method: str) -> FloatArray:
+        output = primary_output(measure)
         stored, dims = self._stored, self._stored.dims(method, output)
         if not isinstance(truth, str):
             return self._arranged(np.full((1, 1), float(truth)), ())
-        if recorder_name(truth) in self._methods:
-            return self._output(recorder_name(truth), RECORDED, (method, output))
+        if recorder_name(measure, truth) in self._methods:
+            return self._output(recorder_name(measure, truth), RECORDED)
         if truth in self._methods:
             return self._output(truth, output)
         given = [stored.manifest.truths[truth][k] for k in self.conditions]
@@ -168,11 +190,11 @@ class _Slice:
                 stored.place(np.array([each]), target, dims, cell.labels, self.window)
         return self._arranged(values, dims)
 
-    def _output(self, method: str, output: str, like: tuple[str, str] | None = None) -> FloatArray:
-        if (key := (method, output, like)) not in self._read:
+    def _output(self, method: str, output: str) -> FloatArray:
+        if (key := (method, output)) not in self._read:
             stored = self._stored
-            values = stored.read(method, output, self.conditions, range(self._n), self.window, like)
-            self._read[key] = self._arranged(values, stored.dims(*(like or (method, output))))
+            values = stored.read(method, output, self.conditions, range(self._n), self.window)
+            self._read[key] = self._arranged(values, stored.dims(method, output))
         return self._read[key]
 
     def _arranged(self, values: FloatArray, dims: Sequence[str]) -> FloatArray:

@@ -3,7 +3,9 @@
 import gc
 import io
 import sys
+import warnings
 from collections.abc import Sequence
+from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -29,7 +31,7 @@ for _module, _commands in {
     "example": ["example"],
 }.items():
     for _command in _commands:
-        app.command(f"simstudy.cli.{_module}:{_command}", name=_command)
+        app.command(getattr(import_module(f"simstudy.cli.{_module}"), _command))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -38,7 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot hold a table's rules.
     gc.set_threshold(100_000, 50, 100)  # The default spends a sixth of a short run on collecting.
     try:
-        app(arguments, exit_on_error=False, print_error=False)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:
         print(f"Error: {error}", file=sys.stderr)
         return BAD_INPUT
@@ -49,3 +53,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"Warning: {message}", file=sys.stderr)

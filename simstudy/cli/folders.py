@@ -69,20 +69,24 @@ def merge(*folders: Path, out: Path, study: str | None = None) -> None:
 
 
 def clean(folder: Path, /, *, dry_run: bool = False) -> None:
-    """Delete stored results from older code or other seeds. Undoing an edit then recomputes.
+    """Delete stored results that newer code has replaced. Undoing an edit then recomputes.
 
     Parameters
     ----------
     folder
         A run's folder.
     dry_run
-        Only say how much would go.
+        Only say what would go.
     """
     from simstudy.store.clean import find_obsolete
     from simstudy.store.store import Store
 
-    paths = find_obsolete(Store(folder))
+    paths, rows = find_obsolete(Store(folder))
     megabytes = sum(path.stat().st_size for path in paths) / 1e6
     for path in () if dry_run else paths:
         path.unlink(missing_ok=True)
-    print(f"{'Would delete' if dry_run else 'Deleted'} {len(paths):,} files, {megabytes:,.1f} MB.")
+    for method, count in rows.items():
+        print(f"{method}: {count:,} replaced results")
+    print(
+        f"{'Would delete' if dry_run else 'Deleted'} {len(paths):,} file(s), {megabytes:,.1f} MB."
+    )

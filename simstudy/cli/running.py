@@ -158,8 +158,10 @@ def replay(
     from simstudy.store.store import Store
 
     manifest = Store(folder).read_manifest()
-    if (file := study or manifest.file) is None:
-        raise InputError("This run was not made from a file. Use study.replay(...), or --study.")
+    if (file := study or manifest.file) is None or not (study or Path(file).is_file()):
+        cause = f"The study's file is no longer at {file}" if file else "The run had no study file"
+        raise InputError(f"{cause}. Give it with --study, or use study.replay(...) in Python.")
+    print(f"The study is {file}.")
     chosen: str | dict[str, object] | None = condition
     if condition is None and replication is None:
         from simstudy.results import open

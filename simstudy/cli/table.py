@@ -129,12 +129,15 @@ def _levels(text: str) -> str | list[str]:
 
 
 def _pairs(flag: str, words: Iterable[str]) -> dict[str, str]:
-    pairs = {}
+    pairs: dict[str, str] = {}
     for word in words:
         name, equals, text = word.partition("=")
         if not equals:
             raise InputError(f'{flag} {word}: write a name, "=" and a value, as in {flag} n=10.')
-        pairs[name.strip()] = text.strip()
+        if pairs.setdefault(name.strip(), text.strip()) != text.strip():
+            raise InputError(
+                f"{flag} names {name} twice. Give it once, with commas between levels."
+            )
     return pairs
 
 

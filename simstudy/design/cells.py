@@ -2,25 +2,24 @@
 
 import inspect
 import linecache
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from simstudy.design.digest import digest, file_digest
-from simstudy.design.fingerprint import Reach
+import numpy as np
+
+from simstudy.design.digest import digest
+from simstudy.design.files import file_digests
+from simstudy.design.fingerprint import OUR_FOLDER, Reach, formula_words
 from simstudy.design.grid import RESERVED, Grid, Position, apply_to_settings
-from simstudy.design.settings import Label, Setting, label_of
+from simstudy.design.settings import Label, Setting, as_label
 from simstudy.design.steps import Node, Step, find_defaults, wire
 from simstudy.design.streams import SCHEME
 from simstudy.errors import InputError, suggest
 
 Labels = tuple[tuple[str, tuple[Label, ...]], ...]
-
-_LIBRARY = Path(__file__).parents[1]
-_BUNDLED = _LIBRARY / "studies"
 
 
 class Cell(NamedTuple):
@@ -45,7 +44,15 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Design:
-    """What decides a study's results. Relative file names are also looked for in `folder`."""
+    """What decides a study's results.
+
+    Attributes
+    ----------
+    folder
+        Where the study's file is.
+    float_errors
+        What NumPy was told to do on a floating-point error, for the workers to do the same.
+    """
 
     nodes: Mapping[str, Node]
     grid: Grid
@@ -53,13 +60,14 @@ class Design:
     seed: int
     batch_size: int | None
     folder: Path
+    float_errors: Mapping[str, Any]
 
     @classmethod
     def of(
         cls, steps: Mapping[str, Step], grid: Grid, seed: int, batch_size: int | None, folder: Path
     ) -> "Design":
         nodes = wire(steps, grid, batch_size)
-        return cls(nodes, grid, find_defaults(steps), seed, batch_size, folder)
+        return cls(nodes, grid, find_defaults(steps), seed, batch_size, folder, np.geterr())
 
     @property
     def methods(self) -> dict[str, Node]:
@@ -85,24 +93,38 @@ class Design:
                 )
 
     @cached_property
+    def home(self) -> str:
+        return f"{self.folder.as_posix().rstrip('/')}/"
+
+    def key(self, node: Node, settings: Mapping[str, Setting]) -> str:
+        """The settings that decide a step's value, the same wherever the study's folder is."""
+        return self.relative(node.key(settings))
+
+    def relative(self, text: str) -> str:
+        return text.replace(f'"{self.home}', '"')
+
+    def block_size(self, method: str) -> int:
+        """How many replications one call of a method gives."""
+        return (self.batch_size or 1) if self.nodes[method].random else 1
+
+    @cached_property
     def reaches(self) -> dict[str, Reach]:
         """What each step's own function depends on."""
         reaches = {}
         for name, node in self.nodes.items():
             step = node.step
-            reach = reaches[name] = Reach(self._packages)
+            reach = reaches[name] = Reach(self._packages, self.home)
             ranks = {output: len(dims) for output, dims in sorted(step.dims.items())}
             declared = [step.function, sorted(step.bind.items()), step.fixed, ranks, node.inputs]
-            files = list(self._files([*step.bind.values()]))
+            files = list(file_digests([*step.bind.values()], self.folder))
+            reach.fingerprint(declared)
             reach.parts[f"the declaration of {name}"] = reach.describe([declared, files])
         return reaches
 
-    @cached_property
-    def settings_reach(self) -> Reach:
-        """What the functions and objects among the settings depend on."""
-        reach = Reach(self._packages)
-        reach.describe([setting.value for setting in self._all_settings() if setting.opaque])
-        return reach
+    @property
+    def all_reaches(self) -> list[Reach]:
+        """What the steps depend on, and what the code and formulas among the settings do."""
+        return [*self.reaches.values(), *(reach for _, reach in self._contents.values() if reach)]
 
     def code_parts(self, method: str) -> dict[str, str]:
         """A digest of each function, class and constant that decides a method's results."""
@@ -112,24 +134,20 @@ class Design:
             for part, value in self.reaches[step].parts.items()
         }
 
-    def source(self) -> dict[str, str]:
-        """The text of the user's modules that the study reaches, by name."""
-        texts = {}
-        for reach in [*self.reaches.values(), self.settings_reach]:
-            for file_name in reach.files:
-                if (
-                    not Path(file_name).is_relative_to(_LIBRARY)
-                    or _BUNDLED in Path(file_name).parents
-                ):
-                    texts[Path(file_name).name] = "".join(linecache.getlines(file_name))
-        return {name: text for name, text in sorted(texts.items()) if text}
+    @cached_property
+    def sources(self) -> dict[str, str]:
+        """The text of each of the user's files that the study reaches."""
+        files = sorted({file for reach in self.all_reaches for file in reach.files})
+        own = [f for f in files if not f.startswith(OUR_FOLDER) or Path(f).parent.name == "studies"]
+        return {file: text for file in own if (text := "".join(linecache.getlines(file)))}
 
     def code(self, method: str) -> str:
         """The first two thirds of the fingerprint of all a method's cells."""
         node = self.nodes[method]
         draws = any(self.nodes[name].draws or self.nodes[name].batched for name in node.lineage)
         basis = digest(*([self.seed, self.batch_size, SCHEME] if draws else []))
-        return f"{basis}-{digest(*sorted(self.code_parts(method).items()))}"
+        raising = sorted(kind for kind, action in self.float_errors.items() if action == "raise")
+        return f"{basis}-{digest(*sorted(self.code_parts(method).items()), *raising)}"
 
     @cached_property
     def cells(self) -> dict[str, list[Cell | None]]:
@@ -142,8 +160,8 @@ class Design:
 
         def identify(position: Position) -> tuple[str, str]:
             settings = self.settings(position)
-            content = [contents.get(id(settings[each]), "") for each in node.reads]
-            return node.key(settings), "".join(content)
+            content = [contents.get(id(settings[each]), ("",))[0] for each in node.reads]
+            return self.key(node, settings), "".join(content)
 
         fingerprints: dict[tuple[str, Labels], str] = {}
         cells: list[Cell | None] = []
@@ -154,9 +172,8 @@ class Design:
             strict=True,
         ):
             if (content, labels) not in fingerprints:
-                # An output whose length differs from its labels' fails, so the lengths count.
-                sizes = sorted(len(each) for _, each in labels)
-                fingerprints[content, labels] = f"{code}-{digest(content, sizes)[:12]}"
+                # Labels count, since an output is checked against them and put in their order.
+                fingerprints[content, labels] = f"{code}-{digest(content, labels)[:12]}"
             cells.append(
                 Cell(name, key, fingerprints[content, labels], labels) if applies else None
             )
@@ -179,10 +196,10 @@ class Design:
                     f'The {step} has a dimension "{dim}", which is a factor or a reserved name. '
                     "Call it something else."
                 )
-        for other in self.methods.values():
-            for dim in (other.step.coords.keys() - step.coords.keys()) & set(dims):
+        for other in (each.step for each in self.methods.values() if not each.step.hidden):
+            for dim in (other.coords.keys() - step.coords.keys()) & set(dims):
                 raise InputError(
-                    f'The {other.step} labels "{dim}", but the {step} does not, so they cannot be '
+                    f'The {other} labels "{dim}", but the {step} does not, so they cannot be '
                     "lined up. Give coords to both."
                 )
         columns = []
@@ -199,15 +216,20 @@ class Design:
         return list(zip(*columns, strict=True)) or [()] * len(self.grid)
 
     @cached_property
-    def _contents(self) -> dict[int, str]:
+    def _contents(self) -> dict[int, tuple[str, Reach | None]]:
         """By id, a digest for each setting whose text is not the whole of it."""
+        namespaces = [each for reach in self.reaches.values() for each in reach.namespaces.values()]
+        names = set().union(*namespaces)
         contents = {}
         for setting in self._all_settings():
-            content = list(self._files(setting.value))
-            if setting.opaque:
-                content.append(Reach(self._packages).fingerprint(setting.value))
+            content, reach = list(file_digests(setting.value, self.folder)), None
+            if setting.partial or formula_words(repr(setting.value)) & names:
+                reach = Reach(self._packages, self.home)
+                fingerprint = reach.fingerprint(setting.value, namespaces)
+                if setting.partial or reach.parts:
+                    content.append(fingerprint)
             if content:
-                contents[id(setting)] = digest(*content)
+                contents[id(setting)] = digest(*content), reach
         return contents
 
     def _all_settings(self) -> Iterator[Setting]:
@@ -216,15 +238,6 @@ class Design:
         for levels in self.grid.factors.values():
             for level in levels:
                 yield from level.settings.values()
-
-    def _files(self, value: Any) -> Iterator[str]:
-        """The digest of each file that a value names."""
-        if isinstance(value, str | Path):
-            places = filter(os.path.isfile, {Path(value).absolute(), self.folder / value})
-            yield from sorted(set(map(file_digest, places)))
-        elif isinstance(value, list | tuple | dict):
-            for each in value.values() if isinstance(value, dict) else value:
-                yield from self._files(each)
 
     @cached_property
     def _packages(self) -> frozenset[str]:
@@ -236,7 +249,7 @@ class Design:
 def _parse_labels(given: Any, place: str) -> tuple[Label, ...]:
     if isinstance(given, str) or not hasattr(given, "__iter__"):
         raise InputError(f"{place} is {given!r}. Give a list of labels.")
-    labels = tuple(str(each) if (label := label_of(each)) is None else label for each in given)
+    labels = tuple(map(as_label, given))
     if len(set(labels)) < len(labels):
         raise InputError(f"{place} has a label twice. Make the labels distinct.")
     return labels

@@ -4,25 +4,30 @@ Installed libraries are not entered. Their names are noted, so that their versio
 """
 
 import dataclasses
-import functools
 import importlib
+import os
+import re
 import sys
 import sysconfig
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from pathlib import PurePath
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
+from pathlib import Path
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
-import numpy as np
+from simstudy.design.contents import ATOMS, contents, is_incidental
+from simstudy.design.digest import digest
+from simstudy.design.source import global_paths, inner_imports, normal_form, strings
 
-from simstudy.design.digest import bytes_digest, digest
-from simstudy.design.source import global_paths, inner_imports, normal_form
+Namespace = dict[str, Any]
 
-_ATOMS = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...)}
-_DYNAMIC_LOOKUPS = {"globals", "eval", "exec"}
+_DYNAMIC_LOOKUPS = {("globals",), ("eval",), ("exec",), ("sys", "modules")}
+_NOTEBOOK_NAMES = {"In", "Out", "exit", "quit", "get_ipython", "open"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+_WORD = re.compile(r"(?<![\w.])[^\W\d]\w*")
+_CALLED_WORD = re.compile(r"(?<![\w.])[^\W\d]\w*(?=[\w.]*\()")
 
 
 class Reach:
@@ -32,76 +37,85 @@ class Reach:
     ----------
     packages
         Packages that count as the user's code even where they are installed like a library.
+    home
+        The study's folder, ending in a slash. Paths count from there, so that it can be moved.
+
+    Attributes
+    ----------
+    namespaces
+        The globals of the user's functions, by id.
+    named
+        The globals that are reached by name alone, which pickling a function would leave behind.
     """
 
-    def __init__(self, packages: frozenset[str] = frozenset()) -> None:
+    def __init__(self, packages: frozenset[str] = frozenset(), home: str = "") -> None:
         self.parts: dict[str, str] = {}
         self.libraries: set[str] = set()
         self.modules: set[str] = set()
         self.files: set[str] = set()
         self.inner_imports: set[str] = set()
-        self._packages = packages | {"simstudy"}
+        self.namespaces: dict[int, Namespace] = {}
+        self.named: list[tuple[Namespace, str]] = []
+        self._packages, self._home = packages | {"simstudy"}, home
         self._labels: dict[Hashable, str] = {}
         self._name_counts: Counter[str] = Counter()
-        self._open: list[int] = []
-        self._alive: list[object] = []  # An id is unique only while its object lives.
+        self._words: set[str] = set()
+        # Each object is kept with its text, since an id is unique only while its object lives.
+        self._described: dict[int, tuple[object, str]] = {}
+        self._depth = 0
 
-    def fingerprint(self, value: object) -> str:
-        return digest(self.describe(value), *sorted(self.parts.items()))
+    def fingerprint(self, value: object, namespaces: Iterable[Namespace] = ()) -> str:
+        """A digest of a value and its parts, with the globals that any formula in it names.
+
+        A formula ("y ~ scale(x)") or a query ("x < @CUT") is looked up in the namespaces of the
+        functions reached, and in those given.
+        """
+        text = self.describe(value)
+        self.namespaces |= {id(each): each for each in namespaces}
+        count = None
+        while count != (count := len(self.parts)):
+            for namespace in list(self.namespaces.values()):
+                for name in sorted(self._words & namespace.keys()):
+                    # A lower-case array is a notebook's own x or y, not the formula's column.
+                    found = namespace[name]
+                    if callable(found) or type(found) in {*ATOMS, ModuleType} or name.isupper():
+                        self._named(namespace, name)
+        return digest(text, *sorted(self.parts.items()))
 
     def describe(self, value: Any) -> str:
         """Text that changes when the value does. Code appears by name, and goes into `parts`."""
-        if type(value) in _ATOMS:
+        if type(value) is str:
+            self._words |= formula_words(value)
+            return repr(value.removeprefix(self._home) if value != self._home[:-1] else "")
+        if type(value) in ATOMS:
             return repr(value)
         if isinstance(value, ModuleType):
             return self._module(value)
         if isinstance(value, type | FunctionType):
             return self._definition(value)
-        if id(value) in self._open:
-            return f"<cycle {self._open.index(id(value))}>"
-        self._open.append(id(value))
-        try:
-            return digest(self._definition(type(value)), *map(self.describe, self._content(value)))
-        finally:
-            self._open.pop()
-
-    def _content(self, value: Any) -> list[Any]:
-        """The values that an object is made of."""
-        kind = type(value)
-        if kind in (list, tuple):
-            return [repr(value)] if set(map(type, value)) <= _ATOMS else list(value)
-        if kind in (dict, MappingProxyType):
-            return list(value.items())
-        if kind in (set, frozenset):
-            return sorted(map(self.describe, value))
-        if kind is np.ndarray:
-            data = value.tolist() if value.dtype.hasobject else _array_digest(value)
-            return [str(value.dtype), value.shape, data]
-        if isinstance(value, PurePath):
-            return [value.as_posix()]
-        if isinstance(value, MethodType):
-            return [value.__func__, value.__self__]
-        if isinstance(value, property):
-            return [value.fget, value.fset]
-        if isinstance(value, functools.cached_property):
-            return [value.func]
-        if kind.__module__ == "simstudy.study" or value is np.random.mtrand._rand:
-            return []  # SciPy's distributions all hold NumPy's global generator.
-        if self._is_library(kind.__module__):
-            if kind.__name__ in ("DataFrame", "Series") and hasattr(value, "axes"):
-                return _pandas_content(value)
-            if hasattr(value, "__wrapped__") and not isinstance(value, functools.partial):
-                # A cached, compiled or vectorised function: its cache is no part of its meaning.
-                options = [getattr(value, name, None) for name in ("targetoptions", "otypes")]
-                return [value.__wrapped__, *options]
-        if isinstance(value, BuiltinFunctionType | np.ufunc):
-            self._is_library(getattr(value, "__module__", None) or "builtins")
-        return _pickled_state(value)
+        if isinstance(value, BuiltinFunctionType) and self._is_library(value.__module__):
+            return _public_name(value)
+        if id(value) not in self._described:
+            self._described[id(value)] = value, f"<cycle {self._depth}>"
+            self._depth += 1
+            kind = type(value)
+            if kind in (set, frozenset):
+                inside = sorted(map(self.describe, value))
+            else:
+                found = contents(value, of_library=self._is_library(kind.__module__))
+                inside = [self.describe(each) for each in found]
+            self._depth -= 1
+            name = "" if is_incidental(value) else self._definition(kind)
+            self._described[id(value)] = value, digest(name, *inside)
+        return self._described[id(value)][1]
 
     def _definition(self, value: type | FunctionType) -> str:
-        if self._is_library(value.__module__) and "<locals>" not in value.__qualname__:
-            return f"{value.__module__.partition('.')[0]}.{value.__qualname__}"
-        self._alive.append(value)
+        # A user's function can bear a library's name through functools.wraps.
+        namespace = {} if isinstance(value, type) else value.__globals__
+        homes = value.__module__, namespace.get("__name__", "builtins")
+        if all(map(self._is_library, homes)) and "<locals>" not in value.__qualname__:
+            return _public_name(value)
+        self._described[id(value)] = value, ""
         if isinstance(value, type):
             return self._part(value.__name__, id(value), lambda: self._class(value))
         return self._part(value.__name__, id(value), lambda: self._function(value))
@@ -127,9 +141,12 @@ class Reach:
             return [code.co_name, *content]
         content.append(normal_form(code))
         self.files.add(code.co_filename)
+        if not code.co_filename.startswith(OUR_FOLDER):
+            self.namespaces[id(namespace)] = namespace
+            self._words.update(*map(formula_words, strings(code) - {function.__doc__}))
         for name, *path in global_paths(code):
-            if name in _DYNAMIC_LOOKUPS and name not in namespace:
-                content += self._all_globals(namespace)
+            if (name, *path[:1]) in _DYNAMIC_LOOKUPS:
+                content += [self._named(namespace, each) for each in _own_names(namespace)]
             elif name in namespace and not name.startswith("__"):
                 content.append(self._global(namespace, name, path))
         for module_name, names in inner_imports(code):
@@ -147,7 +164,7 @@ class Reach:
             return [self._module(module)]
         return [self._attribute(module, name, []) for name in names if hasattr(module, name)]
 
-    def _global(self, namespace: dict[str, Any], name: str, attributes: list[str]) -> str:
+    def _global(self, namespace: Namespace, name: str, attributes: list[str]) -> str:
         value = namespace[name]
         if isinstance(value, ModuleType) and attributes and not self._is_library(value.__name__):
             return self._attribute(value, attributes[0], attributes[1:])
@@ -155,19 +172,28 @@ class Reach:
             return self.describe(value)
         return self._part(name, (id(namespace), name), lambda: [self.describe(value)])
 
+    def _named(self, namespace: Namespace, name: str) -> str:
+        def content() -> list[str]:
+            self.named.append((namespace, name))
+            return [self._global(namespace, name, [])]
+
+        return self._part(f"the name {name}", ("named", id(namespace), name), content)
+
     def _attribute(self, module: ModuleType, name: str, attributes: list[str]) -> str:
         if name in vars(module):
             return self._global(vars(module), name, attributes)
         return self.describe(getattr(module, name, None))
 
-    def _all_globals(self, namespace: dict[str, Any]) -> list[str]:
-        names = sorted(name for name in namespace if not name.startswith("__"))
-        return [f"{name}={self._global(namespace, name, [])}" for name in names]
-
     def _module(self, module: ModuleType) -> str:
-        if self._is_library(module.__name__):
+        if self._is_library(module.__name__) or module.__name__ == "simstudy":
             return module.__name__
-        return self._part(module.__name__, id(module), lambda: self._all_globals(vars(module)))
+        namespace = vars(module)
+
+        def content() -> list[str]:
+            names = sorted(name for name in namespace if not name.startswith("__"))
+            return [f"{name}={self._global(namespace, name, [])}" for name in names]
+
+        return self._part(module.__name__, id(module), content)
 
     def _class(self, kind: type) -> list[str]:
         content: list[Any] = [kind.__bases__]
@@ -196,6 +222,13 @@ class Reach:
         return False
 
 
+def formula_words(text: str) -> set[str]:
+    """The names that text may refer to, if it is a model formula, a term of one, or a query."""
+    if "~" in text or "@" in text:
+        return set(_WORD.findall(text))
+    return set(_CALLED_WORD.findall(text)) if "(" in text else set()
+
+
 def is_installed(name: str) -> bool:
     """Whether an imported module is part of Python or of an installed package."""
     module = sys.modules[name]
@@ -208,27 +241,24 @@ def is_installed(name: str) -> bool:
     )
 
 
+def _own_names(namespace: Namespace) -> list[str]:
+    """The globals that a lookup by a computed name may find, less a notebook's own history."""
+    return sorted(
+        name
+        for name, value in namespace.items()
+        if not re.fullmatch(r"__.*|_+|_i*\d*|_[dio]h", name)
+        and not (name in _NOTEBOOK_NAMES and "get_ipython" in namespace)
+        and not is_incidental(value)
+    )
+
+
+def _public_name(value: Any) -> str:
+    """A library's name for something, less the private modules that change between releases."""
+    first, *rest = value.__module__.split(".")
+    return ".".join([first, *(each for each in rest if each[0] != "_"), value.__qualname__])
+
+
 def _is_generated(file_name: str) -> bool:
     return file_name == "<string>" or (
         file_name.startswith(_STANDARD_LIBRARY) and "site-packages" not in file_name
     )
-
-
-def _array_digest(array: np.ndarray[Any, Any]) -> str:
-    return bytes_digest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-
-
-def _pandas_content(table: Any) -> list[Any]:
-    """Labels and values, which stay the same however pandas arranges its blocks."""
-    columns = [table] if table.ndim == 1 else [column for _, column in table.items()]
-    return [table.index.to_numpy(), *((c.name, repr(c.dtype), c.to_numpy()) for c in columns)]
-
-
-def _pickled_state(value: Any) -> list[Any]:
-    try:
-        recipe = value.__reduce_ex__(4)
-    except Exception:  # Locks, open files and ufuncs.
-        return [getattr(value, "__name__", None), dict(getattr(value, "__dict__", {}))]
-    if isinstance(recipe, str):
-        return [recipe]
-    return [*recipe[:3], *(list(items or ()) for items in recipe[3:5])]

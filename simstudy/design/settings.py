@@ -15,6 +15,7 @@ from simstudy.design.source import normal_form, source_of
 
 Label = bool | int | float | str
 
+_ARRAY = object()
 _LONGEST_TEXT = 200
 _LARGEST_PLAIN_ARRAY = 10_000
 
@@ -28,21 +29,25 @@ class Setting:
     text
         Canonical JSON, in which 1 and 1.0 agree and code goes by its label.
     opaque
-        Whether the text leaves something out, which the fingerprint must then cover.
+        Whether the text is only a label.
+    partial
+        Whether the text leaves out anything, if only an array's type, for the fingerprint to cover.
     """
 
     value: Any
     text: str
     opaque: bool
+    partial: bool
 
     @classmethod
     def of(cls, value: Any, label: Label | None = None) -> "Setting":
         left_out: list[object] = []
         plain = _plain(value, left_out)
-        text = json.dumps(plain if label is None or not left_out else label, ensure_ascii=False)
+        opaque = any(each is not _ARRAY for each in left_out)
+        text = json.dumps(label if opaque and label is not None else plain, ensure_ascii=False)
         if len(text) > _LONGEST_TEXT:
             text = f'"#{digest(text)}"'
-        return cls(value, text, bool(left_out))
+        return cls(value, text, opaque, bool(left_out))
 
     def agrees_with(self, other: "Setting") -> bool:
         if self.opaque or other.opaque:
@@ -73,9 +78,15 @@ def label_of(value: Any) -> Label | None:
     return name if isinstance(name, str) else None
 
 
+def as_label(value: Any) -> Label:
+    return str(value) if (label := label_of(value)) is None else label
+
+
 def _plain(value: Any, left_out: list[object]) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
+    if isinstance(value, Label) and type(value) not in (bool, int, float, str):
+        left_out.append(value)  # A member of an enum, say, which also has methods.
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
     if value is None or isinstance(value, bool | int | str):
@@ -83,6 +94,7 @@ def _plain(value: Any, left_out: list[object]) -> Any:
     if isinstance(value, PurePath):
         return value.as_posix()
     if type(value) is np.ndarray and value.size <= _LARGEST_PLAIN_ARRAY:
+        left_out.append(_ARRAY)
         return _plain(value.tolist(), left_out)
     if type(value) in (list, tuple, range):
         return [_plain(each, left_out) for each in value]

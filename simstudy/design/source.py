@@ -23,6 +23,7 @@ def source_of(code: CodeType) -> str | None:
 
     A file that was edited after its import no longer describes the code that will run.
     """
+    linecache.checkcache(code.co_filename)
     return _find(code, "".join(linecache.getlines(code.co_filename)))
 
 
@@ -34,10 +35,17 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
+def strings(code: CodeType) -> set[str]:
+    """The text constants in the code."""
+    constants = [each for inner in nested(code) for each in inner.co_consts]
+    constants += [each for group in constants if isinstance(group, tuple) for each in group]
+    return {each for each in constants if isinstance(each, str)}
+
+
 @lru_cache(maxsize=4096)
 def _find(code: CodeType, text: str) -> str | None:
     compiled, functions = _parse(text)
-    if code not in compiled:
+    if code not in compiled and code not in _compile_as_a_notebook_does(text):
         return None
     candidates = functions.get((code.co_name, code.co_firstlineno), [])
     if len(candidates) > 1:  # Several lambdas on one line: take the innermost that holds the code.
@@ -60,6 +68,16 @@ def _parse(text: str) -> tuple[set[CodeType], dict[tuple[str, int], list[_Functi
             first_line = min(each.lineno for each in (node, *node.decorator_list))
             functions.setdefault((node.name, first_line), []).append(node)
     return compiled, functions
+
+
+@lru_cache(maxsize=128)
+def _compile_as_a_notebook_does(text: str) -> set[CodeType]:
+    """A statement at a time, which gives other instructions than the whole text at once."""
+    try:
+        modules = [ast.Module([statement], []) for statement in ast.parse(text).body]
+        return {c for each in modules for c in nested(compile(each, "", "exec", dont_inherit=True))}
+    except SyntaxError:
+        return set()
 
 
 def _holds(node: _Function, code: CodeType) -> bool:

@@ -38,6 +38,16 @@ class Step:
     dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     coords: Mapping[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        if self.when is not None and not callable(self.when):
+            raise InputError(f"when= of the {self} must be a function, such as lambda n: n > 10.")
+        for output, dims in self.dims.items():
+            if len(set(dims)) < len(dims):
+                raise InputError(
+                    f'The {self} gives "{output}" one dimension twice. Name each axis differently, '
+                    'as in ("row", "column").'
+                )
+
     def __str__(self) -> str:
         return f'{"method" if self.recorded and not self.hidden else "step"} "{self.name}"'
 
@@ -99,8 +109,17 @@ class Node:
         return f"{{{', '.join(pairs)}}}"
 
 
-def recording_step(name: str, source: str, attributes: Sequence[str]) -> Step:
-    """A hidden method whose output is a step's value, or the part of it that attributes lead to."""
+def recording_step(
+    name: str,
+    source: str,
+    attributes: Sequence[str],
+    dims: tuple[str, ...],
+    coords: Mapping[str, Any],
+) -> Step:
+    """A hidden method whose output is a step's value, or the part of it that attributes lead to.
+
+    The value may lack the first of the `dims`, or all of them.
+    """
 
     def record(**given: Any) -> dict[str, Any]:
         value = given[source]
@@ -110,7 +129,7 @@ def recording_step(name: str, source: str, attributes: Sequence[str]) -> Step:
 
     parameter = inspect.Parameter(source, inspect.Parameter.KEYWORD_ONLY)
     record.__signature__ = inspect.Signature([parameter])  # type: ignore[attr-defined]
-    return Step(name, record, recorded=True, hidden=True)
+    return Step(name, record, recorded=True, hidden=True, dims={RECORDED: dims}, coords=coords)
 
 
 def find_defaults(steps: Mapping[str, Step]) -> dict[str, Setting]:

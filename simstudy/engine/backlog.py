@@ -89,7 +89,7 @@ def find_missing(
     families: Sequence[Family],
     store: Store,
     counts: IntArray,
-    batch_size: int | None,
+    design: Design,
     *,
     sizing: bool = False,
     shard: Shard | None = None,
@@ -106,7 +106,7 @@ def find_missing(
     """
     wanted = counts.tolist()
     for number, family in enumerate(families):
-        size = (batch_size or 1) if family.random else 1
+        size = design.block_size(family.jobs[0].cell.method)
         groups: dict[tuple[tuple[int, int], ...], list[Job]] = {}
         for job, conditions in zip(family.jobs, family.conditions, strict=True):
             n_blocks = -(-max(wanted[k] for k in conditions) // size) if family.random else 1

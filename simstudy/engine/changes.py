@@ -10,7 +10,7 @@ import numpy as np
 from simstudy.design.cells import Design
 from simstudy.engine.backlog import Family, spread
 from simstudy.engine.tasks import Job, Outcome, Piece, Task
-from simstudy.store.provenance import RunRecord
+from simstudy.store.provenance import RunRecord, unconfirmed
 from simstudy.store.rows import Rows
 from simstudy.store.segments import Span
 from simstudy.store.store import Store, read_notes, read_output
@@ -53,7 +53,7 @@ def explain(design: Design, store: Store, method: str, old_fingerprint: str) -> 
     """What differs between today's code for a method and the code behind stored rows."""
     old_code = old_fingerprint.rpartition("-")[0]
     if old_code == design.code(method):
-        return "a file or a function among its settings, or the length of its labels, has changed"
+        return "its labels, or a file, array or function among its settings, changed"
     new = design.code_parts(method)
     for record in store.records:
         if (old := record.code.get(f"{method} {old_code}")) is not None:
@@ -67,12 +67,7 @@ def find_unconfirmed(
     families: Sequence[Family], store: Store, versions: Mapping[str, str]
 ) -> tuple[list[RunRecord], dict[str, list[Claim]]]:
     """The runs with other library versions whose rows are in use, and those rows by method."""
-
-    def differs(record: RunRecord) -> bool:
-        return any(versions.get(name, each) != each for name, each in record.versions.items())
-
-    confirmed = {w for record in store.records if not differs(record) for w in record.confirmed}
-    doubted = {r.writer: r for r in store.records if differs(r) and r.writer not in confirmed}
+    doubted = {record.writer: record for record in unconfirmed(store.records, versions)}
     found: dict[str, list[Claim]] = {}
     for job in (job for family in families for job in family.jobs) if doubted else ():
         spans = [s for s in store.spans(job.cell) if s.segment.writer in doubted]
@@ -87,8 +82,7 @@ def find_difference(
 ) -> str | None:
     """Replay a sample of one method's stored replications; describe the first that differs."""
     sample = [stored[k] for k in spread([each.job for each in stored])[:_BLOCKS]]
-    method = design.nodes[sample[0].job.cell.method]
-    size = (design.batch_size or 1) if method.random else 1
+    size = design.block_size(sample[0].job.cell.method)
     rounds = [list(islice(_successes(each.spans, size), _BLOCKS // len(sample))) for each in sample]
     pieces = [
         Piece(number, (sample[number].job,), blocks[turn], blocks[turn] + 1)
@@ -129,5 +123,5 @@ def _compare(rows: Rows, spans: list[Span]) -> str | None:
         if old.shape != new.shape:  # Stored rows are padded to the longest of their neighbours.
             old, new = old[~np.isnan(old)], new[~np.isnan(new)]
         if old.shape != new.shape or not np.allclose(new, old, equal_nan=True, **_ROUNDING):
-            return f'the output "{name}" differs'
+            return f'the output "{name}" {"differs" if name in parts[0].shapes else "is new"}'
     return None

@@ -22,6 +22,7 @@ SCHEDULER_OPTIONS = {"dashboard": False, "dashboard_address": LOOPBACK, "allowed
 SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
+    "distributed.worker.daemon": False,  # A daemon may not start processes, and a method might.
     "distributed.worker.profile.enabled": False,
     # A long call that holds the interpreter is not a dead worker.
     "distributed.scheduler.worker-ttl": None,

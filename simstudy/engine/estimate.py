@@ -22,7 +22,7 @@ from simstudy.store.segments import write_segment
 from simstudy.store.store import Store
 
 _SAMPLE_SECONDS, _SAMPLE_SIZE, _FEWEST_SAMPLES = 4.0, 200, 5
-# Measured: what Dask adds to a worker's memory, and the start of a local cluster and the outputs.
+# What Dask adds to a worker's memory, and the start of a local cluster and the outputs.
 _DASK_BYTES, _FIXED_SECONDS = 70e6, 4.0
 
 
@@ -63,7 +63,7 @@ def make_plan(
         closing(ChildProcess(pack(design), None)) as pool,
     ):
         nothing = Store(Path(scratch))
-        backlog = Backlog(find_missing(families, nothing, counts, design.batch_size), len(families))
+        backlog = Backlog(find_missing(families, nothing, counts, design), len(families))
         blocks, pieces = backlog.blocks.copy(), [each[-1] for each in backlog.waiting if each]
         Pilot(design, backlog, lambda task: execute(pool, task), {}, check_outputs, say).run(
             lambda _: None

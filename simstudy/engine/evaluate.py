@@ -1,10 +1,12 @@
 """Run a task: call the study's functions in order, block by block."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, MutableSequence
+from collections.abc import Callable, Iterator, Mapping, MutableSequence
+from contextlib import contextmanager
 from time import perf_counter
 from typing import Any, NamedTuple
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from simstudy.design.cells import Design
@@ -24,7 +26,7 @@ _CACHE_BYTES = 256 << 20
 _TOO_SLOW_TO_REPEAT = 10.0  # Seconds, in which a whole cluster would wait for a mere warning.
 
 # The marks say what is running, to whoever watches this process from outside.
-PIECE, BLOCK, CALL, ONCE = range(4)
+PIECE, BLOCK, CALL, ONCE, REPEAT = MARKS = range(5)
 IDLE = -1
 
 # A value (after a failure, the exception), any note, and the seconds taken.
@@ -60,7 +62,7 @@ class Evaluator:
 
     def __init__(self, design: Design, marks: MutableSequence[int] | None = None) -> None:
         self.design = design
-        self._marks = [0, 0, IDLE, 0] if marks is None else marks
+        self._marks = [IDLE] * len(MARKS) if marks is None else marks
         self._numbers = {name: number for number, name in enumerate(design.nodes)}
         self._threads = ThreadpoolController()
         self._kept: OrderedDict[tuple[str, str], Kept] = OrderedDict()
@@ -74,8 +76,7 @@ class Evaluator:
         outcome = Outcome()
         self._unrepeatable = outcome.unrepeatable if task.twice else None
         began, room = perf_counter(), TASK_BYTES
-        # One thread, since the order of a threaded sum changes its last bits.
-        with self._threads.limit(limits=1), catch_warnings() as self._warnings:
+        with self._as_everywhere():
             for number, piece in enumerate(task.pieces):
                 if number and (perf_counter() > began + task.seconds or room < 0):
                     outcome.left += task.pieces[number:]
@@ -87,7 +88,7 @@ class Evaluator:
 
     def values(self, jobs: tuple[Job, ...], block: int) -> dict[str, Any]:
         """Each step's value in one block, for jobs of one condition."""
-        with self._threads.limit(limits=1), catch_warnings() as self._warnings:
+        with self._as_everywhere():
             calls, _ = self._plan(jobs)
             results: list[Result] = []
             for call in calls:
@@ -99,6 +100,15 @@ class Evaluator:
                 name: drawn[name] if name in drawn else self._once(name, settings, 0).copy()
                 for name in dict.fromkeys(needed)
             }
+
+    @contextmanager
+    def _as_everywhere(self) -> Iterator[None]:
+        with (
+            self._threads.limit(limits=1),  # The order of a threaded sum changes its last bits.
+            np.errstate(**self.design.float_errors),
+            catch_warnings() as self._warnings,
+        ):
+            yield
 
     def _run_piece(self, piece: Piece, deadline: float, room: int, outcome: Outcome) -> int:
         """Run as many blocks as time and room allow, and return the bytes that they gave."""
@@ -152,7 +162,9 @@ class Evaluator:
             own: dict[str, int] = {}
             for name in method.lineage:
                 if (node := self.design.nodes[name]).random:
-                    own[name] = places.setdefault((name, node.key(settings)), len(calls))
+                    own[name] = places.setdefault(
+                        (name, self.design.key(node, settings)), len(calls)
+                    )
                     if own[name] == len(calls):
                         calls.append(self._call(node, settings, number, own))
             sources.append(own[method.step.name])
@@ -171,7 +183,7 @@ class Evaluator:
         if node.batched:
             call.arguments["batch_size"] = self.design.batch_size
         if node.draws:
-            call.key = stream_key(self.design.seed, node.step.name, node.key(settings))
+            call.key = stream_key(self.design.seed, node.step.name, self.design.key(node, settings))
         for name in node.inputs:
             if name in places:
                 call.inputs.append((name, places[name]))
@@ -189,7 +201,7 @@ class Evaluator:
 
     def _once(self, name: str, settings: Mapping[str, Setting], job: int) -> Kept:
         node = self.design.nodes[name]
-        key = name, node.key(settings)
+        key = name, self.design.key(node, settings)
         if key not in self._kept:
             call = self._call(node, settings, job, {})
             invoke = self._invoke if self._unrepeatable is None else self._invoke_twice
@@ -247,11 +259,19 @@ class Evaluator:
         value, note, seconds = first = self._invoke(call, block, results)
         if (note and note.error) or (call.node.random and seconds > _TOO_SLOW_TO_REPEAT):
             return first
-        before = Reach().fingerprint(value)
+        before = _likeness(value)
+        self._marks[REPEAT] += 1
         again, _, seconds = self._invoke(call, block, results)
-        if Reach().fingerprint(again) != before and self._unrepeatable is not None:
+        if _likeness(again) != before and self._unrepeatable is not None:
             self._unrepeatable.add(call.node.step.name)
         return value, note, seconds
+
+
+def _likeness(value: Any) -> str:
+    try:
+        return Reach().fingerprint(value)
+    except RecursionError:  # Too deeply linked to compare.
+        return ""
 
 
 def _inherit(own: Note | None, parents: Note | None) -> Note | None:

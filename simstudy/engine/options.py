@@ -43,6 +43,13 @@ class Options:
         places = [name for name in ("workers", "client", "scheduler", "cluster") if name in values]
         if len(places) > 1:
             raise InputError(f"{' and '.join(places)} each say where to run. Give only one.")
+        if "client" in values and not hasattr(values["client"], "submit"):
+            raise InputError("client= takes a distributed.Client. For an address, use scheduler=.")
+        if "shard" in values and "redo" in values:
+            raise InputError(
+                "Each shard would discard the others' new results. Give --redo once, without "
+                "--shard and with --max-time 1s; then run the shards without it."
+            )
         if "workers" in values:
             values["workers"] = whole_number("workers", values["workers"], 0, _MOST_LOCAL_WORKERS)
         parsers: dict[str, Any] = {

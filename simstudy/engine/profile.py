@@ -86,9 +86,10 @@ class Profile:
             if option in options:  # Variables such as $TMPDIR are meant for the node to expand.
                 options[option] = _double_quoted(options[option])
         options["python"] = options.get("python") or shlex.quote(sys.executable)
+        environment = worker_environment() | {"DASK_DISTRIBUTED__WORKER__DAEMON": "False"}
         options["job_script_prologue"] = [
             *_as_list(options.get("job_script_prologue", [])),
-            "export " + " ".join(f"{k}={shlex.quote(v)}" for k, v in worker_environment().items()),
+            "export " + " ".join(f"{k}={shlex.quote(v)}" for k, v in environment.items()),
         ]
         options["worker_extra_args"] = [
             *_as_list(options.get("worker_extra_args", [])),

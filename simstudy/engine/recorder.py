@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.arrays import FloatArray
+from simstudy.arrays import FloatArray, pick
 from simstudy.design.cells import Cell
+from simstudy.design.settings import as_label
 from simstudy.design.steps import Step
 from simstudy.store.rows import Note, Rows
 
@@ -26,7 +27,7 @@ class Recorder:
         self._step = step
         self._start = start
         self._batch_size = batch_size
-        self._lengths = {dim: len(labels) for dim, labels in cell.labels}
+        self._labels = dict(cell.labels)
         self._blocks: list[dict[str, Any]] = []
         self._seconds: list[float] = []
         self._notes: list[tuple[int, Note]] = []
@@ -63,35 +64,58 @@ class Recorder:
                 name = _as_name(name)
             if type(each) in _NUMBERS and not self._batch_size and name not in self._step.dims:
                 outputs[name] = float(each)
-            elif each is not None:
-                outputs[name] = array = self._checked(name, _as_array(name, each))
+            else:
+                outputs[name] = array = self._array(name, each)
                 self.nbytes += array.nbytes
         return outputs
 
-    def _checked(self, name: str, array: FloatArray) -> FloatArray:
-        shape = array.shape
-        if self._batch_size:
-            if shape[:1] != (self._batch_size,):
-                raise OutputError(
-                    f'The output "{name}" has shape {shape}. In a study with batches, its first '
-                    f"axis must hold the batch's {self._batch_size} replications."
-                )
-            shape = shape[1:]
+    def _array(self, name: str, value: Any) -> FloatArray:
         dims = self._step.dims.get(name, ())
-        if len(shape) != len(dims) and not self._step.hidden:
+        lead = (self._batch_size,) if self._batch_size else ()
+        if value is None:
+            return np.full((*lead, *(len(self._labels.get(dim, ())) for dim in dims)), np.nan)
+        if set(getattr(value, "dims", ())) >= set(dims) > set():  # An xarray.DataArray.
+            value = value.transpose(..., *dims)
+        array = _as_array(name, value)
+        shape = array.shape[len(lead) :]
+        if array.shape[: len(lead)] != lead:
+            raise OutputError(
+                f'The output "{name}" has shape {array.shape}. In a study with batches, its first '
+                f"axis must hold the batch's {self._batch_size} replications."
+            )
+        if len(shape) != len(dims) and not (self._step.hidden and len(shape) < len(dims)):
             example = tuple(f"dim{k + 1}" for k in range(len(shape)))
             raise OutputError(
                 f'The output "{name}" has shape {shape}, but is declared as '
                 f"{f'an array over {dims}' if dims else 'one number'}. If that shape is right, "
                 f'declare it: @study.method(dims={{"{name}": {example}}}).'
             )
-        for dim, length in zip(dims, shape, strict=False):
-            if self._lengths.get(dim, length) != length:
-                raise OutputError(
-                    f'The output "{name}" has {length} values along "{dim}", but coords gives '
-                    f"{self._lengths[dim]} labels. Labels can be a function of the settings."
-                )
+        own = own_labels(value)
+        for axis in range(-len(shape), 0):
+            array = self._aligned(name, array, axis, dims[axis], own[axis] if own else None)
         return array
+
+    def _aligned(
+        self, name: str, array: FloatArray, axis: int, dim: str, own: list[Any] | None
+    ) -> FloatArray:
+        """An axis in the order of its declared labels, with NaN for any that the value lacks."""
+        labels = self._labels.get(dim)
+        if own is None:
+            if labels is not None and len(labels) != array.shape[axis]:
+                raise OutputError(
+                    f'The output "{name}" has {array.shape[axis]} values along "{dim}", but coords '
+                    f"gives {len(labels)} labels. Labels can be a function of the settings."
+                )
+            return array
+        if labels is None or not set(own) <= set(labels) or len(set(own)) < len(own):
+            declared = "none" if labels is None else list(labels)
+            raise OutputError(
+                f'The output "{name}" has the labels {own!s:.200} along "{dim}", but coords gives '
+                f"{declared!s:.200}. List its labels in coords, or return .to_numpy() to go by "
+                "position."
+            )
+        places = {label: k for k, label in enumerate(own)}
+        return pick(array, axis, [places.get(label, -1) for label in labels])
 
     def _stack(self, blocks: list[Any]) -> FloatArray:
         """One array for all blocks, with NaN where one is missing or shorter than the others."""
@@ -116,6 +140,18 @@ def _as_mapping(value: Any) -> Mapping[Any, Any]:
         f'A method must return its outputs by name, as in {{"estimate": 0.5}}, '
         f"not {type(value).__name__}."
     )
+
+
+def own_labels(value: Any) -> list[list[Any] | None]:
+    """The labels on each axis of a pandas or xarray value; None where they are mere positions."""
+    if hasattr(value, "get_index"):
+        axes = [value.get_index(dim) for dim in value.dims]
+    else:
+        axes = getattr(value, "axes", [])
+    return [
+        None if type(axis).__name__ == "RangeIndex" else [as_label(each) for each in axis]
+        for axis in axes
+    ]
 
 
 def _as_name(name: Any) -> str:

@@ -1,11 +1,10 @@
 """One run: bring a store up to what a design asks for."""
 
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from simstudy.design.cells import Design
 from simstudy.design.grid import parse_selection
 from simstudy.engine import changes
 from simstudy.engine.backlog import Backlog, find_families, find_missing
+from simstudy.engine.interrupts import Interrupts
 from simstudy.engine.options import Options
 from simstudy.engine.pilot import Outputs, Pilot
 from simstudy.engine.pools import Pool, execute
@@ -22,7 +22,7 @@ from simstudy.engine.progress import Progress, say
 from simstudy.engine.tasks import Outcome, Task
 from simstudy.engine.workers import Workers
 from simstudy.errors import InputError, UnfinishedError
-from simstudy.store.provenance import RunRecord, git_commit
+from simstudy.store.provenance import RunRecord, describe_moves, git_commit
 from simstudy.store.rows import Rows
 from simstudy.store.store import Store
 
@@ -56,6 +56,7 @@ class Run(ExitStack):
         self._began = began
         self._families = find_families(design)
         self._workers = Workers(design, options, store.folder.parent)
+        self._interrupts = Interrupts()
         self._piloted = False
         self._recorded = False
         self._announced = False
@@ -68,7 +69,7 @@ class Run(ExitStack):
             generation=max(generations, default=0) + superseding,
             seed=design.seed,
             design=description,
-            source=design.source(),
+            source={Path(file).name: text for file, text in design.sources.items()},
             versions=self._workers.versions,
             git_commit=git_commit(design.folder),
             code={f"{m} {design.code(m)}": design.code_parts(m) for m in design.methods},
@@ -77,7 +78,7 @@ class Run(ExitStack):
         self._writer = store.writer(self.record)
 
     def __enter__(self) -> Self:
-        self.enter_context(_stopping_cleanly())
+        self.enter_context(self._interrupts)
         self.enter_context(self._workers)
         self.push(self._finish)
         return self
@@ -103,7 +104,7 @@ class Run(ExitStack):
         """Compute the missing replications. `when_sound` is called once the pilot has passed."""
         options = self.options
         pieces = find_missing(
-            self._families, self.store, counts, self.design.batch_size,
+            self._families, self.store, counts, self.design,
             sizing=sizing, shard=options.shard, retry_failed=options.retry_failed,
         )  # fmt: skip
         backlog = Backlog(pieces, len(self._families))
@@ -119,7 +120,9 @@ class Run(ExitStack):
             if backlog and not self._workers.needs_cluster(backlog.seconds_left() / 10):
                 self._drive(self._workers.near, backlog, progress, until_big=True)
             if backlog:
-                self._drive(self._workers.far, backlog, progress)
+                with self._interrupts.deferred():
+                    cluster = self._workers.far
+                self._drive(cluster, backlog, progress)
         self._writer.flush()
         self.store.scan()
 
@@ -135,7 +138,9 @@ class Run(ExitStack):
                 flying += 1
             progress.show(backlog.done / backlog.total, left, pool.n_workers)
             self._mind_the_clock()
-            for outcome in pool.collect():
+            outcomes = pool.collect()
+            self._interrupts.check()
+            for outcome in outcomes:
                 flying -= 1
                 self.record.worker_seconds += outcome.seconds
                 backlog.settle(outcome)
@@ -144,6 +149,7 @@ class Run(ExitStack):
 
     def _execute(self, task: Task) -> Outcome:
         outcome = execute(self._workers.near, task, self._wait)
+        self._interrupts.check()
         self.record.worker_seconds += outcome.seconds
         return outcome
 
@@ -156,7 +162,7 @@ class Run(ExitStack):
             self.chores.pop()()
 
     def _mind_the_clock(self) -> None:
-        self._writer.add([])
+        self._writer.flush_if_due()
         if time.monotonic() - self._began > (self.options.max_time or math.inf):
             raise OutOfTimeError(f"Stopped at the time limit. {_RESUME}")
 
@@ -186,7 +192,7 @@ class Run(ExitStack):
                 refusals.append(f'"{method}" cannot be kept: {why}, and {difference}.')
             else:
                 messages.append(f'Keeping "{method}": {why}, but replays give the same results.')
-                self.record.kept.append([method, new, old])
+                self.record.kept += [[method, each.job.cell.settings, new, old] for each in stored]
         for message in dict.fromkeys(messages):
             say(message)
         if messages and not self.options.keep:
@@ -218,13 +224,7 @@ class Run(ExitStack):
         records, found = changes.find_unconfirmed(self._families, self.store, now)
         if not records:
             return
-        moves = {
-            f"{name} {old} to {now[name]}"
-            for record in records
-            for name, old in record.versions.items()
-            if now.get(name, old) != old
-        }
-        news = f"Libraries have changed since results were stored ({', '.join(sorted(moves))})"
+        news = f"Libraries have changed since results were stored ({describe_moves(records, now)})"
         for method, stored in found.items():
             if difference := changes.find_difference(self.design, stored, self._execute):
                 raise InputError(
@@ -263,25 +263,3 @@ def task_seconds(n_workers: int, seconds_left: float) -> float:
     # Towards the end tasks shrink, so that all workers finish together.
     last = seconds_left / (2 * n_workers) if n_workers > 1 else math.inf
     return max(last, usual / 5) if last < usual else usual
-
-
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    """Treat SIGTERM and a closed terminal like Ctrl-C, unless the program handles them itself."""
-    numbers = []
-    if threading.current_thread() is threading.main_thread():
-        every = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-        numbers = [each for each in every if signal.getsignal(each) is signal.SIG_DFL]
-
-    def stop(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_IGN)  # A batch system may send it more than once.
-        raise KeyboardInterrupt
-
-    for number in numbers:
-        signal.signal(number, stop)
-    try:
-        yield
-    finally:
-        for number in numbers:
-            with suppress(ValueError):
-                signal.signal(number, signal.SIG_DFL)

@@ -19,14 +19,14 @@ from typing import IO, Any
 
 import psutil
 
-from simstudy.engine.evaluate import BLOCK, CALL, IDLE, ONCE, PIECE, Evaluator
+from simstudy.engine.evaluate import BLOCK, CALL, IDLE, MARKS, ONCE, PIECE, Evaluator
 from simstudy.engine.processes import follow_parent, worker_environment
 from simstudy.engine.shipping import unpack
 from simstudy.engine.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.store.rows import Note
 
-_MARKS_BYTES = 4 * 8
+_MARKS_BYTES = 8 * len(MARKS)
 _POLL_SECONDS = 0.05
 _MOST_UNEXPLAINED_DEATHS = 3
 

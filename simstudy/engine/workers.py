@@ -21,7 +21,7 @@ class Workers(ExitStack):
     def __init__(self, design: Design, options: Options, out: Path) -> None:
         super().__init__()
         self._design, self._options = design, options
-        reaches = [*design.reaches.values(), design.settings_reach]
+        reaches = design.all_reaches
         self.versions = library_versions(name for reach in reaches for name in reach.libraries)
         self._near: ThisProcess | ChildProcess | None = None
         self._far: Pool | None = None

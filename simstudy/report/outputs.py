@@ -63,7 +63,7 @@ def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     A declared table or figure that cannot be made is left out. The reasons are returned.
     """
     (folder / _STAMP).unlink(missing_ok=True)
-    _write_netcdf(run.summary, folder / "summary.nc")
+    _write_netcdf(run.summary.drop_vars("seconds"), folder / "summary.nc")
     write_csv(tidy(run.summary), folder / "summary.csv")
 
     files = _Files(folder)

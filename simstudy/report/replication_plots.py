@@ -70,6 +70,14 @@ def distribution(view: View, spec: FigureSpec, measure: Measure, replications: x
     cells, note = _read(view, spec, measure, replications)
     role = "estimate" if "estimate" in measure.outputs else next(iter(measure.outputs))
     as_errors = measure.truth is not None and measure.kind != "rejection_rate"
+    title = view.title(measure.outputs[role])
+    if measure.kind == "interval_width":
+        role, title, as_errors = "width", "Interval width", False
+        for arrays in cells:
+            lower, upper = interval(arrays, measure.options)
+            arrays[role] = upper - lower
+    elif role == "lower":
+        spec.refuse(f'"{spec.measure[0]}" has no estimate to show. Use a zipper plot.')
     x_ids, x_keys = view.groups(places["x"])
     drawn = series(view, spec, places["by"])
     width = 0.8 / len(drawn)
@@ -90,7 +98,7 @@ def distribution(view: View, spec: FigureSpec, measure: Measure, replications: x
     panels.name_ticks(range(len(x_keys)), tick_texts(view, places["x"]))
     next(iter(panels)).axes.set_xlim(-0.55, len(x_keys) - 0.45)
     panels.value_axis({spec.measure[0]: 0 if as_errors and spec.target is None else spec.target})
-    shown = view.title(measure.outputs[role]) + ", less the true value" * as_errors
+    shown = title + ", less the true value" * as_errors
     panels.label(", ".join(map(view.title, places["x"])), shown)
     handles = [Patch(color=line.colour, alpha=0.6, linewidth=0) for line in drawn]
     panels.legend(handles, [line.label for line in drawn])

@@ -1,39 +1,54 @@
 """Find the files of a store that its present study can no longer use."""
 
 import time
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from simstudy.atomic import PARTIAL_PREFIX
 from simstudy.design.cells import Cell
+from simstudy.store.manifest import Method
 from simstudy.store.store import Store
 
 _ABANDONED_SECONDS = 3600
 
 
-def find_obsolete(store: Store) -> list[Path]:
-    """Segments wholly from other code or seeds, or since recomputed; damaged and abandoned files.
+def find_obsolete(store: Store) -> tuple[list[Path], Counter[str]]:
+    """Segments wholly from older code or since recomputed, and damaged or abandoned files.
 
-    Levels and replications that are merely not asked for at present are still valid, and stay.
+    What is merely not asked for at present stays: other levels, replications, methods and seeds.
+    Also returns how many rows of each method those segments hold.
     """
     manifest = store.read_manifest()
     store.scan()
     cells = {cell[:2]: cell for each in manifest.methods.values() for cell in each.cells if cell}
-    renewed = {(method, new) for record in store.records for method, new, _ in record.kept}
+    renewed = defaultdict(set)
+    for name, settings, new, _ in (each for record in store.records for each in record.kept):
+        renewed[name, settings].add(new)
     live: set[Path] = set()
     for (name, settings), stored in store.index.items():
-        if (name, settings) in cells:
-            fingerprints = [cells[name, settings].fingerprint]
-        elif name in manifest.methods:
-            known = [*stored, *(new for method, new in renewed if method == name)]
-            fingerprints = [each for each in known if each.startswith(manifest.methods[name].code)]
-        else:
-            continue
-        for fingerprint in fingerprints:
-            spans = store.spans(Cell(name, settings, fingerprint, ()))
-            live.update(span.segment.path for span in spans)
+        for fingerprint in {*stored, *renewed[name, settings]}:
+            if _is_valid(fingerprint, manifest.methods.get(name), cells.get((name, settings))):
+                spans = store.spans(Cell(name, settings, fingerprint, ()))
+                live.update(span.segment.path for span in spans)
+    rows: Counter[str] = Counter()
+    for stored in store.index.values():
+        for span in (span for spans in stored.values() for span in spans):
+            if span.segment.path not in live:
+                rows[span.segment.method] += span.stop - span.start
     partial = store.folder.parent.rglob(f"{PARTIAL_PREFIX}*")
-    return [
+    paths = [
         *sorted(store.segments.keys() - live),
         *store.folder.glob("damaged/*.damaged"),
         *(path for path in partial if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS),
     ]
+    return paths, rows
+
+
+def _is_valid(fingerprint: str, method: Method | None, cell: Cell | None) -> bool:
+    """Whether today's code would give a fingerprint, with some seed."""
+    if method is None:
+        return True
+    code_and_content = fingerprint.partition("-")[2]
+    return code_and_content.startswith(
+        (cell.fingerprint if cell else method.code).partition("-")[2]
+    )

@@ -1,6 +1,7 @@
 """The design that a folder shows, as plain data, so that opening it needs no user code."""
 
 import json
+import os
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -25,6 +26,10 @@ class Method:
     code: str
     dims: dict[str, tuple[str, ...]]
     cells: list[Cell | None]
+
+    @property
+    def settings(self) -> list[str | None]:
+        return [cell and cell.settings for cell in self.cells]
 
 
 @dataclass(frozen=True)
@@ -77,9 +82,12 @@ class Manifest:
     def applied_to(self, stored: "Manifest") -> "Manifest":
         """A stored design with our measures, tables and figures."""
         same = self.factors == stored.factors and np.array_equal(self.positions, stored.positions)
-        if not same or self.methods.keys() - stored.methods.keys():
+        if not same or any(
+            name not in stored.methods or method.settings != stored.methods[name].settings
+            for name, method in self.methods.items()
+        ):
             raise InputError(
-                "The study's conditions or methods are not those of the folder. Use "
+                "The study's conditions, settings or methods are not those of the folder. Use "
                 "`simstudy run`, which computes only what is new."
             )
         shown = {name: getattr(self, name) for name in ("truths", "measures", "tables", "figures")}
@@ -93,8 +101,12 @@ class Manifest:
         return json.dumps(data, separators=(",", ":"))
 
     def save(self, path: Path) -> None:
+        # A study inside the project is named from here, so that a copy finds its own.
+        file, here = self.file, Path.cwd()
+        if file and Path(file).is_relative_to(here) and path.absolute().is_relative_to(here):
+            file = Path(os.path.relpath(file, path.parent)).as_posix()
         with replacing(path, durable=True) as partial:
-            partial.write_text(self.to_json(), encoding="utf-8")
+            partial.write_text(replace(self, file=file).to_json(), encoding="utf-8")
 
     @classmethod
     def of(cls, design: Design, replications: IntArray, **rest: Any) -> "Manifest":
@@ -109,7 +121,7 @@ class Manifest:
             positions=grid.positions,
             replications=replications,
             constants={
-                name: setting.text
+                name: design.relative(setting.text)
                 for name, setting in {**design.defaults, **grid.constants}.items()
                 if name not in grid.suppliers
             },
@@ -137,6 +149,7 @@ class Manifest:
                 "the stored replications will be found."
             ) from error
         check_format(found, path)
+        data["file"] = data["file"] and os.path.normpath(path.parent.absolute() / data["file"])
         data["replications"] = np.array(data["replications"], dtype=np.int64)
         shape = len(data["factors"]), len(data["replications"])
         data["positions"] = np.array(data["positions"], dtype=np.intp).reshape(shape).T

@@ -21,7 +21,9 @@ def merge(folders: Sequence[Path], out: Path) -> list[Path]:
     Nothing is written unless they all belong together. Returns the damaged segments left out.
     """
     target = Store(out)
-    stores = [Store(folder) for folder in folders] + [target] * target.manifest_path.exists()
+    stores = [Store(folder) for folder in folders]
+    if target.manifest_path.exists():
+        stores.append(target)
     manifest = stores[0].read_manifest()
     for store in stores[1:]:
         try:
@@ -91,6 +93,10 @@ def _union(first: Manifest, second: Manifest) -> Manifest:
             elif value is not blank and repr(value) != repr(values[place]):
                 raise _MismatchError(f"{what} has other settings at {second.describe(number)}")
         return values
+
+    for name in first.methods.keys() ^ second.methods.keys():
+        if len(first if name in first.methods else second) < len(conditions):
+            raise _MismatchError(f'the method "{name}" is in only one, and would lack conditions')
 
     methods = {}
     for name, method in (second.methods | first.methods).items():

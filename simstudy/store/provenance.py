@@ -5,7 +5,7 @@ import platform
 import secrets
 import subprocess
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -66,6 +66,33 @@ def library_versions(libraries: Iterable[str]) -> dict[str, str]:
         if (version := getattr(sys.modules.get(name), "__version__", None)) is not None:
             versions[name] = str(version)
     return versions
+
+
+def unconfirmed(records: Sequence[RunRecord], versions: Mapping[str, str]) -> list[RunRecord]:
+    """The runs with other library versions, whose results no run with these has replayed."""
+    alike = [record for record in records if not describe_moves([record], versions)]
+    cleared = {writer for record in alike for writer in (record.writer, *record.confirmed)}
+    return [record for record in records if record.writer not in cleared]
+
+
+def mixed_versions(records: Sequence[RunRecord], writers: set[str]) -> str:
+    """How some runs' library versions differ, unless a replay has shown that they agree."""
+    moves = ""
+    for versions in {str(record.versions): record.versions for record in records}.values():
+        doubted = [each for each in unconfirmed(records, versions) if each.writer in writers]
+        if not (moves := describe_moves(doubted, versions)):
+            break
+    return moves
+
+
+def describe_moves(records: Sequence[RunRecord], versions: Mapping[str, str]) -> str:
+    moves = {
+        f"{name} {old} to {versions[name]}"
+        for record in records
+        for name, old in record.versions.items()
+        if versions.get(name, old) != old
+    }
+    return ", ".join(sorted(moves))
 
 
 def git_commit(folder: Path) -> str | None:

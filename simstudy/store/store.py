@@ -34,7 +34,7 @@ class Store:
         self.damaged: list[Path] = []
         # By method and settings, then by fingerprint.
         self.index: dict[tuple[str, str], dict[str, list[Span]]] = {}
-        self._kept: dict[tuple[str, str], set[str]] = {}
+        self._kept: dict[tuple[str, ...], set[str]] = {}
         self._floors: dict[tuple[str, ...], int] = {}
 
     def read_manifest(self) -> Manifest:
@@ -88,9 +88,9 @@ class Store:
 
     def apply(self, record: RunRecord) -> None:
         """Follow a run's decisions to keep older results, or to redo stored ones."""
-        for method, new, old in record.kept:
-            accepted = self._kept.setdefault((method, new), set())
-            accepted |= {old, *self._kept.get((method, old), ())}
+        for method, settings, new, old in record.kept:
+            accepted = self._kept.setdefault((method, settings, new), set())
+            accepted |= {old, *self._kept.get((method, settings, old), ())}
         for cell in map(tuple, record.redone):
             self._floors[cell] = max(record.generation, self._floors.get(cell, 0))
 
@@ -112,7 +112,7 @@ class Store:
 
     def fingerprints(self, cell: Cell) -> set[str]:
         """The cell's own fingerprint, and the older ones that were accepted in its place."""
-        return {cell.fingerprint, *self._kept.get((cell.method, cell.fingerprint), ())}
+        return {cell.fingerprint, *self._kept.get(cell[:3], ())}
 
     def spans(self, cell: Cell, start: int = -_ALL, stop: int = _ALL) -> list[Span]:
         """The stored replications of a cell in a range, in order and each once."""

@@ -24,10 +24,12 @@ class Writer:
         self._small: dict[str, list[Path]] = {}
 
     def add(self, batch: list[Rows]) -> None:
-        """Take rows, possibly none, and flush if it is time to."""
         for rows in batch:
             self._waiting.setdefault(rows.cell.method, []).append(rows)
             self._bytes += rows.nbytes + 500  # About what the objects around the arrays weigh.
+        self.flush_if_due()
+
+    def flush_if_due(self) -> None:
         if self._bytes > FLUSH_BYTES or time.monotonic() - self._flushed > FLUSH_SECONDS:
             self.flush()
 

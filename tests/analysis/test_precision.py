@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from simstudy import InputError, Study, measures
+from simstudy import InputError, Study, UnfinishedError, measures
 from simstudy.analysis.measure import Estimate
 from simstudy.analysis.precision import Precision
 from tests.support import assert_same
@@ -57,6 +57,12 @@ def test_rare_rates_stay_unbiased_and_meet_their_target(rate):
     assert abs(final.value.mean() - rate) < 3 * final.value.std() / np.sqrt(n_runs)
     assert final.value.std() < target
     assert (final.mcse <= target).mean() > 0.95
+
+
+def test_a_time_limit_during_sizing_is_not_a_finished_run():
+    rate_study().run(200, seed=1, out="out", workers=0)
+    with pytest.raises(UnfinishedError):
+        rate_study().run(seed=1, out="out", mcse={"share": 0.001}, max_time=1e-6)
 
 
 def test_bounds_and_refusals(capsys):

@@ -1,5 +1,8 @@
 """Measures of stored replications, against the same sums done directly on the arrays."""
 
+import os
+import shutil
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -125,6 +128,7 @@ def test_replications_are_lazy_and_can_be_sliced_any_way():
         (measures.bias(), {"truth": "mu"}, 'asks for "mu"'),
         (measures.mean(), {"methods": ["avrage"]}, 'Did you mean "average"'),
         (measures.mean(), {"over": "item"}, "no dimension"),
+        (lambda estimate: estimate.median(), {}, r"test_summary.py, line \d+: AttributeError"),
         (lambda estimates: 0, {}, 'the output "estimates"'),
     ],
 )
@@ -146,3 +150,17 @@ def test_custom_measures_come_from_the_saved_summary_or_ask_for_the_study(monkey
     with pytest.warns(UserWarning, match="need the study's code"):
         assert "top" not in simstudy.open("out").summary
     xr.testing.assert_identical(simstudy.open("out", study).summary, summary)
+    with pytest.raises(InputError, match="not those of the folder"):
+        simstudy.open("out", study.with_design(constants={"shift": 5}))
+
+
+def test_a_saved_summary_does_not_outlive_its_store(monkeypatch, quick):
+    monkeypatch.undo()
+    monkeypatch.chdir(quick)
+    study = Study("s")
+    study.method(lambda: {"x": float(os.environ["OUTSIDE"])}, name="m")
+    study.measure("mean", measures.mean("x"))
+    for value in (1, 2):
+        monkeypatch.setenv("OUTSIDE", str(value))
+        assert study.run(seed=1, out="out", workers=0).summary["mean"].item() == value
+        shutil.rmtree("out/store")

@@ -64,6 +64,7 @@ def test_variation(capsys, folder):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["mean", "--select", "n=2", "n=4"], "names n twice"),
         (["baas"], 'Did you mean "bias"'),
         (["--rows", "size"], '"size" is no factor'),
         (["--select", "n"], '"=" and a value'),

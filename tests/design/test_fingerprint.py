@@ -2,6 +2,7 @@ import importlib
 import linecache
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,11 +13,13 @@ from tests.support import write
 STUDY = """
 import dataclasses
 import functools
+import logging
 
 import numba
 import numpy as np
 import pandas as pd
 from scipy.stats import norm
+from math import sqrt
 
 import sibling
 from sibling import imported
@@ -49,6 +52,17 @@ def make(power):
 square, pair = make(2), [lambda: 12, lambda: 13]
 vectorised = np.vectorize(lambda x: x + 14)
 
+CUT, x = 30, np.arange(3)
+log = logging.getLogger(__name__)
+each = np.frompyfunc(lambda x: x + 31, 1, 1)
+
+@functools.wraps(np.mean)
+def disguised(x):
+    return 32
+
+def rescale(x):
+    return x / 33
+
 def unused():
     return 1
 
@@ -58,6 +72,8 @@ def target(x, offset=15):
     # A comment.
     total = SCALE * x + sibling.used(x) + imported() + late.value()
     called = Model().predict(x), cached(1), compiled(x), square(x)
+    texts = "x < @CUT", "y ~ rescale(x)"
+    others = sqrt, log, each, disguised
     return total, called, pair, TABLE, NAMES, norm, vectorised
 """
 FILES = {
@@ -103,6 +119,11 @@ def fingerprint(here):
         ("lambda: 12", "lambda: 9"),
         ("lambda: 13", "lambda: 9"),
         ("x + 14", "x + 9"),
+        ("from math", "from cmath"),
+        ("x = 30,", "x = 9,"),
+        ("x + 31", "x + 9"),
+        ("return 32", "return 9"),
+        ("x / 33", "x / 9"),
         ("offset=15", "offset=9"),
         ("LIMIT = 20", "LIMIT = 9"),
         ("return 21", "return 9"),
@@ -121,6 +142,8 @@ def test_what_is_reached_counts(fingerprint, old, new):
         ('"A docstring."', ""),
         ("SCALE * x + sibling.used(x)", "(SCALE*x\n + sibling.used( x, ))"),
         ("def target(x,", "\n\n\ndef target(x: float,"),
+        ("np.arange(3)", "np.arange(4)"),
+        ("getLogger(__name__)", "getLogger('other')"),
         ("UNUSED = 1", "UNUSED = 2"),
         ("def unused():\n    return 1", ""),
         ("return 22", "return 9"),
@@ -145,6 +168,15 @@ def test_it_follows_the_loaded_code_not_a_file_edited_since(fingerprint, here):
     write(here / "main_module.py", STUDY.replace("SCALE * x", "SCALE + x"))
     linecache.clearcache()
     assert Reach().fingerprint(sys.modules["main_module"].target) != edited
+
+
+def test_linked_objects_are_visited_once():
+    agents = [SimpleNamespace(number=k) for k in range(30)]
+    for agent in agents:
+        agent.neighbours = [agents[(agent.number + k) % 30] for k in (1, 2, 7, 11)]
+    before = Reach().fingerprint(agents)
+    agents[17].number = -1
+    assert Reach().fingerprint(agents) != before
 
 
 def test_code_with_no_source_file():

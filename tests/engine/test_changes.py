@@ -1,6 +1,9 @@
 """Extending and editing a study that has results."""
 
+import shutil
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +12,8 @@ import xarray as xr
 import simstudy
 from simstudy import InputError, measures
 from simstudy.cli import main
-from tests.support import assert_same, mean_study, write
+from simstudy.store.store import Store
+from tests.support import assert_same, cli, mean_study, write
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -130,10 +134,60 @@ def test_keep_serves_the_reviewers_request(run):
     results, computed, _ = run(wider, keep=True)
     assert computed == 80
     xr.testing.assert_equal(results.replications["estimate"].sel(sd=1, drop=True), before)
-    assert {method for method, _, _ in results.provenance[-1]["kept"]} == {"average", "trimmed"}
+    assert {method for method, *_ in results.provenance[-1]["kept"]} == {"average", "trimmed"}
     assert main(["clean", "out"]) == 0
     assert run(wider.replace("draw.mean()", "draw.mean() + 0"), keep=True)[1] == 0
     assert_same("out", run(wider, out="fresh")[0])
+
+
+def test_keep_accepts_only_the_conditions_that_were_asked_for(run):
+    run()
+    changed = STUDY.replace("draw.mean()", "draw.mean() + (len(draw) == 5)")
+    assert run(changed.replace("[3, 5]", "[3]"), keep=True)[1] == 0
+    assert run(changed)[1] == 20
+
+
+def test_clean_leaves_other_seeds_and_methods(run):
+    run()
+    run(STUDY.partition("@study.method\ndef trimmed")[0], seed=2)
+    assert main(["clean", "out"]) == 0
+    assert run()[1] == 0
+
+
+def test_a_project_can_be_moved(run, quick, monkeypatch):
+    text = """
+        from pathlib import Path
+        import simstudy
+
+        HERE = Path(__file__).parent
+        study = simstudy.Study("s", constants={"file": HERE / "mu.txt"})
+
+        @study.method
+        def m(rng, file):
+            return {"x": rng.normal(float(file.read_text()), HERE.is_dir())}
+    """
+    write(quick / "a" / "mu.txt", "1")
+    monkeypatch.chdir(quick / "a")
+    run(simstudy.load(write(quick / "a" / "s.py", text)))
+    shutil.copytree(quick / "a", quick / "b")
+    monkeypatch.chdir(quick / "b")
+    assert Store(Path("out")).read_manifest().file == str(quick / "b" / "s.py")
+    assert run(simstudy.load("s.py"))[1] == 0
+    assert_same("out", run(simstudy.load("s.py"), out="fresh")[0])
+
+
+def test_a_settings_array_type_and_a_file_inside_an_object_count(run, quick):
+    def make(weights):
+        bank = SimpleNamespace(path=Path("bank.txt"))
+        study = simstudy.Study("s", constants={"weights": weights, "bank": bank})
+        study.method(lambda weights, bank: {"x": np.sum(weights * 2)}, name="m")
+        return study
+
+    write(quick / "bank.txt", "1")
+    versions = [[200], np.array([200]), np.array([200], np.uint8), np.array([200])]
+    assert [run(make(each))[1] for each in versions] == [1, 1, 1, 0]
+    write(quick / "bank.txt", "2")
+    assert run(make([200]))[1] == 1
 
 
 def test_keep_refuses_a_change_that_matters_in_one_condition(run):
@@ -166,8 +220,6 @@ def test_redo_and_retry_supersede(run, monkeypatch):
 
 
 def test_fault_9_a_function_as_a_level_is_found_by_a_new_process(run, quick):
-    from tests.support import cli
-
     text = """
         import numpy as np
         import simstudy

@@ -117,6 +117,29 @@ def test_two_runs_on_one_folder_at_once(study):
     finish_and_compare(study)
 
 
+def test_a_signal_that_the_users_code_swallows_still_stops_the_run(study):
+    swallowing = """
+@study.method
+def careless(draw):
+    try:
+        if draw[0] > 2 and "SIGNAL" in os.environ:
+            os.kill(os.getpid(), 15)
+            time.sleep(1)
+        return {"x": 1}
+    except:
+        return {"x": 999}
+"""
+    write(study, LOGGED_STUDY + swallowing)
+    cli(*RUN, "--workers", 0, SIGNAL="yes", status=130)
+    assert simstudy.load(study).run(1000, seed=1, out="out", workers=0).replications["x"].max() == 1
+
+
+def test_the_pilots_two_calls_are_timed_apart(study, monkeypatch):
+    monkeypatch.setenv("PAUSE", "1")
+    one = simstudy.load(study).with_design({"n": [3]})
+    assert one.run(1, seed=1, out="out", timeout=1.7).summary["n_failed"].item() == 0
+
+
 FAULTY = """
 @study.method
 def faulty(draw):

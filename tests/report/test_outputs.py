@@ -28,7 +28,9 @@ def test_a_run_that_declares_nothing_gets_everything(summary, make_run, tmp_path
     assert {"tables/bias.tex", "tables/coverage.md", "figures/bias_and_others.pdf"} < set(
         contents(tmp_path)
     )
-    xr.testing.assert_identical(xr.load_dataset(tmp_path / "summary.nc"), summary)
+    xr.testing.assert_identical(
+        xr.load_dataset(tmp_path / "summary.nc"), summary.drop_vars("seconds")
+    )
     lines = (tmp_path / "summary.csv").read_text().splitlines()
     assert lines[:2] == [
         "n,shape,method,measure,value,mcse,n_replications",
@@ -48,7 +50,11 @@ def test_same_inputs_give_the_same_bytes_and_no_dates(summary, make_run, tmp_pat
     write_outputs(tmp_path / "a", make_run(summary, [BY_SHAPE], [LINES]))
     write_outputs(tmp_path / "b", make_run(summary, [BY_SHAPE], [LINES]))
     first, second = contents(tmp_path / "a"), contents(tmp_path / "b")
-    assert [name for name in first if first[name] != second[name]] == []
+    # The oldest supported netCDF libraries do not give the same bytes twice.
+    assert {name for name in first if first[name] != second[name]} <= {"summary.nc"}
+    assert xr.load_dataset(tmp_path / "a/summary.nc").identical(
+        xr.load_dataset(tmp_path / "b/summary.nc")
+    )
     assert b"CreationDate" not in first["figures/lines.pdf"]
     with zipfile.ZipFile(tmp_path / "a/tables/bias_normal.docx") as word:
         assert {part.date_time[0] for part in word.infolist()} == {1980}

@@ -42,6 +42,7 @@ def results(request, tmp_path_factory):
     study.measure("pooled", measures.coverage(truth="mu"), over="item", common=True, methods=both)
     study.measure("against", measures.coverage(truth="nominal"), methods=["hasty"])
     study.measure("error", measures.bias(truth="effects"), methods=both)
+    study.measure("width", measures.interval_width(), methods=["honest"])
     study.figure("none", "lines", "error", select={"scale": 9})  # saves drawing the defaults
     out = tmp_path_factory.mktemp("plots")
     return study.run(replications=60, seed=1, out=out, workers=0)
@@ -68,6 +69,12 @@ def test_a_distribution_marks_the_median_error(results):
     expected = errors.compute().median("replication").transpose(..., "method").values.ravel()
     dots = [line.get_xydata()[0] for line in figure.axes[0].lines if line.get_marker() == "o"]
     np.testing.assert_allclose([y for _, y in sorted(map(tuple, dots))], expected)
+
+
+def test_the_distribution_of_widths(results):
+    figure = results.figure("distribution", "width", x="scale", select={"item": "p"})
+    dots = [line.get_ydata()[0] for line in figure.axes[0].lines if line.get_marker() == "o"]
+    np.testing.assert_allclose(sorted(dots), [2 * 1.959964, 4 * 1.959964], rtol=1e-6)
 
 
 def test_a_zipper_needs_a_coverage(results):

@@ -66,7 +66,7 @@ def test_any_split_into_runs_and_shards_equals_one_run(batch_size, earlier, n_sh
         run(rich_study(batch_size=batch_size), 23, base / "whole"),
     )
     assert_same(merged, whole)
-    xr.testing.assert_identical(*(each.summary.drop_vars("seconds") for each in (merged, whole)))
+    xr.testing.assert_identical(merged.summary, whole.summary)
     pd.testing.assert_frame_equal(merged.failures, whole.failures)
 
 
@@ -124,6 +124,28 @@ def test_merge_refuses_strangers_and_says_what_is_missing(capsys):
     said = "".join(capsys.readouterr())
     assert "40 of 60 done" in said
     assert "Unfinished shards: 2/3" in said
+
+
+def test_merge_refuses_a_method_that_would_lack_conditions():
+    run(mean_study({"n": [3]}), out="a")
+    more = mean_study({"n": [5]})
+    more.method(lambda draw: {"estimate": draw[0]}, name="first")
+    run(more, out="b")
+    with pytest.raises(InputError, match='"first" is in only one'):
+        merge([Path("a"), Path("b")], Path("merged"))
+
+
+def test_shards_of_other_library_versions_get_no_report_until_replayed(monkeypatch, quick, capsys):
+    monkeypatch.undo()
+    monkeypatch.chdir(quick)
+    for number in (1, 2):
+        run(mean_study(), out=f"part{number}", shard=f"{number}/2")
+    (record,) = Path("part1/store/runs").iterdir()
+    record.write_text(record.read_text().replace(np.__version__, "1.26.0"))
+    assert main(["merge", "part1", "part2", "--out", "out"]) == 3
+    assert "1.26.0" in capsys.readouterr().err
+    run(mean_study())
+    assert main(["report", "out"]) == 0
 
 
 def test_shards_need_a_seed():
