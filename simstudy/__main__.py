@@ -1,5 +1,5 @@
 """`python -m simstudy` is the `simstudy` command."""
 
-from simstudy.cli import main
+from simstudy.cli import program
 
-raise SystemExit(main())
+raise SystemExit(program())

@@ -21,6 +21,10 @@ from simstudy.store.store import Store
 if TYPE_CHECKING:
     from simstudy.results import Results
 
+# These take over a second to import, which is done while the workers compute.
+_FOR_THE_SUMMARY = ["pandas", "xarray", "dask.array", "h5netcdf", "simstudy.report.outputs"]
+_FOR_FIGURES = ["matplotlib.figure", "simstudy.report.figures"]
+
 
 @dataclass(frozen=True)
 class Request:
@@ -40,8 +44,8 @@ class Request:
         self.binding.check_functions()
         run = Run(manifest.name, self.design, store, options, manifest.overview(), began)
         if options.shard is None:
-            later = ["results", "report.outputs", *["report.figures"] * bool(manifest.measures)]
-            run.chores += [partial(import_module, f"simstudy.{name}") for name in later]
+            later = _FOR_THE_SUMMARY + (_FOR_FIGURES if manifest.measures else [])
+            run.chores += [partial(import_module, name) for name in later]
         # Until the pilot has passed, a folder goes on showing the design that it had.
         if not store.segments:
             manifest.save(store.manifest_path)
@@ -73,9 +77,9 @@ class Request:
         for problem in results.report(force=False):
             say(f"Left out: {problem}")
         say(f"{results!r}\n{took.capitalize()}. See {results.folder / 'report.html'}")
-        for method in self._unmeasured(results):
+        for method in self._unmeasured(results) if run.n_computed else ():
             say(f'No measure has a value for "{method}". Check the names of its outputs.')
-        if results.summary["n_failed"].any():
+        if results.status["n_failed"].any():
             say(f"`simstudy replay {results.folder}` shows a failure; --retry-failed tries again.")
         if not results.finished:
             say("Stopped at the time limit. Run the same command again to go on.")

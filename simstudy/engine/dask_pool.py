@@ -14,7 +14,6 @@ from typing import Any
 
 from distributed import Future, KilledWorker
 
-from simstudy.engine.pools import PATIENCE_SECONDS
 from simstudy.engine.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION
@@ -70,11 +69,11 @@ class DaskPool:
         self._flying.add(future)
         self._client.loop.add_callback(self._fetch, future, task)
 
-    def collect(self) -> list[Outcome]:
+    def collect(self, patience: float) -> list[Outcome]:
         self._take_census()
         done = []
         with suppress(queue.Empty):
-            done.append(self._done.get(timeout=PATIENCE_SECONDS))
+            done.append(self._done.get(timeout=patience))
             while True:
                 done.append(self._done.get_nowait())
         outcomes = []

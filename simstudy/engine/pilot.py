@@ -115,7 +115,7 @@ class Pilot:
 
     def _check_settings(self) -> None:
         """Compute what needs no random numbers, where a step may refuse its settings."""
-        if not all(node.random for node in self._design.nodes.values()):
+        if self._order and not all(node.random for node in self._design.nodes.values()):
             pieces = [piece.between(0, 0) for piece in self._order[:_SETTINGS_SIZE]]
             self._checked(Task(pieces, _SETTINGS_SECONDS))
 

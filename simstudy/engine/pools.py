@@ -24,17 +24,18 @@ class Pool(Protocol):
 
     def submit(self, task: Task) -> None: ...
 
-    def collect(self) -> list[Outcome]:
-        """The outcomes of finished tasks. After a short wait, possibly none."""
+    def collect(self, patience: float) -> list[Outcome]:
+        """The outcomes of finished tasks; after that many seconds, possibly none."""
 
 
-def execute(pool: Pool, task: Task, meanwhile: Callable[[], None] = lambda: None) -> Outcome:
-    """Run one task on an idle pool, and wait for it."""
+def execute(
+    pool: Pool, task: Task, meanwhile: Callable[[], float] = lambda: PATIENCE_SECONDS
+) -> Outcome:
+    """Run one task on an idle pool. `meanwhile` returns how soon it wants to be called again."""
     pool.submit(task)
-    while True:
-        meanwhile()
-        if outcomes := pool.collect():
-            return outcomes[0]
+    while not (outcomes := pool.collect(meanwhile())):
+        pass
+    return outcomes[0]
 
 
 class ThisProcess:
@@ -49,7 +50,7 @@ class ThisProcess:
     def submit(self, task: Task) -> None:
         self._tasks.append(task)
 
-    def collect(self) -> list[Outcome]:
+    def collect(self, patience: float) -> list[Outcome]:
         return [self._evaluator.run(self._tasks.pop())]
 
     def close(self) -> None:
@@ -74,9 +75,9 @@ class ChildProcess:
     def submit(self, task: Task) -> None:
         self._thread.submit(self._sandbox.run, task).add_done_callback(self._done.put)
 
-    def collect(self) -> list[Outcome]:
+    def collect(self, patience: float) -> list[Outcome]:
         try:
-            return [self._done.get(timeout=PATIENCE_SECONDS).result()]
+            return [self._done.get(timeout=patience).result()]
         except queue.Empty:
             return []
 

@@ -17,7 +17,7 @@ from simstudy.engine.backlog import Backlog, find_families, find_missing
 from simstudy.engine.interrupts import Interrupts
 from simstudy.engine.options import Options
 from simstudy.engine.pilot import Outputs, Pilot
-from simstudy.engine.pools import Pool, execute
+from simstudy.engine.pools import PATIENCE_SECONDS, Pool, execute
 from simstudy.engine.progress import Progress, say
 from simstudy.engine.tasks import Outcome, Task
 from simstudy.engine.workers import Workers
@@ -52,7 +52,7 @@ class Run(ExitStack):
         super().__init__()
         self.name, self.design, self.store, self.options = name, design, store, options
         self.n_computed = 0
-        self.chores: list[Callable[[], object]] = []  # To be done while waiting for the pilot.
+        self.chores: list[Callable[[], object]] = []  # To be done while waiting for workers.
         self._began = began
         self._families = find_families(design)
         self._workers = Workers(design, options, store.folder.parent)
@@ -137,8 +137,7 @@ class Run(ExitStack):
                 pool.submit(Task(backlog.take(seconds), min(2 * seconds, _LONGEST_TASK + 1)))
                 flying += 1
             progress.show(backlog.done / backlog.total, left, pool.n_workers)
-            self._mind_the_clock()
-            outcomes = pool.collect()
+            outcomes = pool.collect(self._meanwhile())
             self._interrupts.check()
             for outcome in outcomes:
                 flying -= 1
@@ -148,23 +147,25 @@ class Run(ExitStack):
                 handing_over = until_big and self._workers.needs_cluster(backlog.seconds_left())
 
     def _execute(self, task: Task) -> Outcome:
-        outcome = execute(self._workers.near, task, self._wait)
+        outcome = execute(self._workers.near, task, self._wait_for_pilot)
         self._interrupts.check()
         self.record.worker_seconds += outcome.seconds
         return outcome
 
-    def _wait(self) -> None:
-        self._mind_the_clock()
+    def _wait_for_pilot(self) -> float:
         if not self._announced and time.monotonic() - self._began > _SILENT_SECONDS:
             self._announced = True
             say(f"{self.name}: trying a few replications first, to check the study.")
-        while self.chores:
-            self.chores.pop()()
+        return self._meanwhile()
 
-    def _mind_the_clock(self) -> None:
+    def _meanwhile(self) -> float:
+        """See to what is due while workers are busy, and return how long to wait for them."""
         self._writer.flush_if_due()
         if time.monotonic() - self._began > (self.options.max_time or math.inf):
             raise OutOfTimeError(f"Stopped at the time limit. {_RESUME}")
+        if self.chores:
+            self.chores.pop(0)()
+        return 0 if self.chores else PATIENCE_SECONDS
 
     def _save(self, rows: list[Rows]) -> None:
         self._writer.add(rows)
