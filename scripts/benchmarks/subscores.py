@@ -96,7 +96,9 @@ def million(rng: np.random.Generator, folder: Path) -> None:
     print_row(job, "pandas.read_csv alone", peer, ours, "0.5x")
     ours, peak = command(path, "--subscales", folder / "map.csv", "--out", folder / "million")
     job = f"The same as a whole command, writing every output ({peak:.1f} GB at peak)"
-    print_row(job, "pandas.read_csv alone", peer, ours, "0.5x, within 4 GB")
+    reading = [sys.executable, "-c", f"import pandas; pandas.read_csv({str(path)!r})"]
+    peer = best_time(lambda: subprocess.run(reading, check=True), repeats=2)
+    print_row(job, "a process that only reads it with pandas", peer, ours, "0.5x, within 4 GB")
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice, zip_longest
 from os import PathLike
 from pathlib import Path
@@ -38,7 +39,7 @@ _SEPARATORS = ",;\t|"
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _STATISTICS_FILES = {".sav": "read_sav", ".zsav": "read_sav", ".dta": "read_dta"}
 _HEAD_ROWS = 50  # the header is among these
-_BLOCK_BYTES = 1 << 21
+_BLOCK_BYTES = 1 << 20
 
 # A column as a format delivers it: its name, its distinct cells, and each row's index into them.
 _Raw: TypeAlias = tuple[object, Sequence[object], IntArray]
@@ -130,8 +131,8 @@ def _from_text(path: Path, required: Sequence[str]) -> _Table:
     names, n_lines = heads[separator][index]
     start = sum(map(len, lines[:n_lines]))
     table, rows = _parse(path, content, start, separator, len(names), first_row=index + 2)
-    columns = zip(names, table.columns, strict=True)
-    return _Table([_encode_arrow(name, cells.combine_chunks()) for name, cells in columns], rows)
+    with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as threads:
+        return _Table(list(threads.map(_encode_arrow, names, table.columns)), rows)
 
 
 def _as_utf8(path: Path) -> bytes:
@@ -139,10 +140,11 @@ def _as_utf8(path: Path) -> bytes:
     found = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=_ENCODINGS)["encoding"]
     if found is None:
         raise InputError(f'{path} is not readable text. Save it as "CSV UTF-8" or as .xlsx.')
-    return raw.decode(found, "replace").encode()
+    return raw if found == "ascii" else raw.decode(found, "replace").encode()
 
 
-def _encode_arrow(name: str, cells: Any) -> _Raw:
+def _encode_arrow(name: str, chunks: Any) -> _Raw:
+    cells = chunks.combine_chunks()
     lengths = np.diff(np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1))
     if not len(cells) or lengths.max() != 1:
         encoded = cells.dictionary_encode()
