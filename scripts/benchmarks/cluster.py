@@ -18,7 +18,7 @@ study = simstudy.Study("minute", grid={"k": range(12)}, seed=1, replications=100
 
 @study.method
 def busy(rng, k):
-    return {"median": sorted(rng.random(40_000).tolist())[20_000]}
+    return {"median": sorted(rng.random(32_000).tolist())[16_000]}
 """
 
 

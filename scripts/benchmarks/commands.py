@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -31,13 +32,13 @@ def simstudy(folder: Path, *arguments: object, one_core: bool = False) -> Usage:
     if one_core:
         process.cpu_affinity(process.cpu_affinity()[:1])
     client = total = 0
-    while process.poll() is None:
+    ended = threading.Event()
+    threading.Thread(target=lambda: (process.wait(), ended.set())).start()
+    while not ended.wait(0.25):  # Seldom, as looking takes CPU time from the command.
         with suppress(psutil.Error):
-            sizes = [
-                each.memory_info().rss for each in [process, *process.children(recursive=True)]
-            ]
+            family = [process, *process.children(recursive=True)]
+            sizes = [each.memory_info().rss for each in family]
             client, total = max(client, sizes[0]), max(total, sum(sizes))
-        time.sleep(0.05)
     if process.returncode:
         raise SystemExit(f"simstudy {arguments} failed with status {process.returncode}.")
     return Usage(time.perf_counter() - began, client, total)

@@ -24,6 +24,9 @@ SETTINGS = {
     "distributed.worker.http.routes": [],
     "distributed.worker.daemon": False,  # A daemon may not start processes, and a method might.
     "distributed.worker.profile.enabled": False,
+    # Dask's self-monitoring is for its dashboard, and would take a few percent of each core.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
     # A long call that holds the interpreter is not a dead worker.
     "distributed.scheduler.worker-ttl": None,
     "distributed.admin.large-graph-warning-threshold": "10GB",

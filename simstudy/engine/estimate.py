@@ -24,6 +24,7 @@ from simstudy.store.store import Store
 _SAMPLE_SECONDS, _SAMPLE_SIZE, _FEWEST_SAMPLES = 4.0, 200, 5
 # What Dask adds to a worker's memory, and the start of a local cluster and the outputs.
 _DASK_BYTES, _FIXED_SECONDS = 70e6, 4.0
+_LONGEST_WARM_UP = 5.0
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,11 @@ def make_plan(
         nothing = Store(Path(scratch))
         backlog = Backlog(find_missing(families, nothing, counts, design), len(families))
         blocks, pieces = backlog.blocks.copy(), [each[-1] for each in backlog.waiting if each]
+        began = time.monotonic()
         Pilot(design, backlog, lambda task: execute(pool, task), {}, check_outputs, say).run(
             lambda _: None
         )
+        warm_up = min(time.monotonic() - began, _LONGEST_WARM_UP)  # Imports and compiling.
 
         # A random sample, since the pilot looks at extremes. Each family gets an equal time.
         order = np.random.default_rng(0).permutation(len(pieces))[:_SAMPLE_SIZE]
@@ -87,11 +90,13 @@ def make_plan(
     seconds, nbytes = (float(blocks @ costs) for costs in sample.costs())
     return Plan(
         description,
-        core_hours=seconds / 3600,
+        core_hours=(seconds + workers * warm_up) / 3600,
         memory_bytes=pool.peak_memory + _DASK_BYTES,
         disk_bytes=nbytes * on_disk / max(in_memory, 1),
         workers=workers,
-        wall_seconds=_FIXED_SECONDS + max(seconds / workers, np.nanmax(sample.seconds, initial=0)),
+        wall_seconds=_FIXED_SECONDS
+        + warm_up
+        + max(seconds / workers, np.nanmax(sample.seconds, initial=0)),
     )
 
 

@@ -28,7 +28,7 @@ from simstudy.store.store import Store
 
 # A task is long enough that the client keeps up with all the workers, and short enough that
 # little is lost with it.
-_SHORTEST_TASK, _TASK_PER_WORKER, _LONGEST_TASK = 0.25, 0.02, 5.0
+_USUAL_TASK, _TASK_PER_WORKER, _LONGEST_TASK = 1.0, 0.02, 7.0
 _SILENT_SECONDS = 5.0
 _RESUME = "Finished work is stored: run the same command again to go on."
 
@@ -134,7 +134,9 @@ class Run(ExitStack):
             left = backlog.seconds_left()
             while flying < pool.capacity and backlog and not handing_over:
                 seconds = task_seconds(pool.n_workers, left)
-                pool.submit(Task(backlog.take(seconds), min(2 * seconds, _LONGEST_TASK + 1)))
+                if until_big:  # Short, so that a cluster takes over soon if it is needed.
+                    seconds = min(seconds, _USUAL_TASK / 4)
+                pool.submit(Task(backlog.take(seconds), min(2 * seconds, _LONGEST_TASK + 0.5)))
                 flying += 1
             progress.show(backlog.done / backlog.total, left, pool.n_workers)
             outcomes = pool.collect(self._meanwhile())
@@ -260,7 +262,7 @@ class Run(ExitStack):
 
 
 def task_seconds(n_workers: int, seconds_left: float) -> float:
-    usual = min(max(_SHORTEST_TASK, _TASK_PER_WORKER * n_workers), _LONGEST_TASK)
+    usual = min(max(_USUAL_TASK, _TASK_PER_WORKER * n_workers), _LONGEST_TASK)
     # Towards the end tasks shrink, so that all workers finish together.
-    last = seconds_left / (2 * n_workers) if n_workers > 1 else math.inf
-    return max(last, usual / 5) if last < usual else usual
+    last = seconds_left / (4 * n_workers)
+    return max(last, usual / 10) if last < usual else usual

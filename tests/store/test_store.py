@@ -175,7 +175,7 @@ def test_a_long_run_joins_its_small_segments(monkeypatch):
     few = run(rich_study(), 60)
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 0)
     monkeypatch.setattr(writer, "SMALL_SEGMENTS", 3)
-    monkeypatch.setattr("simstudy.engine.run._SHORTEST_TASK", 1e-4)
+    monkeypatch.setattr("simstudy.engine.run._USUAL_TASK", 1e-4)
     monkeypatch.setattr("simstudy.engine.run._TASK_PER_WORKER", 0)
     many = run(rich_study(), 60, "many")
     assert len(segments("many")) <= 4
