@@ -251,7 +251,7 @@ def _from_statistics_file(path: Path) -> _Table:
         import pyreadstat
     except ImportError:
         raise InputError(
-            f'{path}: reading SPSS and Stata files needs an extra: pip install "simstudy[spss]".'
+            f"{path}: reading SPSS and Stata files needs one more package: pip install pyreadstat"
         ) from None
     try:
         frame, meta = getattr(pyreadstat, _STATISTICS_FILES[path.suffix.lower()])(str(path))
