@@ -28,7 +28,7 @@ use() (
   simstudy example
   simstudy fit screener.csv --group sex --id id --model grm --out fit
   simstudy consistency screener.csv --id id --cut 14 --group sex --out screener
-  simstudy subscores programme.csv --id id --subscales programme_map.csv --out programme
+  simstudy subscores programme.csv --subscales programme_map.csv --out programme
   for page in results/{consistency,subscores,mine} screener programme; do test -s "$page/report.html"; done
   chmod -R u+w ../env
   echo "simstudy works when installed from $1."
