@@ -80,7 +80,8 @@ class Request:
         for method in self._unmeasured(results) if run.n_computed else ():
             say(f'No measure has a value for "{method}". Check the names of its outputs.')
         if results.status["n_failed"].any():
-            say(f"`simstudy replay {results.folder}` shows a failure; --retry-failed tries again.")
+            replay = f"`simstudy replay {results.folder}`" if manifest.file else "study.replay(...)"
+            say(f"{replay} shows a failure; --retry-failed tries again.")
         if not results.finished:
             say("Stopped at the time limit. Run the same command again to go on.")
         elif precision is not None:

@@ -14,6 +14,7 @@ import pandas as pd
 
 from simstudy.applied.programme_profiles import Profile, write_profiles
 from simstudy.applied.programme_tables import Shares, summary_table
+from simstudy.design.digest import file_digest
 from simstudy.errors import InputError, suggest
 from simstudy.files.cells import tidy
 from simstudy.files.outputs import check_outputs
@@ -23,6 +24,7 @@ from simstudy.report.csvfile import write_csv
 from simstudy.report.model import Table
 
 _FRAMES = ("flags", "subscales", "forms", "by_length", "by_ability")
+_PROFILE_PAGES = "profiles/person-*.html"
 _TABLE = "tables/summary"
 
 
@@ -89,6 +91,12 @@ class SubscoreAnalysis:
             frames["items"] = pd.DataFrame(
                 parameter_columns(self.items) | score_columns(self.items)
             )
+        flags_path = folder / "flags.csv"
+        earlier_flags = (
+            file_digest(flags_path)
+            if any(folder.glob(_PROFILE_PAGES)) and flags_path.is_file()
+            else None
+        )
         # Millions of flags take as long to write as the figures take to draw.
         with ThreadPoolExecutor(1) as beside:
             written = beside.map(
@@ -99,6 +107,9 @@ class SubscoreAnalysis:
                 table.save(folder / f"{_TABLE}{suffix}")
             write_report(self, folder)
             list(written)
+        if earlier_flags and earlier_flags != file_digest(flags_path):
+            for page in folder.glob(_PROFILE_PAGES):  # They would contradict the new flags.
+                page.unlink()
         write_profiles(((at + 1, self.profile_at(at)) for at in chosen), folder / "profiles")
 
     def __repr__(self) -> str:

@@ -5,6 +5,7 @@
 import json
 import re
 import string
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, ClassVar, NoReturn, Self
@@ -116,6 +117,8 @@ class Spec:
     @classmethod
     def parse(cls, name: str, options: Mapping[str, Any]) -> Self:
         place = f'{cls.noun.capitalize()} "{name}"'
+        if isinstance(name, str):  # macOS may store an accent apart from its letter.
+            name = unicodedata.normalize("NFC", name)
         if not isinstance(name, str) or not re.fullmatch(r"\w[\w .-]{0,99}", name):
             raise InputError(
                 f"{place}: the name becomes a file's, so use up to 100 letters, digits, _ and -."

@@ -80,3 +80,17 @@ def test_a_map_called_subscales_csv_is_not_overwritten(tmp_path, capsys):
     assert run(EXAMPLES / "programme.csv", kept, tmp_path) == 2
     assert "would replace" in capsys.readouterr().err
     assert kept.read_bytes() == (EXAMPLES / "programme_map.csv").read_bytes()
+
+
+def test_profile_pages_of_other_flags_do_not_stay(here):
+    def pages(person, *options):
+        files = ["programme.csv", "--subscales", "programme_map.csv", "--out", "out"]
+        assert (
+            main(["subscores", *files, "--permutations", "0", "--profiles", person, *options]) == 0
+        )
+        return sorted(path.stem for path in (here / "out" / "profiles").iterdir())
+
+    assert main(["example"]) == 0
+    pages("S001")
+    assert pages("S002") == ["person-S001", "person-S002"]
+    assert pages("S002", "--alpha", "0.2") == ["person-S002"]

@@ -79,3 +79,7 @@ def test_what_every_worker_imports_is_light():
         "print({'pandas', 'scipy', 'xarray', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_name_may_have_its_accents_stored_apart():
+    assert TableSpec.parse("cafe\u0301", {"measures": "bias"}).name == "caf\u00e9"
