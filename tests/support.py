@@ -1,6 +1,7 @@
 """Small studies, and ways to run them in real processes."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -57,19 +58,12 @@ def write(path, text):
     return path
 
 
-def cli(*arguments, status=0, prefix=(), **environment):
+def cli(*arguments, status=0, **options):
     """Run the command in the current folder, and return all that it printed."""
-    done = subprocess.run(
-        [*prefix, *COMMAND, *map(str, arguments)],
-        env=os.environ | environment,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        stdin=subprocess.DEVNULL,
-        text=True,
-        timeout=240,
-    )
-    assert done.returncode == status, done.stdout
-    return done.stdout
+    with started(*arguments, **options) as process:
+        said = process.communicate(timeout=240)[0]
+    assert process.returncode == status, said
+    return said
 
 
 @contextmanager
@@ -83,6 +77,10 @@ def started(*arguments, prefix=(), **environment):
         stdin=subprocess.DEVNULL,
         text=True,
         start_new_session=True,
+        # A shell starts background jobs with Ctrl-C ignored, and their children inherit that.
+        preexec_fn=None
+        if os.name == "nt"
+        else lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         yield process

@@ -55,19 +55,16 @@ class Pilot:
         """
         began = time.monotonic()
         held: list[Rows] = []
-        twice = True
         while wanted := self._wanted(time.monotonic() - began):
             if not (pieces := self._take(wanted)):
                 break
-            outcome = self._checked(
-                Task(pieces, _SAMPLE_SECONDS, twice or bool(wanted - set(self._tries)))
-            )
+            untried = not wanted <= self._tries.keys()
+            outcome = self._checked(Task(pieces, _SAMPLE_SECONDS, twice=untried))
             self._backlog.settle(outcome)
             self._learn(pieces, outcome)
             held += outcome.rows
             save([rows for rows in held if rows.cell.method in self._outputs])
             held = [rows for rows in held if rows.cell.method not in self._outputs]
-            twice = False
         for method in self._failures.keys() - self._outputs.keys():
             if whole or self._tries[method] >= _FEWEST_TRIES:
                 raise InputError(self._failure_report())
