@@ -56,7 +56,7 @@ class Results:
         if lacking := self._lacking_code():
             warnings.warn(f"{lacking} They are left out.", stacklevel=3)
         measures = {name: each for name, each in self._measures.items() if self._computable(name)}
-        return summarise_store(self._stored, measures, self._functions)
+        return summarise_store(self._stored, measures, self._functions, self._counts)
 
     @cached_property
     def replications(self) -> xr.Dataset:
@@ -78,7 +78,7 @@ class Results:
     @cached_property
     def status(self) -> pd.DataFrame:
         """A row for each condition and method, with its counts of replications and mean time."""
-        return counts.list_counts(self._stored)
+        return counts.list_counts(self._stored, self._counts)
 
     @property
     def finished(self) -> bool:
@@ -133,7 +133,7 @@ class Results:
             tables=[TableSpec.parse(name, data) for name, data in manifest.tables.items()],
             figures=[FigureSpec.parse(name, data) for name, data in manifest.figures.items()],
             replications=lambda: self.replications,
-            failures=counts.tally_notes(self._stored),
+            failures=self._tally,
             design=manifest.overview(),
             provenance=describe_runs(records, self.seed),
         )
@@ -142,7 +142,15 @@ class Results:
         return problems
 
     def __repr__(self) -> str:
-        return counts.describe_progress(self._stored)
+        return counts.describe_progress(self._stored, self._counts, self._tally)
+
+    @cached_property
+    def _counts(self) -> dict[str, Any]:
+        return counts.count(self._stored)
+
+    @cached_property
+    def _tally(self) -> pd.DataFrame:
+        return counts.tally_notes(self._stored)
 
     @cached_property
     def _saved_summary(self) -> xr.Dataset | None:

@@ -91,18 +91,18 @@ def with_factors(manifest: Manifest, conditions: Any, frame: pd.DataFrame) -> pd
     return pd.concat([pd.DataFrame(factors, index=frame.index), frame], axis=1)
 
 
-def list_counts(stored: Stored) -> pd.DataFrame:
+def list_counts(stored: Stored, counts: dict[str, Any]) -> pd.DataFrame:
     """A row for each condition and method that applies to it."""
-    counts = count(stored) | {"seconds": mean_seconds(stored)}
+    counts = counts | {"seconds": mean_seconds(stored)}
     conditions, methods = np.nonzero(counts["n_planned"])
     columns = {name: values[conditions, methods] for name, values in counts.items()}
     frame = pd.DataFrame({"method": np.array(stored.manifest.visible)[methods], **columns})
     return with_factors(stored.manifest, conditions, frame)
 
 
-def describe_progress(stored: Stored) -> str:
-    """A few lines: what is done, what is missing, and what failed."""
-    manifest, counts = stored.manifest, count(stored)
+def describe_progress(stored: Stored, counts: dict[str, Any], notes: pd.DataFrame) -> str:
+    """A few lines: what is done, what is missing, and the tallied `notes`."""
+    manifest = stored.manifest
     overview = manifest.overview()
     planned, done = counts["n_planned"], counts["n_done"]
     state = "finished"
@@ -113,7 +113,6 @@ def describe_progress(stored: Stored) -> str:
         f"{manifest.name}: {overview['Conditions']} condition{plural} x {overview['Replications']} "
         f"replications, seed {manifest.seed}, {state}."
     ]
-    notes = tally_notes(stored)
     for column, method in enumerate(manifest.visible):
         n_done, n_planned = int(done[:, column].sum()), int(planned[:, column].sum())
         facts = [] if state == "finished" else [f"{n_done:,} of {n_planned:,} done"]

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from simstudy.analysis.binding import output_dims, primary_output, recorder_name
-from simstudy.analysis.counts import count, mean_seconds
+from simstudy.analysis.counts import mean_seconds
 from simstudy.analysis.measure import Estimate, Measure, evaluate
 from simstudy.analysis.stored import Stored, Window
 from simstudy.arrays import FloatArray
@@ -25,7 +25,7 @@ _SLICE_SIZE, _LARGEST_SLICE = 1 << 21, 1 << 25
 
 
 def summarise_store(
-    stored: Stored, measures: Mapping[str, Measure], functions: Functions
+    stored: Stored, measures: Mapping[str, Measure], functions: Functions, counts: Mapping[str, Any]
 ) -> xr.Dataset:
     variables = {}
     for name, (dims, estimate) in estimate_all(stored, measures, functions).items():
@@ -33,7 +33,7 @@ def summarise_store(
         variables[name] = dims, stored.on_grid(estimate.value, np.nan)
         variables[f"{name}_mcse"] = dims, stored.on_grid(estimate.mcse, np.nan)
         variables[f"{name}_n"] = dims, stored.on_grid(estimate.n, 0)
-    for name, values in count(stored).items():
+    for name, values in counts.items():
         variables[name] = [*stored.grid_dims(), "method"], stored.on_grid(values, 0)
     return stored.dataset(variables)
 
