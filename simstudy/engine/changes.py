@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from simstudy.design.cells import Design
-from simstudy.engine.backlog import Family, spread
+from simstudy.engine.backlog import spread
 from simstudy.engine.tasks import Job, Outcome, Piece, Task
 from simstudy.store.provenance import RunRecord, unconfirmed
 from simstudy.store.rows import Rows
@@ -27,7 +27,7 @@ class Claim(NamedTuple):
 
 
 def find_superseded(
-    families: Sequence[Family], store: Store, *, any_overlap: bool
+    jobs: Sequence[Job], store: Store, *, any_overlap: bool
 ) -> dict[tuple[str, str, str], list[Claim]]:
     """Cells whose latest rows are from other code, by method, new and old fingerprint.
 
@@ -35,7 +35,7 @@ def find_superseded(
     """
     numbers = {record.writer: record.number for record in store.records}
     found: dict[tuple[str, str, str], list[Claim]] = {}
-    for job in (job for family in families for job in family.jobs):
+    for job in jobs:
         cell = job.cell
         stored = store.index.get((cell.method, cell.settings), {})
         current = store.fingerprints(cell) & stored.keys()
@@ -64,12 +64,12 @@ def explain(design: Design, store: Store, method: str, old_fingerprint: str) -> 
 
 
 def find_unconfirmed(
-    families: Sequence[Family], store: Store, versions: Mapping[str, str]
+    jobs: Sequence[Job], store: Store, versions: Mapping[str, str]
 ) -> tuple[list[RunRecord], dict[str, list[Claim]]]:
     """The runs with other library versions whose rows are in use, and those rows by method."""
     doubted = {record.writer: record for record in unconfirmed(store.records, versions)}
     found: dict[str, list[Claim]] = {}
-    for job in (job for family in families for job in family.jobs) if doubted else ():
+    for job in jobs if doubted else ():
         spans = [s for s in store.spans(job.cell) if s.segment.writer in doubted]
         if spans:
             found.setdefault(job.cell.method, []).append(Claim(job, spans))

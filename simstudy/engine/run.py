@@ -55,6 +55,7 @@ class Run(ExitStack):
         self.chores: list[Callable[[], object]] = []  # To be done while waiting for workers.
         self._began = began
         self._families = find_families(design)
+        self._jobs = [job for family in self._families for job in family.jobs]
         self._workers = Workers(design, options, store.folder.parent)
         self._interrupts = Interrupts()
         self._piloted = False
@@ -176,7 +177,7 @@ class Run(ExitStack):
     def _outputs(self) -> Outputs:
         """The outputs of each method that has succeeded with today's code."""
         outputs: Outputs = {}
-        for job in (job for family in self._families for job in family.jobs):
+        for job in self._jobs:
             stored = self.store.index.get((job.cell.method, job.cell.settings), {})
             for fingerprint in self.store.fingerprints(job.cell) & stored.keys():
                 for span in stored[fingerprint]:
@@ -185,7 +186,7 @@ class Run(ExitStack):
         return outputs
 
     def _follow_code(self) -> None:
-        found = changes.find_superseded(self._families, self.store, any_overlap=self.options.keep)
+        found = changes.find_superseded(self._jobs, self.store, any_overlap=self.options.keep)
         messages, refusals = [], []
         for (method, new, old), stored in found.items():
             why = changes.explain(self.design, self.store, method, old)
@@ -224,7 +225,7 @@ class Run(ExitStack):
 
     def _confirm_versions(self) -> None:
         now = self.record.versions
-        records, found = changes.find_unconfirmed(self._families, self.store, now)
+        records, found = changes.find_unconfirmed(self._jobs, self.store, now)
         if not records:
             return
         news = f"Libraries have changed since results were stored ({describe_moves(records, now)})"
