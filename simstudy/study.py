@@ -7,8 +7,6 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -16,7 +14,7 @@ import numpy as np
 
 from simstudy import measures as standard
 from simstudy.analysis import binding
-from simstudy.analysis.measure import Measure
+from simstudy.analysis.measure import Measure, names_of
 from simstudy.design.cells import Design
 from simstudy.design.grid import Exclusion, make_grid
 from simstudy.design.steps import Step, find_defaults
@@ -146,7 +144,7 @@ class Study:
         for option, given in {"dims": dims, "coords": coords, "bind": bind}.items():
             if not isinstance(given, Mapping | None):
                 raise InputError(f'{option}= is a dict by name, as in dims={{"beta": "term"}}.')
-        named = {output: _names(each) for output, each in (dims or {}).items()}
+        named = {output: names_of(each) for output, each in (dims or {}).items()}
         options = {"bind": dict(bind or {}), "when": when, "dims": named, "coords": coords or {}}
         return self._declare(function, name, recorded=True, **options)
 
@@ -170,11 +168,11 @@ class Study:
         methods
             The methods to summarise; by default, all that have the outputs.
         where
-            A recorded flag. Only values where it is true are used.
+            A flag: an output, or a step. Only values where it is true are used.
         over
             Output dimensions to pool within each replication.
         common
-            Use only the replications in which all these methods succeeded.
+            Use only the replications that all these methods have, and that `where` keeps in all.
         """
         if not isinstance(name, str) or not name or "/" in name:
             raise InputError("A measure needs a name first, without a slash in it.")
@@ -183,16 +181,9 @@ class Study:
             raise InputError(f'The measure "{name}" clashes with an earlier one. Rename it.')
         if not isinstance(measure, Measure):
             measure = standard.custom(measure)
-        given: dict[str, Any] = {"where": where, "over": _names(over), "common": common}
-        given["methods"] = methods and _names(methods)
-        changes = {key: value for key, value in given.items() if value}
-        measure = replace(measure, **changes, truth=measure.truth if truth is None else truth)
-        if not isinstance(measure.truth, Real | str | None) or not isinstance(where, str | None):
-            raise InputError(
-                f'The measure "{name}": truth= is a number or a name, and where= is the name of an '
-                "output. For anything else, compute it in a step, and give that step's name."
-            )
-        self._measures[name] = measure
+        self._measures[name] = measure.declared(
+            name, truth=truth, methods=methods, where=where, over=over, common=common
+        )
 
     def table(self, name: str, measures: Any, **options: Any) -> None:
         """Declare a table that every run writes; docs/tables-and-figures.md lists the options."""
@@ -411,13 +402,6 @@ class Study:
             figures={name: spec.to_data() for name, spec in self._figures.items()},
         )
         return Request(design, bound, manifest)
-
-
-def _names(given: str | Iterable[str]) -> tuple[str, ...]:
-    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
-    if not all(isinstance(each, str) for each in names):
-        raise InputError(f"Methods and dimensions are given by name, in quotes; not {given!r}.")
-    return names
 
 
 def _columns(measures: Iterable[str]) -> set[str]:

@@ -2,8 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from simstudy.analysis.formulas import FORMULAS, SCORES, Arrays, Estimate, mean_
 from simstudy.analysis.resampling import bootstrap
 from simstudy.errors import InputError
 
-__all__ = ["Estimate", "Measure", "evaluate"]
+__all__ = ["Estimate", "Measure", "evaluate", "names_of"]
 
 _BLOCK_SIZE = 1 << 15  # values evaluated at once, so that the temporaries stay in the cache
 _NEED_TRUTH = frozenset({"bias", "relative_bias", "mae", "mse", "rmse", "coverage"})
@@ -70,6 +71,34 @@ class Measure:
     over: tuple[str, ...] = ()
     common: bool = False
     function: Callable[..., Any] | None = None
+
+    def declared(
+        self,
+        name: str,
+        *,
+        truth: float | str | None,
+        methods: str | Iterable[str] | None,
+        where: str | None,
+        over: str | Iterable[str],
+        common: bool,
+    ) -> "Measure":
+        """The measure with the options of `Study.measure`. One that is not given stays as it is."""
+        if not isinstance(truth, Real | str | None) or not isinstance(where, str | None):
+            raise InputError(
+                f'The measure "{name}": truth= is a number or a name, and where= is the name of an '
+                "output. For anything else, compute it in a step, and give that step's name."
+            )
+        chosen = self.methods if methods is None else names_of(methods)
+        if chosen == ():
+            raise InputError(f'The measure "{name}": methods= is empty. Leave it out to use all.')
+        return replace(
+            self,
+            truth=self.truth if truth is None else truth,
+            methods=chosen,
+            where=where or self.where,
+            over=names_of(over) or self.over,
+            common=bool(common) or self.common,
+        )
 
     @property
     def needs_truth(self) -> bool:
@@ -131,6 +160,14 @@ class Measure:
         level = 100 * self.options.get("level", 0)
         shape = "t" if "df" in self.outputs else "normal"
         return f"the {level:g}% {shape} interval from {name('estimate')} and {name('se')}"
+
+
+def names_of(given: str | Iterable[str]) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
+    names = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    if not all(isinstance(each, str) for each in names):
+        raise InputError(f"Methods and dimensions are given by name, in quotes; not {given!r}.")
+    return names
 
 
 def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
