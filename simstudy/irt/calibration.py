@@ -81,7 +81,7 @@ class Calibration:
     @property
     def n_persons(self) -> int:
         """Those who answered at least one item."""
-        return int(self.layout.sample.frequency.sum())
+        return round(float(self.layout.sample.frequency.sum()))
 
     @property
     def aic(self) -> float:
@@ -228,6 +228,7 @@ def calibrate(
     groups: Iterable[Hashable] | None = None,
     reference: Hashable = None,
     free: Iterable[str] = (),
+    weights: ArrayLike | None = None,
 ) -> Calibration:
     """Fit an item response model by marginal maximum likelihood (docs/methods.md).
 
@@ -243,11 +244,13 @@ def calibrate(
         alphabetical order. With Rasch items, its SD is estimated too.
     free
         The items whose parameters differ by group. The rest are held equal.
+    weights
+        How many people each row stands for.
 
     Raises `ConvergenceError` if no maximum is found. If the maximum is at an infinite slope or
     the like, the result is not `converged` and a `ConvergenceWarning` is given.
     """
-    sample = Sample.of(responses, model, names, groups, reference)
+    sample = Sample.of(responses, model, names, groups, reference, weights)
     freed = sample.mask(free)
     calibration = fit_invariant(sample)
     if freed.any() and len(sample.labels) > 1:

@@ -126,7 +126,7 @@ class Layout:
         return tuple(
             Group(
                 label,
-                int(size),
+                round(size),
                 Items(
                     self.models[used],
                     names=[sample.names[item] for item in self.item[used].tolist()],

@@ -38,6 +38,7 @@ class Sample:
         names: Sequence[str] | None,
         groups: Iterable[Hashable] | None,
         reference: Hashable,
+        weights: ArrayLike | None = None,
     ) -> "Sample":
         given = as_numbers(responses)
         if given.ndim != 2 or not given.size:
@@ -46,27 +47,24 @@ class Sample:
                 "Give a row for each person and a column for each item."
             )
         template = Items(model, b=np.zeros(given.shape[1]), names=names)
+        counts = _checked_weights(weights, len(given))
+        if not counts.all():  # a row that stands for nobody shows no category either
+            given = np.where(counts[:, None] > 0, given, np.nan)
         codes, categories = _categorise(given, template)
         labels, group = _number_groups(groups, reference, len(given))
         answered = categories.max(axis=1) > MISSING
         rows = np.column_stack([group, categories])[answered]
-        distinct, frequency = np.unique(rows.view(f"V{rows.shape[1]}"), return_counts=True)
+        distinct, of_row = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_inverse=True)
+        frequency = np.bincount(of_row, counts[answered]).astype(float)
         rows = distinct.view(np.int8).reshape(len(distinct), -1)
         group, patterns = rows[:, 0].astype(np.intp), rows[:, 1:].copy()
         tallies = np.zeros((len(labels), len(codes), max(map(len, codes))))
         for index in range(len(labels)):
-            members, weights = patterns[group == index], frequency[group == index].astype(float)
+            members, theirs = patterns[group == index], frequency[group == index]
             for category in range(tallies.shape[2]):
-                tallies[index, :, category] = np.einsum("p,pj->j", weights, members == category)
+                tallies[index, :, category] = np.einsum("p,pj->j", theirs, members == category)
         sample = cls(
-            template.names,
-            template.models,
-            codes,
-            labels,
-            patterns,
-            group,
-            frequency.astype(float),
-            tallies,
+            template.names, template.models, codes, labels, patterns, group, frequency, tallies
         )
         sample._check_identified()
         return sample
@@ -115,6 +113,18 @@ class Sample:
                 "with too few other items. Calibration needs three items that the same people "
                 'took, or two with the "rasch" model.'
             )
+
+
+def _checked_weights(weights: ArrayLike | None, n_rows: int) -> FloatArray:
+    counts = np.ones(n_rows) if weights is None else np.asarray(weights, dtype=float)
+    if counts.shape != (n_rows,):
+        raise InputError(f"There are {counts.size} weights for {n_rows} rows. Give one each.")
+    if (wrong := ~(np.isfinite(counts) & (counts >= 0))).any():
+        raise InputError(
+            f"The weight of row {wrong.argmax() + 1} is {counts[wrong][0]:g}. "
+            "Give the number of people that each row stands for: 0 or more."
+        )
+    return counts
 
 
 def _categorise(

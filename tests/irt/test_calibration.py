@@ -249,3 +249,17 @@ def with_column(responses, values):
 def test_data_that_cannot_be_fitted_are_explained(spoil, options, message):
     with pytest.raises(InputError, match=message):
         calibrate(spoil(draw(polytomous(), np.zeros(800))), **{"model": "grm", **options})
+
+
+def test_a_frequency_table_gives_what_the_expanded_data_give():
+    responses = draw(polytomous(n_items=4), np.repeat([0, 0.5], 400))
+    rows, counts = np.unique(np.c_[GROUPS == "b", responses], axis=0, return_counts=True)
+    rows, counts = np.r_[rows, [[0, 9, 9, 9, 9]]], np.append(counts, 0)
+    groups = np.array(["a", "b"])[rows[:, 0].astype(int)]
+    table = calibrate(rows[:, 1:], "grm", groups=groups, weights=counts)
+    expanded = calibrate(responses, "grm", groups=GROUPS)
+    assert table.n_persons == 800
+    assert table.groups == expanded.groups
+    assert_allclose(table.covariance, expanded.covariance)
+    with pytest.raises(InputError, match="weight of row 1 is -"):
+        calibrate(rows[:, 1:], "grm", weights=-counts)
