@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 import pandas as pd
 
@@ -17,6 +18,8 @@ from simstudy.applied.calibration_tables import (
 )
 from simstudy.errors import InputError
 from simstudy.files.cells import Names
+from simstudy.files.keying import reversed_items
+from simstudy.files.options import Reading, ReadingKeywords, shows_reading_options
 from simstudy.files.outputs import check_outputs
 from simstudy.files.reader import Source
 from simstudy.files.responses import read_responses
@@ -51,6 +54,7 @@ class FittedModel:
         return calibration_report.summary(self)
 
 
+@shows_reading_options
 def fit(
     responses: Source,
     model: str | Sequence[str] = "grm",
@@ -58,10 +62,7 @@ def fit(
     group: str | None = None,
     reference: object | None = None,
     free: Names = (),
-    items: Names | None = None,
-    id: str | None = None,
-    missing: Names | float = (),
-    reverse: Names = (),
+    **options: Unpack[ReadingKeywords],
 ) -> FittedModel:
     """Calibrate items by marginal maximum likelihood, score people, and test the model's fit.
 
@@ -76,19 +77,17 @@ def fit(
         The column of groups, and the group that sets the scale (by default the largest).
     free
         Items whose parameters differ by group. The others are held equal.
-    items, id, missing, reverse
-        Choose and recode columns (docs/files.md).
+    **options
+        How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
     """
-    sample = Sample.of(
-        read_responses(responses, items=items, id=id, group=group, missing=missing, reverse=reverse)
-    )
+    sample = Sample.of(read_responses(responses, Reading.of(options), group=group))
     if (freed := sample.choose(free)) and group is None:
         raise InputError("--free lets items differ by group. Add --group, the column of groups.")
     calibration = calibrate(**sample.calibration_arguments(model, reference), free=freed)
     populations = populations_of(calibration.groups)
     statistics, fit_notes = fit_frame({"fitted": calibration})
-    reversed_items, doubts = sample.keying()
-    warnings = [reversed_items, *calibration_report.fit_warnings(statistics)]
+    against, doubts = reversed_items(sample.responses)
+    warnings = [against, *calibration_report.fit_warnings(statistics)]
     return FittedModel(
         items=items_frame(populations, calibration, {}),
         scores=scores_frame(sample, populations),

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from simstudy.arrays import FloatArray
-from simstudy.consistency.keying import keying_statistics
 from simstudy.errors import InputError, suggest
 from simstudy.files.cells import Names, choose, key, listing
 from simstudy.files.parameters import EVERYONE
@@ -16,7 +15,6 @@ from simstudy.files.responses import Responses
 from simstudy.irt import MODELS, Items
 
 _SMALLEST_GROUP = 5
-_CLEARLY_REVERSED = -2.33  # z: one unrelated item in a hundred falls below it by chance
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,24 +82,6 @@ class Sample:
         if reference is None:
             return str(max(sorted(sizes), key=sizes.__getitem__))
         return choose(list(sizes), [reference], f"{source} has no group")[0]
-
-    def keying(self) -> tuple[str, list[str]]:
-        """A message if some items clearly run against the rest, and notes on doubtful ones."""
-        z, items = keying_statistics(self.item_scores), np.array(self.responses.items)
-        doubtful = items[(z >= _CLEARLY_REVERSED) & (z < 0)]
-        notes = [
-            f"No positive relation to the other items: {listing(doubtful)}. Check the wording, "
-            "and whether --reverse is needed."
-        ]
-        against = items[z < _CLEARLY_REVERSED].tolist()
-        turned = self.responses.reversed_from
-        wanted = [name for name in items.tolist() if (name in against) != (name in turned)]
-        remedy = f"Use --reverse {','.join(wanted)}" if wanted else "Omit --reverse"
-        message = (
-            f"{self.responses.source}: high answers to {listing(against)} go with low answers to "
-            f"the other items, so they seem reverse-keyed. {remedy}, or drop them with --items."
-        )
-        return message if against else "", notes if len(doubtful) else []
 
     def notes(self) -> list[str]:
         """How the answers were read, and what is unusual about them."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -15,6 +16,7 @@ from simstudy.applied.programme_results import SubscoreAnalysis
 from simstudy.consistency.population import Population
 from simstudy.errors import InputError, real_number, suggest, whole_number
 from simstudy.files.cells import Names, listing
+from simstudy.files.options import Reading, ReadingKeywords, shows_reading_options
 from simstudy.files.parameters import read_parameters
 from simstudy.files.programme import Programme, read_programme
 from simstudy.files.reader import Source
@@ -41,6 +43,7 @@ _MOST_PERMUTATIONS = 5000
 _FEWEST_FOR_PRIOR = 20
 
 
+@shows_reading_options
 def analyse_subscores(
     responses: Source,
     subscales: Listing,
@@ -48,12 +51,8 @@ def analyse_subscores(
     parameters: "Source | Items | None" = None,
     scaling: float = 1.0,
     key: "Listing | None" = None,
-    id: str | None = None,
-    items: Names | None = None,
     pretest: Names = (),
-    missing: Names | float = (),
     omit: Names | float = (),
-    reverse: Names = (),
     rule: str = "point",
     alpha: float = 0.05,
     adjust: bool = False,
@@ -62,6 +61,7 @@ def analyse_subscores(
     prior: tuple[float, float] | None = None,
     permutations: int = 250,
     seed: int = 2020,
+    **options: Unpack[ReadingKeywords],
 ) -> SubscoreAnalysis:
     """Flag each person's subscores as lower (L) or higher (H) than expected, or neither (NS).
 
@@ -76,10 +76,8 @@ def analyse_subscores(
         The item bank, and the constant D of its slopes. With no bank, Rasch JML is fitted.
     key
         The columns item and key, or a mapping from item to key, to score raw choices.
-    id, items, pretest, reverse
-        The column that names people; the scored items; items to leave out; items to reverse.
-    missing, omit
-        Codes that mean "not taken", and codes that count as wrong.
+    pretest, omit
+        Items to leave out, and codes that count as wrong.
     rule
         "point", "posterior" or "exact".
     alpha, adjust
@@ -90,23 +88,23 @@ def analyse_subscores(
         The mean and SD of ability for the posterior rule, in place of those fitted to the sample.
     permutations, seed
         The number of random item sets in the null (0 for none), and their seed.
+    **options
+        How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
     """
+    reading = Reading.of(options)
     choice = _Choice(rule.strip().lower(), standard, standard_score, prior)
     alpha = real_number("--alpha", alpha, above=0, below=1)
     permutations = whole_number("--permutations", permutations, 0, _MOST_PERMUTATIONS)
     seed = whole_number("--seed", seed, 0, 2**63)
-    bank, notes = _read_bank(parameters, scaling)
+    bank, notes = _read_bank(parameters, scaling, reading)
     programme = read_programme(
         responses,
         subscales,
+        reading,
         bank=bank.items if bank else None,
         answer_key=key,
-        id=id,
-        items=items,
         pretest=pretest,
-        missing=missing,
         omit=omit,
-        reverse=reverse,
     )
     notes += programme.notes
     sitting = _calibrate(programme, notes) if bank is None else _score(programme, bank.items)
@@ -253,13 +251,13 @@ def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
 
 
 def _read_bank(
-    parameters: "Source | Items | None", scaling: float
+    parameters: "Source | Items | None", scaling: float, reading: Reading
 ) -> tuple[Population | None, list[str]]:
     if parameters is None or isinstance(parameters, Items):
         if scaling != 1:
             raise InputError("--scaling applies to a table of --parameters. Leave it out.")
         return None if parameters is None else Population(parameters), []
-    bank = read_parameters(parameters, scaling=scaling)
+    bank = read_parameters(parameters, reading, scaling=scaling)
     # No distribution of ability is assumed here, whatever the file leaves unsaid.
     return bank.only_group, [note for note in bank.notes if not note.startswith("Ability")]
 

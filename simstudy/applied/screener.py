@@ -1,9 +1,9 @@
 """`simstudy.analyse_consistency`: the consistency paper's analysis of a user's own screener."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 import numpy as np
 import pandas as pd
@@ -21,15 +21,18 @@ from simstudy.applied.screener_model import (
     matched_sample,
     stated_model,
 )
-from simstudy.applied.screener_observed import observed_frame, read_retest, retest_frame
+from simstudy.applied.screener_observed import observed_frame, retest_frame
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import checked_cuts
 from simstudy.errors import InputError, real_number, whole_number
 from simstudy.files.cells import Names
+from simstudy.files.keying import reversed_items
+from simstudy.files.options import Reading, ReadingKeywords, shows_reading_options
 from simstudy.files.outputs import check_outputs
 from simstudy.files.parameters import read_parameters
-from simstudy.files.reader import Source, read_sheet
+from simstudy.files.reader import Source
 from simstudy.files.responses import read_responses
+from simstudy.files.retest import read_retest
 from simstudy.report.csvfile import write_csv
 
 if TYPE_CHECKING:
@@ -102,6 +105,7 @@ class ConsistencyAnalysis:
         return screener_report.summary(self)
 
 
+@shows_reading_options
 def analyse_consistency(
     responses: "Source | None" = None,
     *,
@@ -118,10 +122,7 @@ def analyse_consistency(
     rule: Rule | None = None,
     n_draws: int = 1000,
     seed: int = 0,
-    items: Names | None = None,
-    id: str | None = None,
-    missing: Names | float = (),
-    reverse: Names = (),
+    **options: Unpack[ReadingKeywords],
 ) -> ConsistencyAnalysis:
     """How often a screener would give the same result twice, and what DIF does to that.
 
@@ -147,46 +148,40 @@ def analyse_consistency(
         DataFrame of item scores, and returns each row's class: False or True, or 0, 1, 2, ...
     n_draws, seed
         The simulation estimator's people at each ability, and its seed.
-    items, id, missing, reverse
-        Choose and recode columns (docs/files.md).
+    **options
+        How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
     """
+    reading = Reading.of(options)
     _check_settings(cut, cut_theta, level, n_draws, seed)
     _check_inputs(
         responses,
         parameters,
         scaling,
         anchors,
-        {"retest": retest, "group": group, "id": id, "reverse": reverse or None},
+        {"retest": retest, "group": group, **reading.about_responses},
     )
     sample, second, sources, notes = None, None, [], []
     stated = bank = None
     if parameters is not None:
-        file = read_parameters(parameters, scaling=scaling, model=_one_model(model))
-        stated = stated_model(file, items, reference)
+        file = read_parameters(parameters, reading, scaling=scaling, model=_one_model(model))
+        stated = stated_model(file, reading.items, reference)
         bank = stated.all_items
-        items = None if items is None else bank.names
+        if reading.items is not None:
+            reading = replace(reading, items=bank.names)
         sources.append(file.source)
     if responses is not None:
-        sheet = read_sheet(responses)
-        sample = Sample.of(
-            read_responses(
-                sheet, items=items, id=id, group=group, missing=missing, reverse=reverse, bank=bank
-            )
-        )
+        sample = Sample.of(read_responses(responses, reading, group=group, bank=bank))
         if stated is not None:
             sample = matched_sample(sample, stated)
-        reversed_items, doubts = sample.keying()
-        if reversed_items:
-            raise InputError(reversed_items)
+        against, doubts = reversed_items(sample.responses)
+        if against:
+            raise InputError(against)
         notes += [*sample.notes(), *doubts]
-        sources.insert(0, sheet.source)
+        sources.insert(0, sample.responses.source)
         if retest is not None:
-            later = read_sheet(retest, name="the retest")
-            second = read_retest(later, sheet, sample, id, missing)
-            if strangers := len(later.rows) - int(
-                (~np.isnan(second.item_scores)).any(axis=1).sum()
-            ):
-                notes.append(f"Rows of the retest with no match or no answers: {strangers:,}.")
+            later = read_retest(retest, sample.responses, reading)
+            second = replace(sample, item_scores=later.item_scores)
+            notes += later.notes
             sources.append(later.source)
         stated = stated or fitted_model(sample, model or "grm", reference, anchors)
     assert stated is not None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from simstudy.applied.calibration_sample import Sample
@@ -11,12 +10,7 @@ from simstudy.arrays import FloatArray
 from simstudy.consistency.intervals import Estimate
 from simstudy.consistency.observed import coefficient_alpha, retest_agreement
 from simstudy.errors import InputError
-from simstudy.files.cells import Names, key, listing
 from simstudy.files.parameters import EVERYONE
-from simstudy.files.responses import read_responses
-from simstudy.files.sheet import Sheet
-
-_MOST_ANSWERS = 11  # a column with more values, all different, is no item
 
 
 def observed_frame(sample: Sample, groups: Populations, cuts: FloatArray) -> pd.DataFrame:
@@ -48,43 +42,6 @@ def retest_frame(
             "Check that they hold the same people, under the same ids."
         )
     return pd.DataFrame(rows)
-
-
-def read_retest(
-    sheet: Sheet, first_sheet: Sheet, first: Sample, id: str | None, missing: Names | float
-) -> Sample:
-    """The second administration, recoded as the first was and in the order of its people."""
-    if id is None:
-        _check_same_rows(first_sheet, sheet)
-    earlier = first.responses
-    later = read_responses(sheet, items=earlier.items, id=id, missing=missing)
-    scores = later.item_scores()
-    for name, total in earlier.reversed_from.items():
-        scores[:, earlier.items.index(name)] = total - scores[:, earlier.items.index(name)]
-    scale = np.concatenate(earlier.scores)
-    if (outside := ((scores < scale.min()) | (scores > scale.max())).any(axis=0)).any():
-        raise InputError(
-            f"{sheet.source}: {listing(np.array(later.items)[outside])} have answers outside those "
-            f"of {earlier.source}. Code both files alike, and name missing codes with --missing."
-        )
-    rows = pd.Index(later.persons).get_indexer(earlier.persons)
-    return Sample(earlier, np.where(rows[:, None] >= 0, scores[rows], np.nan))
-
-
-def _check_same_rows(first: Sheet, second: Sheet) -> None:
-    """With no --id people are matched by row, so nothing may suggest another order."""
-    advice = "Name the column that identifies people with --id."
-    if first.positions[-1] != second.positions[-1]:
-        raise InputError(
-            f"{first.source} has {first.positions[-1]} rows and {second.source} has "
-            f"{second.positions[-1]}, so they cannot be matched by row. {advice}"
-        )
-    for column in first.columns:
-        identifies = len(set(column.labels)) == len(column.codes) > _MOST_ANSWERS
-        if identifies and column.name in second:
-            ours, theirs = (list(map(key, c.texts())) for c in (column, second[column.name]))
-            if ours != theirs and len(set(ours) & set(theirs)) > len(ours) / 2:
-                raise InputError(f"{column.place} is in another order in the retest. {advice}")
 
 
 def _by_group(groups: Populations, *samples: Sample) -> Iterator[tuple[str, list[FloatArray]]]:

@@ -5,7 +5,9 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
-_Reading = Parameter(group=Group.create_ordered("Reading the responses"))
+from simstudy.cli.reading import NO_FLAGS, READING, ReadingFlags, Several
+
+_Reading = Parameter(group=READING)
 _Flagging = Parameter(group=Group.create_ordered("Flagging"))
 
 
@@ -17,14 +19,11 @@ def subscores(
     out: Path,
     parameters: Path | None = None,
     scaling: float = 1.0,
-    profiles: list[str] | None = None,
-    id: Annotated[str | None, _Reading] = None,
-    items: Annotated[list[str] | None, _Reading] = None,
-    pretest: Annotated[list[str] | None, _Reading] = None,
+    profiles: Several = None,
+    reading: ReadingFlags = NO_FLAGS,
+    pretest: Annotated[Several, _Reading] = None,
     key: Annotated[Path | None, _Reading] = None,
-    omit: Annotated[list[str] | None, _Reading, Parameter(allow_leading_hyphen=True)] = None,
-    missing: Annotated[list[str] | None, _Reading, Parameter(allow_leading_hyphen=True)] = None,
-    reverse: Annotated[list[str] | None, _Reading] = None,
+    omit: Annotated[Several, _Reading] = None,
     rule: Annotated[Literal["point", "posterior", "exact"], _Flagging] = "point",
     alpha: Annotated[float, _Flagging] = 0.05,
     adjust: Annotated[bool, _Flagging] = False,
@@ -51,20 +50,12 @@ def subscores(
         1.7 if the bank's slopes are on the normal metric.
     profiles
         Write a page for these people (separated by commas), or for "all".
-    id
-        The column that names people. By default one called person or id, else the row number.
-    items
-        The scored items, as in q1:q40 or "q*". By default they are found.
     pretest
         Items to leave out.
     key
         The answer key, with the columns item and key, to score raw choices.
     omit
         Codes that count as wrong.
-    missing
-        Codes that mean "not taken", as a blank does.
-    reverse
-        Items whose scores are to be reversed.
     rule
         point is the paper's rule; exact needs Rasch or partial credit items.
     alpha
@@ -93,12 +84,8 @@ def subscores(
         parameters=parameters,
         scaling=scaling,
         key=key,
-        id=id,
-        items=items,
         pretest=pretest or (),
-        missing=missing or (),
         omit=omit or (),
-        reverse=reverse or (),
         rule=rule,
         alpha=alpha,
         adjust=adjust,
@@ -107,6 +94,7 @@ def subscores(
         prior=prior,
         permutations=permutations,
         seed=seed,
+        **reading.keywords,
     )
     analysis.save(out, profiles or ())
     print(f"{analysis}\n\nThe report is {out / 'report.html'}, beside flags.csv and subscales.csv.")

@@ -2,13 +2,9 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
 
-from cyclopts import Parameter
-
+from simstudy.cli.reading import NO_FLAGS, ReadingFlags, Several
 from simstudy.errors import InputError
-
-Several = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 
 
 def fit(
@@ -19,18 +15,15 @@ def fit(
     group: str | None = None,
     reference: str | None = None,
     free: Several = None,
-    items: Several = None,
-    id: str | None = None,
-    missing: Several = None,
-    reverse: Several = None,
     out: Path | None = None,
+    reading: ReadingFlags = NO_FLAGS,
 ) -> None:
     """Calibrate items, score people and test the model's fit.
 
     Parameters
     ----------
     responses
-        A CSV, TSV, Excel, SPSS or Stata file with a row for each person.
+        A CSV, TSV, Excel, SPSS or Stata file with a row for each person or each answer.
     model
         rasch, 2pl, 3pl, grm or gpcm. Two, as in 3pl,gpcm, are for binary items and the rest.
     group
@@ -39,14 +32,6 @@ def fit(
         The group that sets the scale; by default the largest.
     free
         Items whose parameters differ by group. The others are held equal.
-    items
-        The columns that are items: names, a range such as q1:q9, or a pattern with a wildcard.
-    id
-        The column that identifies people.
-    missing
-        Codes that mean "no answer", such as 99.
-    reverse
-        Items to score the other way round.
     out
         The folder for the results; by default results/NAME-fit.
     """
@@ -62,10 +47,7 @@ def fit(
         group=group,
         reference=reference,
         free=free or (),
-        items=items,
-        id=id,
-        missing=missing or (),
-        reverse=reverse or (),
+        **reading.keywords,
     )
     fitted.save(out)
     _show(fitted, out)
@@ -87,18 +69,15 @@ def consistency(
     level: float = 0.9,
     n_draws: int = 1000,
     seed: int = 0,
-    items: Several = None,
-    id: str | None = None,
-    missing: Several = None,
-    reverse: Several = None,
     out: Path | None = None,
+    reading: ReadingFlags = NO_FLAGS,
 ) -> None:
     """Estimate how consistently a screener classifies, and what item bias does to that.
 
     Parameters
     ----------
     responses
-        A CSV, TSV, Excel, SPSS or Stata file with a row for each person.
+        A CSV, TSV, Excel, SPSS or Stata file with a row for each person or each answer.
     cut
         One or more summed scores. A score at or above a cut reaches it.
     cut_theta
@@ -123,14 +102,6 @@ def consistency(
         The simulation estimator's people at each ability.
     seed
         The simulation estimator's seed.
-    items
-        The columns that are items: names, a range such as q1:q9, or a pattern with a wildcard.
-    id
-        The column that identifies people.
-    missing
-        Codes that mean "no answer", such as 99.
-    reverse
-        Items to score the other way round.
     out
         The folder for the results; by default results/NAME-consistency.
     """
@@ -154,10 +125,7 @@ def consistency(
         level=level,
         n_draws=n_draws,
         seed=seed,
-        items=items,
-        id=id,
-        missing=missing or (),
-        reverse=reverse or (),
+        **reading.keywords,
     )
     analysis.save(out)
     _show(analysis, out)

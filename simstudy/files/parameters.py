@@ -10,6 +10,7 @@ from simstudy.arrays import FloatArray
 from simstudy.consistency.population import Population
 from simstudy.errors import InputError
 from simstudy.files.cells import key, listing
+from simstudy.files.options import AS_FOUND, Reading
 from simstudy.files.reader import Source, read_sheet
 from simstudy.files.sheet import Sheet
 from simstudy.irt.items import Items
@@ -47,7 +48,9 @@ class Bank:
         return next(iter(self.groups.values()))
 
 
-def read_parameters(source: Source, *, scaling: float = 1.0, model: str | None = None) -> Bank:
+def read_parameters(
+    source: Source, reading: Reading = AS_FOUND, *, scaling: float = 1.0, model: str | None = None
+) -> Bank:
     """Read the columns item, model, a, c, b1, b2, ..., and any of those that `fit` adds.
 
     Parameters

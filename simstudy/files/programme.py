@@ -13,6 +13,7 @@ from simstudy.errors import InputError, suggest
 from simstudy.files.cells import Names, key, listing, tidy
 from simstudy.files.columns import find_items
 from simstudy.files.long_format import is_long, widen
+from simstudy.files.options import Reading
 from simstudy.files.reader import Source, read_sheet
 from simstudy.files.responses import Responses, read_responses, split_codes
 from simstudy.files.sheet import Column
@@ -36,6 +37,7 @@ class Programme:
 
     source: str
     persons: NDArray[Any]
+    weights: IntArray | None  # how many people each row stands for, from 1; None for one each
     items: tuple[str, ...]
     points: Points
     lowest: IntArray
@@ -47,17 +49,15 @@ class Programme:
 def read_programme(
     responses: Source,
     subscales: Listing,
+    reading: Reading,
     *,
     bank: Items | None = None,
     answer_key: "Listing | None" = None,
-    id: str | None = None,
-    items: Names | None = None,
     pretest: Names = (),
-    missing: Names | float = (),
     omit: Names | float = (),
-    reverse: Names = (),
 ) -> Programme:
     """Read a wide or a long table of responses. `analyse_subscores` explains the arguments."""
+    id, items, missing = reading.id, reading.items, reading.missing
     mapped = read_subscale_map(subscales)
     keyed = AnswerKey("", {}, {}) if answer_key is None else read_answer_key(answer_key)
     sheet, notes = read_sheet(responses), []
@@ -73,6 +73,9 @@ def read_programme(
             )
         sheet = widen(sheet, id)
 
+    if reading.weights is not None:
+        sheet = sheet.take(sheet[reading.weights].numbers() != 0)
+    ids = [sheet[name] for name in (id, reading.weights) if name is not None]
     if left_out := sheet.select(pretest):
         notes.append(f"Pretest items, left out: {listing(column.name for column in left_out)}.")
     unscored = {key(column.name) for column in left_out}
@@ -83,7 +86,7 @@ def read_programme(
     offered = [
         column
         for column in (sheet.columns if items is None else sheet.select(items))
-        if key(column.name) not in unscored and (id is None or column is not sheet[id])
+        if key(column.name) not in unscored and column not in ids
     ]
     _require(mapped.source, needed, "the chosen items", [column.name for column in offered])
 
@@ -98,12 +101,14 @@ def read_programme(
         known = [c for c in offered if key(c.name) in needed or key(c.name) in keyed.items]
         offered, others = find_items(offered, known)
         notes += others
-    ids = () if id is None else (sheet[id],)
     scored = read_responses(
         replace(sheet, columns=(*ids, *offered)),
-        items=None if items is None and bank is not None else [c.name for c in offered],
-        id=id,
-        reverse=reverse,
+        Reading(
+            items=None if items is None and bank is not None else [c.name for c in offered],
+            id=id,
+            reverse=reading.reverse,
+            weights=reading.weights,
+        ),
         bank=bank,
     )
     names = [key(name) for name in scored.items]
@@ -128,6 +133,7 @@ def read_programme(
     return Programme(
         source=sheet.source,
         persons=scored.persons,
+        weights=scored.weights,
         items=scored.items,
         points=points,
         lowest=lowest,

@@ -13,6 +13,7 @@ from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
 from simstudy.files.cells import Names, key, listing
 from simstudy.files.columns import find_items, observed_scores, refuse_stray_codes
+from simstudy.files.options import AS_FOUND, Reading
 from simstudy.files.reader import Source, read_sheet
 from simstudy.files.sheet import Column, Sheet
 from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
@@ -29,8 +30,10 @@ class Responses:
     persons: NDArray[Any]  # the ids, or else 1, 2, ...
     group_names: tuple[str, ...]  # empty without groups
     groups: IntArray  # each person's index into `group_names`, or 0
+    weights: IntArray | None  # how many people each row stands for, from 1; None for one each
     reversed_from: dict[str, int]  # for a reversed item, what its answers were subtracted from
     notes: tuple[str, ...]  # what was assumed, left out or recoded
+    sheet: Sheet  # every column, with a row for each of `persons`
 
     def item_scores(self) -> FloatArray:
         """The answers (person, item) in the user's coding, NaN where there is none."""
@@ -40,33 +43,30 @@ class Responses:
 
 def read_responses(
     source: "Source | Sheet",
+    reading: Reading = AS_FOUND,
     *,
-    items: Names | None = None,
-    id: str | None = None,
     group: str | None = None,
-    missing: Names | float = (),
-    reverse: Names = (),
     bank: Items | None = None,
+    name: str = "the data",
 ) -> Responses:
     """Read a table with a row for each person and a column for each item.
 
     Parameters
     ----------
-    items, reverse
-        Columns, as `Sheet.select` takes them. By default the items are the columns that `bank`
-        names, or without one, those that hold item scores.
-    id, group
-        The columns that name each person and their group. People with no group are left out.
-    missing
-        The codes that mean "no answer".
+    group
+        The column of groups. People with no group are left out.
     bank
         Items whose names and category scores the answers must follow. Without one, an item's
         categories are the scores that occur.
     """
-    sheet = source if isinstance(source, Sheet) else read_sheet(source)
+    sheet = source if isinstance(source, Sheet) else read_sheet(source, name=name)
+    items, id, missing, reverse = reading.items, reading.id, reading.missing, reading.reverse
     persons = sheet.positions if id is None else _ids(sheet[id])
     codes = split_codes(missing)
-    notes: list[str] = []
+    notes = list(sheet.notes)
+    if reading.weights is not None:
+        counted = _counts(sheet[reading.weights]) > 0
+        sheet, persons = sheet.take(counted), persons[counted]
     group_names: tuple[str, ...] = ()
     groups: IntArray = np.zeros(len(persons), dtype=int)
     if group is not None:
@@ -75,7 +75,7 @@ def read_responses(
             notes.append(f'Left out for having no "{sheet[group].name}": {(~grouped).sum()} rows.')
             sheet, persons, groups = sheet.take(grouped), persons[grouped], groups[grouped]
 
-    reserved = [sheet[name] for name in (id, group) if name is not None]
+    reserved = [sheet[each] for each in (id, group, reading.weights) if each is not None]
     offered = sheet.columns if items is None else sheet.select(items)
     columns = [column.without(codes) for column in offered if column not in reserved]
     if items is None:
@@ -113,14 +113,25 @@ def read_responses(
         persons=persons,
         group_names=group_names,
         groups=groups,
+        weights=None if reading.weights is None else _counts(sheet[reading.weights]),
         reversed_from=reversed_from,
         notes=tuple(notes),
+        sheet=sheet,
     )
 
 
 def split_codes(missing: Names | float) -> list[str]:
     codes = [missing] if isinstance(missing, str) or not isinstance(missing, Iterable) else missing
     return [part for code in codes for part in str(code).split(",")]
+
+
+def _counts(column: Column) -> IntArray:
+    values = column.values
+    column.refuse(
+        ~((values >= 0) & (values < np.inf) & (values == np.round(values))),
+        ", but --weights takes numbers of people: whole numbers from 0.",
+    )
+    return values.astype(np.int64)[column.codes]
 
 
 def _ids(column: Column) -> NDArray[Any]:

@@ -116,6 +116,7 @@ class Sheet:
 
     source: str
     columns: tuple[Column, ...]
+    notes: tuple[str, ...] = ()  # on how the file was read
     _kept: IntArray | None = None
 
     def __post_init__(self) -> None:
@@ -161,4 +162,4 @@ class Sheet:
         if keep.all():
             return self
         columns = tuple(column.take(keep) for column in self.columns)
-        return Sheet(self.source, columns, self.positions[keep])
+        return replace(self, columns=columns, _kept=self.positions[keep])

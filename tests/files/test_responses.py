@@ -3,8 +3,13 @@ import pandas as pd
 import pytest
 
 from simstudy import InputError
-from simstudy.files.responses import read_responses
+from simstudy.files import responses
+from simstudy.files.options import Reading
 from simstudy.irt import Items
+
+
+def read_responses(source, group=None, bank=None, **options):
+    return responses.read_responses(source, Reading(**options), group=group, bank=bank)
 
 
 def answers(codes=(0, 1, 2, 3), **others):

@@ -1,0 +1,70 @@
+"""The options that say how a user's files are read. All three analyses take the same ones."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self, TypedDict, TypeVar
+
+from simstudy.errors import suggest
+from simstudy.files.cells import Names
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class ReadingKeywords(TypedDict, total=False):
+    """The fields of `Reading`, as a type checker needs them for `**options`."""
+
+    items: Names | None
+    id: str | None
+    missing: Names | float
+    reverse: Names
+    weights: str | None
+    labels: Mapping[str, int] | Iterable[str]
+    long: Names | None
+    ignore: Names
+    sheet: str | None
+    encoding: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """How to read the files of one analysis. docs/files.md explains each option."""
+
+    items: Names | None = None
+    id: str | None = None
+    missing: Names | float = ()
+    reverse: Names = ()
+    weights: str | None = None
+    labels: Mapping[str, int] | Iterable[str] = ()
+    long: Names | None = None
+    ignore: Names = ()
+    sheet: str | None = None
+    encoding: str | None = None
+
+    @classmethod
+    def of(cls, options: ReadingKeywords) -> Self:
+        """From the keywords that an analysis did not take for itself."""
+        known = [field.name for field in fields(cls)]
+        for name in options:
+            if name not in known:
+                raise TypeError(f'There is no keyword "{name}". {suggest(name, known)}')
+        return cls(**options)
+
+    @property
+    def about_responses(self) -> dict[str, object]:
+        """The options given that mean nothing without a file of responses."""
+        given = {name: getattr(self, name) for name in ("id", "weights", "long")}
+        lists = {name: getattr(self, name) for name in ("reverse", "labels")}
+        return given | {name: value if len(value) else None for name, value in lists.items()}
+
+
+AS_FOUND = Reading()
+
+
+def shows_reading_options(function: _Function) -> _Function:
+    """Spell out `**options` in a function's signature, which is what `help` and editors show."""
+    signature = inspect.signature(function)
+    *own, _ = signature.parameters.values()
+    shared = inspect.signature(Reading).parameters.values()
+    vars(function)["__signature__"] = signature.replace(parameters=[*own, *shared])
+    return function

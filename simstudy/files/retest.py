@@ -1,0 +1,64 @@
+"""A second administration, matched with the first person by person."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from simstudy.arrays import FloatArray
+from simstudy.errors import InputError
+from simstudy.files.cells import key, listing
+from simstudy.files.options import Reading
+from simstudy.files.reader import Source
+from simstudy.files.responses import Responses, read_responses
+from simstudy.files.sheet import Sheet
+
+_MOST_ANSWERS = 11  # a column with more values, all different, is no item
+
+
+@dataclass(frozen=True, eq=False)
+class Retest:
+    """The second answers of the first administration's people, in their order and coding."""
+
+    source: str
+    item_scores: FloatArray  # (person, item), NaN where there is no answer
+    notes: tuple[str, ...]
+
+
+def read_retest(source: Source, first: Responses, reading: Reading) -> Retest:
+    """People are matched by id, or else by row."""
+    same_items = replace(reading, items=first.items, reverse=(), weights=None, ignore=())
+    later = read_responses(source, same_items, name="the retest")
+    if reading.id is None:
+        _check_same_rows(first.sheet, later.sheet)
+    scores = later.item_scores()
+    for name, total in first.reversed_from.items():
+        scores[:, first.items.index(name)] = total - scores[:, first.items.index(name)]
+    scale = np.concatenate(first.scores)
+    if (outside := ((scores < scale.min()) | (scores > scale.max())).any(axis=0)).any():
+        raise InputError(
+            f"{later.source}: {listing(np.array(later.items)[outside])} have answers outside those "
+            f"of {first.source}. Code both files alike, and name missing codes with --missing."
+        )
+    rows = pd.Index(later.persons).get_indexer(first.persons)
+    matched = np.where(rows[:, None] >= 0, scores[rows], np.nan)
+    notes = list(later.sheet.notes)
+    if strangers := len(scores) - int((~np.isnan(matched)).any(axis=1).sum()):
+        notes.append(f"Rows of the retest with no match or no answers: {strangers:,}.")
+    return Retest(later.source, matched, tuple(notes))
+
+
+def _check_same_rows(first: Sheet, second: Sheet) -> None:
+    """With no --id people are matched by row, so nothing may suggest another order."""
+    advice = "Name the column that identifies people with --id."
+    if first.positions[-1] != second.positions[-1]:
+        raise InputError(
+            f"{first.source} has {first.positions[-1]} rows and {second.source} has "
+            f"{second.positions[-1]}, so they cannot be matched by row. {advice}"
+        )
+    for column in first.columns:
+        identifies = len(set(column.labels)) == len(column.codes) > _MOST_ANSWERS
+        if identifies and column.name in second:
+            ours, theirs = (list(map(key, c.texts())) for c in (column, second[column.name]))
+            if ours != theirs and len(set(ours) & set(theirs)) > len(ours) / 2:
+                raise InputError(f"{column.place} is in another order in the retest. {advice}")
