@@ -1,38 +1,92 @@
-"""Likelihood-ratio tests of differential item functioning, and the partial-invariance model."""
+"""Differential item functioning: which items have it, how much, and what links the groups."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
-from simstudy.arrays import FloatArray
-from simstudy.errors import InputError
+from simstudy.arrays import BoolArray
+from simstudy.errors import InputError, suggest
+from simstudy.irt.anchors import Models, Scan, benjamini_hochberg
 from simstudy.irt.calibration import Calibration, fit_invariant
+from simstudy.irt.marginal import tabulate
 from simstudy.irt.sample import Sample
+
+__all__ = [
+    "PROCEDURES",
+    "DifAnalysis",
+    "DifTest",
+    "Linking",
+    "analyse_dif",
+    "benjamini_hochberg",
+    "scan_dif",
+]
+
+PROCEDURES = ("purified", "one-pass")
+_FEWEST_ANCHORS = 4
+_MOST_RIVALS = 3
 
 
 class DifTest(NamedTuple):
+    """An item's test, and its effect sizes in the group that differs most from the reference."""
+
     item: str
     chi2: float
     df: int
     p: float
     p_adjusted: float
     flagged: bool
+    group: Hashable
+    signed_difference: float
+    """The points that the group scores above equally able members of the reference, on average."""
+    unsigned_difference: float
+    """The same without signs, so that curves which cross do not cancel."""
+    effect_size: float
+    """The unsigned difference, in SDs of the item's score in the whole sample."""
+
+
+class Linking(NamedTuple):
+    """One choice of anchors, and the model that holds only those equal."""
+
+    anchors: tuple[str, ...]
+    calibration: Calibration
 
 
 @dataclass(frozen=True)
 class DifAnalysis:
+    """The tests of DIF, and the models without it and with it."""
+
     tests: tuple[DifTest, ...]
-    """None for an anchor, or for an item that only one group took."""
+    """None for a named anchor, an item that only one group took, or one that alone links groups."""
     invariant: Calibration
     """Every item held equal."""
     partial: Calibration
     """The flagged items freed together."""
     notes: tuple[str, ...]
     """What a reader must be told, the partial model's notes included."""
+    anchors: tuple[str, ...]
+    """The items that link the groups in the partial model."""
+    weak_link: str
+    """What to say first when too few items link the groups. Otherwise it is empty."""
+    _models: Models = field(repr=False, compare=False)
+
+    @cached_property
+    def linkings(self) -> tuple[Linking, ...]:
+        """The partial model, then its rivals: sets of flagged items that agree among themselves.
+
+        The data cannot say which set is the fair one. A conclusion that changes from one of these
+        models to the next depends on the anchors.
+        """
+        models, linkings = self._models, [Linking(self.anchors, self.partial)]
+        left = models.shared & ~models.sample.mask(self.anchors)
+        while len(linkings) <= _MOST_RIVALS and models.links(left):
+            anchors, calibration = models.thin(left)
+            linkings.append(Linking(_names(models.sample, anchors), calibration))
+            left = left & ~anchors
+        return tuple(linkings)
 
 
 def analyse_dif(
@@ -42,65 +96,142 @@ def analyse_dif(
     *,
     names: Sequence[str] | None = None,
     reference: Hashable = None,
+    weights: ArrayLike | None = None,
     anchors: Iterable[str] | None = None,
     alpha: float = 0.05,
+    procedure: str = "purified",
 ) -> DifAnalysis:
     """Test each item for equal parameters in all groups, with Benjamini-Hochberg's adjustment.
 
-    With no `anchors`, each item is freed in turn while all the others stay equal. With `anchors`,
-    only those are equal, and each other item is held equal in turn: DIF in one item then cannot
-    leak into the test of another. The other arguments are those of `calibrate`.
+    Parameters
+    ----------
+    anchors
+        Items known to be fair. Only those are held equal, and each other item is tested against
+        them.
+    procedure
+        How anchors are found when none are named. "purified" looks for the largest set of items
+        that agree with each other. "one-pass" tests each item against all the others, as Gonzalez
+        et al. (2021) do, and flags fair items when several are biased the same way.
+
+    The other arguments are those of `calibrate`.
     """
+    invariant = fit_invariant(Sample.of(responses, model, names, groups, reference, weights))
+    return scan_dif(invariant, anchors=anchors, alpha=alpha, procedure=procedure)
+
+
+def scan_dif(
+    invariant: Calibration,
+    *,
+    anchors: Iterable[str] | None = None,
+    alpha: float = 0.05,
+    procedure: str = "purified",
+) -> DifAnalysis:
+    """`analyse_dif`, from a calibration of several groups that holds every item equal."""
+    models = Models(invariant, alpha)
+    sample = models.sample
     if not 0 < alpha < 1:
         raise InputError(f"alpha is {alpha}. Give a level between 0 and 1, such as 0.05.")
-    sample = Sample.of(responses, model, names, groups, reference)
+    if procedure not in PROCEDURES:
+        raise InputError(
+            f'There is no DIF procedure "{procedure}". {suggest(procedure, PROCEDURES)}'
+        )
     if len(sample.labels) < 2:
         raise InputError("Everyone is in one group. DIF tests need two or more.")
-    anchored = sample.mask(() if anchors is None else anchors)
-    tested = (sample.took.sum(axis=0) > 1) & ~anchored
-    invariant = fit_invariant(sample)
-    every, notes = np.arange(len(sample.names)), [*invariant.runaways]
-    for item in np.flatnonzero(tested):
-        if sample.unlinked_groups(every != item):
-            tested[item] = False
-            notes.append(f'"{sample.names[item]}" alone links the groups, so it cannot be tested.')
-    freed = tested & anchored.any()
-    baseline = invariant.freeing(freed) if freed.any() else invariant
 
-    chi2, df = np.zeros(tested.sum()), np.zeros(tested.sum(), dtype=int)
-    for index, item in enumerate(np.flatnonzero(tested)):
-        other = baseline.freeing(freed ^ (every == item))
-        narrow, wide = (other, baseline) if freed.any() else (baseline, other)
-        chi2[index] = max(2 * (wide.log_likelihood - narrow.log_likelihood), 0)
-        df[index] = wide.n_parameters - narrow.n_parameters
-        if baseline.converged and not other.converged:
-            notes.append(f'In the DIF test of "{sample.names[item]}": {other.runaways[0]}')
-    if baseline is not invariant:
-        notes += [f"In the DIF tests: {sentence}" for sentence in baseline.runaways]
-    p = special.chdtrc(df, chi2)
-    adjusted = benjamini_hochberg(p)
-    flagged = tested.copy()
-    flagged[tested] = adjusted < alpha
-    released = flagged.copy()
-    for item in np.flatnonzero(tested)[np.argsort(chi2 / df)]:
-        unlinked = sample.unlinked_groups(~released)
-        if len(sample.unlinked_groups(~released | (every == item))) < len(unlinked):
-            released[item] = False
-            notes.append(
-                f'Every item that could put the groups on one scale shows DIF, so "'
-                f'{sample.names[item]}", which shows least, is held equal. The groups can be '
-                "compared only as far as that item is fair: name anchors if you know better ones."
-            )
-    partial = invariant.freeing(released) if released.any() else invariant
+    named = sample.mask(() if anchors is None else anchors)
+    if named.any():
+        scan = models.scan(named, models.shared & ~named, models.fit(named))
+    elif procedure == "purified":
+        scan = models.purify()
+    else:
+        scan = models.scan(models.shared, models.shared, invariant)
+    equal = models.unflagged(scan)
+    partial = models.fit(equal)
     (invariant if partial.converged else partial).warn_of_runaways()
-    columns = np.array(sample.names)[tested], chi2, df, p, adjusted, flagged[tested]
-    tests = tuple(map(DifTest, *(column.tolist() for column in columns)))
-    return DifAnalysis(tests, invariant, partial, tuple(dict.fromkeys([*notes, *partial.notes])))
+    notes = [*invariant.runaways, *_notes(models, scan, named, equal), *partial.notes]
+    return DifAnalysis(
+        tests=tuple(_result(scan, item) for item in scan.tests),
+        invariant=invariant,
+        partial=partial,
+        notes=tuple(dict.fromkeys(notes)),
+        anchors=_names(sample, equal),
+        weak_link=_weak_link(models, equal, trusted=bool(named.any())),
+        _models=models,
+    )
 
 
-def benjamini_hochberg(p: FloatArray) -> FloatArray:
-    """Adjusted p-values, which control the false discovery rate."""
-    falling = np.argsort(p)[::-1]
-    adjusted = np.empty(len(p))
-    adjusted[falling] = np.minimum.accumulate(p[falling] * len(p) / np.arange(len(p), 0, -1))
-    return adjusted
+def _names(sample: Sample, items: BoolArray) -> tuple[str, ...]:
+    return tuple(sample.names[item] for item in np.flatnonzero(items))
+
+
+def _result(scan: Scan, item: int) -> DifTest:
+    test = scan.tests[item]
+    return DifTest(
+        test.free.layout.sample.names[item],
+        test.chi2,
+        test.df,
+        test.p,
+        float(scan.p_adjusted[item]),
+        bool(scan.flagged[item]),
+        *_effect(test.free, item),
+    )
+
+
+def _effect(model: Calibration, item: int) -> tuple[Hashable, float, float, float]:
+    """Differences in expected item score over each group's own abilities (Meade, 2010)."""
+    layout, sample = model.layout, model.layout.sample
+    table = tabulate(layout, model.optimum.values, model.optimum.nodes).probabilities
+    codes, groups = sample.codes[item], np.flatnonzero(sample.took[:, item])
+    curves = []
+    for column in np.flatnonzero(layout.item == item):
+        scores = codes[layout.columns[column].categories]
+        curves.append(scores @ table[: len(scores), column])
+    differences = np.array(curves) - curves[0]
+    abilities = table[0, len(layout.columns) + groups]
+    signed = (differences * abilities).sum(axis=1)
+    unsigned = (np.abs(differences) * abilities).sum(axis=1)
+    tally = sample.tallies[:, item, : len(codes)].sum(axis=0)
+    sd = np.sqrt(np.cov(codes, aweights=tally, bias=True))
+    most = 1 + unsigned[1:].argmax()
+    label = sample.labels[groups[most]]
+    return label, float(signed[most]), float(unsigned[most]), float(unsigned[most] / sd)
+
+
+def _notes(models: Models, scan: Scan, named: BoolArray, equal: BoolArray) -> list[str]:
+    names = models.sample.names
+    notes = [
+        f'"{names[item]}" alone links the groups, so it cannot be tested.'
+        for item in np.flatnonzero(models.shared & ~named)
+        if item not in scan.tests
+    ]
+    told = set(models.invariant.runaways)
+    for item, test in scan.tests.items():
+        for sentence in (*test.equal.runaways, *test.free.runaways):
+            if sentence not in told:
+                told.add(sentence)
+                notes.append(f'In the DIF test of "{names[item]}": {sentence}')
+    notes += [
+        f'Every item that could put the groups on one scale shows DIF, so "{name}", which shows '
+        "least, is held equal."
+        for name in _names(models.sample, equal & scan.flagged)
+    ]
+    return notes
+
+
+def _weak_link(models: Models, equal: BoolArray, trusted: bool) -> str:
+    """A warning if a group has few anchors or, unless the user vouched for some, no majority."""
+    sample = models.sample
+    held, shared = (sample.took & equal).sum(axis=1), (sample.took & models.shared).sum(axis=1)
+    weak = (held < _FEWEST_ANCHORS) & ((held < shared) | (held < sample.took.sum(axis=1) / 2))
+    if not trusted:
+        weak |= 2 * held <= shared
+    if not weak.any():
+        return ""
+    group = int(np.flatnonzero(weak)[held[weak].argmin()])
+    whom = "the groups" if weak.all() else f'group "{sample.labels[group]}" to the others'
+    return (
+        f"Too few items link {whom}: {held[group]} of {sample.took[group].sum()} "
+        f"({', '.join(_names(sample, equal & sample.took[group]))}). The groups can be compared "
+        "only as far as those are fair, which the data cannot show. Name anchors if you know "
+        "items to be fair."
+    )

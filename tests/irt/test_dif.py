@@ -1,7 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import integrate, stats
 
 from simstudy import InputError
 from simstudy.irt import Items, simulate_responses
@@ -35,6 +36,77 @@ def test_the_biased_item_is_found(model, df):
     assert np.flatnonzero((reference != focal).any(axis=1)).tolist() == [4]
 
 
+@pytest.mark.parametrize(("n", "most_fair", "replications"), [(500, 0.10, 12), (2000, 0.05, 5)])
+def test_four_items_biased_one_way_do_not_get_fair_items_flagged(n, most_fair, replications):
+    flags = {"purified": [], "one-pass": []}
+    for seed in range(replications):
+        responses, groups = study("grm", [0.5, 0, 0.5, 0, 0] * 2, n=n, seed=seed)
+        for procedure, found in flags.items():
+            dif = analyse_dif(responses, "grm", groups, procedure=procedure)
+            found.append([test.flagged for test in dif.tests])
+    biased = np.array([True, False, True, False, False] * 2)
+    purified, one_pass = (np.mean(found, axis=0) for found in flags.values())
+    assert purified[~biased].mean() <= most_fair and purified[biased].mean() >= 0.85
+    assert one_pass[~biased].mean() > 0.3
+
+
+def test_a_fair_majority_wins_over_steeper_biased_items():
+    rng = np.random.default_rng(1)
+    biased = np.arange(10) < 4
+    items = Items("grm", a=np.where(biased, 3, 1.1), b=[[-0.7, 0.7]] * 10)
+    forms = items, items.replace(b=items.b + 0.6 * biased[:, None])
+    responses = np.vstack([simulate_responses(rng, form, rng.normal(size=1500)) for form in forms])
+    dif = analyse_dif(responses, "grm", np.repeat([0, 1], 1500))
+    assert [test.flagged for test in dif.tests] == biased.tolist()
+    assert not dif.weak_link
+
+
+def test_purified_tests_are_likelihood_ratios_against_the_anchors():
+    responses, groups = study("grm", [0.8, 0.8, 0, 0, 0, 0, 0], n=1000)
+    dif = analyse_dif(responses, "grm", groups)
+    assert dif.anchors == ("item3", "item4", "item5", "item6", "item7")
+    one, two, three = (
+        calibrate(responses, "grm", groups=groups, free=free).log_likelihood
+        for free in (["item2"], ["item1", "item2"], ["item1", "item2", "item3"])
+    )
+    assert dif.tests[0].chi2 == pytest.approx(2 * (two - one), abs=1e-4)
+    assert dif.tests[2].chi2 == pytest.approx(2 * (three - two), abs=1e-4)
+
+
+def test_effect_sizes_are_the_true_differences_in_expected_score():
+    rng = np.random.default_rng(1)
+    items = Items("grm", a=1.6, b=[[-0.7, 0.7]] * 7, scores=[0, 2, 4])
+    changed = items.replace(a=[1.6, 0.7, *items.a[2:]], b=items.b + np.c_[[0.6] + [0] * 6])
+    forms, n = (items, items, changed), 10_000
+    responses = np.vstack([simulate_responses(rng, form, rng.normal(size=n)) for form in forms])
+    harder, flatter, *_ = analyse_dif(responses, "grm", np.repeat(["a", "b", "c"], n)).tests
+    theta = np.linspace(-6, 6, 601)
+    for item, test in enumerate([harder, flatter]):
+        gap = changed[item].expected_score(theta) - items[item].expected_score(theta)
+        signed, unsigned = integrate.simpson([gap, abs(gap)] * stats.norm.pdf(theta), x=theta)
+        assert test.group == "c"
+        assert test.signed_difference == pytest.approx(signed, abs=0.05)
+        assert test.unsigned_difference == pytest.approx(unsigned, abs=0.05)
+        assert test.effect_size == pytest.approx(unsigned / responses[:, item].std(), abs=0.03)
+
+
+def test_rival_anchors_show_what_the_data_cannot_decide():
+    responses, groups = study("grm", [0, 0, 0, 0, 0.8, 0.8, 0.8, 0.8], n=2000)
+    dif = analyse_dif(responses, "grm", groups)
+    assert dif.weak_link.startswith("Too few items link the groups: 4 of 8")
+    means = {anchors[0]: model.groups[1].mean for anchors, model in dif.linkings}
+    assert means == pytest.approx({"item1": 0.4, "item5": -0.4}, abs=0.1)
+    assert not analyse_dif(responses, "grm", groups, anchors=dif.anchors).weak_link
+
+
+def test_real_data_with_widespread_dif(reference):
+    frame = pd.read_csv(reference / "irt" / "dif_youthdep_race.csv")
+    race = frame.pop("race")
+    dif = analyse_dif(frame, "grm", race, names=list(frame), reference="White or Caucasian")
+    assert len(dif.anchors) > 4 and dif.weak_link.startswith("Too few items link the groups")
+    assert np.ptp([model.groups[2].mean for _, model in dif.linkings]) > 0.5
+
+
 def test_named_anchors_keep_bias_out_of_the_other_tests():
     responses, groups = study("grm", [0, 0, 0, 1, 1, 1], n=1500)
     dif = analyse_dif(responses, "grm", groups, anchors=["item1", "item2"])
@@ -52,9 +124,10 @@ def test_named_anchors_keep_bias_out_of_the_other_tests():
 
 def test_when_every_item_is_flagged_the_fairest_links_the_groups():
     responses, groups = study("grm", [-1, -1, 1, 1.2], n=1500)
-    dif = analyse_dif(responses, "grm", groups)
+    dif = analyse_dif(responses, "grm", groups, procedure="one-pass")
     assert all(test.flagged for test in dif.tests)
     assert min(dif.tests, key=lambda test: test.chi2).item in dif.notes[0]
+    assert dif.weak_link.startswith("Too few items link the groups: 1 of 4")
     assert dif.partial.n_parameters == dif.invariant.n_parameters + 9
 
 
@@ -70,6 +143,7 @@ def test_the_only_item_that_groups_share_is_not_tested():
     responses[groups == 0, :3] = responses[groups == 1, 4:] = np.nan
     dif = analyse_dif(responses, "grm", groups)
     assert not dif.tests and "item4" in dif.notes[0]
+    assert dif.weak_link.startswith("Too few items link the groups: 1 of 4 (item4)")
 
 
 def test_p_values_are_uniform_without_dif():
@@ -78,6 +152,14 @@ def test_p_values_are_uniform_without_dif():
         responses, groups = study("grm", [0] * 6, n=300, seed=seed)
         p += [test.p for test in analyse_dif(responses, "grm", groups).tests]
     assert stats.kstest(p, "uniform").pvalue > 0.01
+
+
+def test_weights_count_as_repeated_rows():
+    responses, groups = study("grm", [0.7, 0, 0, 0, 0], n=300)
+    weights = np.random.default_rng(1).integers(1, 4, len(groups))
+    weighted = analyse_dif(responses, "grm", groups, weights=weights)
+    repeated = analyse_dif(responses.repeat(weights, axis=0), "grm", groups.repeat(weights))
+    assert weighted.tests == repeated.tests
 
 
 def test_benjamini_hochberg():
@@ -89,3 +171,9 @@ def test_one_group_is_refused():
     responses, groups = study("grm", [0] * 4)
     with pytest.raises(InputError, match="one group"):
         analyse_dif(responses, "grm", 0 * groups)
+
+
+def test_an_unknown_procedure_is_refused():
+    responses, groups = study("grm", [0] * 4)
+    with pytest.raises(InputError, match="one-pass"):
+        analyse_dif(responses, "grm", groups, procedure="onepass")

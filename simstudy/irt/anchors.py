@@ -1,0 +1,171 @@
+"""Likelihood-ratio tests of items against a set of anchors, and the search for that set.
+
+Anchors are the items held equal in all groups, which put the groups on one scale. A biased anchor
+shifts that scale, so that fair items look biased the other way.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from simstudy.arrays import BoolArray, FloatArray
+from simstudy.irt.calibration import Calibration
+from simstudy.irt.likelihood import add_counts, blocks, log_table, posterior, zero_table
+from simstudy.irt.marginal import tabulate
+
+_MOST_SCANS = 10  # a search settles in two or three
+
+
+class Comparison(NamedTuple):
+    """Two models that differ in whether one item is held equal."""
+
+    equal: Calibration
+    free: Calibration
+
+    @property
+    def chi2(self) -> float:
+        return max(2 * (self.free.log_likelihood - self.equal.log_likelihood), 0.0)
+
+    @property
+    def df(self) -> int:
+        return self.free.n_parameters - self.equal.n_parameters
+
+    @property
+    def p(self) -> float:
+        return float(special.chdtrc(self.df, self.chi2))
+
+
+class Scan(NamedTuple):
+    """The items' tests against one set of anchors. An anchor is tested against the others."""
+
+    anchors: BoolArray
+    tests: dict[int, Comparison]
+    p_adjusted: FloatArray
+    """For every item, and NaN for one that was not tested."""
+    flagged: BoolArray
+
+
+class Models:
+    """The models of one sample, by the anchors that they hold equal."""
+
+    def __init__(self, invariant: Calibration, alpha: float) -> None:
+        self.invariant, self.alpha = invariant, alpha
+        self.sample = invariant.layout.sample
+        self.shared: BoolArray = self.sample.took.sum(axis=0) > 1
+        """The items that several groups took. No other can be an anchor, or be tested."""
+
+    def fit(self, anchors: BoolArray, near: Calibration | None = None) -> Calibration:
+        """The model with these anchors, started from a similar one."""
+        freed = self.shared & ~anchors
+        if not freed.any():
+            return self.invariant
+        return (near or self.invariant).freeing(freed)
+
+    def links(self, anchors: BoolArray) -> bool:
+        return not self.sample.unlinked_groups(anchors)
+
+    def scan(self, anchors: BoolArray, items: BoolArray, model: Calibration) -> Scan:
+        """Test each of `items` but one that alone links the groups. `model` has these anchors."""
+        tests = {}
+        for item in np.flatnonzero(items).tolist():
+            if self.links(others := _toggled(anchors, item)):
+                other = self.fit(others, model)
+                tests[item] = (
+                    Comparison(model, other) if anchors[item] else Comparison(other, model)
+                )
+        adjusted = np.full(len(anchors), np.nan)
+        adjusted[list(tests)] = benjamini_hochberg(np.array([test.p for test in tests.values()]))
+        return Scan(anchors, tests, adjusted, adjusted < self.alpha)
+
+    def unflagged(self, scan: Scan) -> BoolArray:
+        """The items that passed, and the least biased of the rest where groups need a link."""
+        anchors = self.shared & ~scan.flagged
+        for item in sorted(
+            scan.tests, key=lambda item: scan.tests[item].chi2 / scan.tests[item].df
+        ):
+            unlinked = self.sample.unlinked_groups(anchors)
+            if len(self.sample.unlinked_groups(_toggled(anchors, item))) < len(unlinked):
+                anchors[item] = True
+        return anchors
+
+    def thin(self, anchors: BoolArray) -> tuple[BoolArray, Calibration]:
+        """Free the worst anchor, again and again, until those that remain agree."""
+        model = self.fit(anchors)
+        while True:
+            misfit, held = _misfit_by_group(model), np.flatnonzero(anchors).tolist()
+            spare = [item for item in held if self.links(_toggled(anchors, item))]
+            if not spare:
+                return anchors, model
+            fewer = _toggled(anchors, max(spare, key=misfit.__getitem__))
+            test = Comparison(model, self.fit(fewer, model))
+            # Benjamini and Hochberg's level, were this the last item to be flagged.
+            if test.p >= self.alpha * (self.shared & ~fewer).sum() / self.shared.sum():
+                return anchors, model
+            anchors, model = fewer, test.free
+
+    def settle(self, candidates: BoolArray) -> Scan:
+        """Thin the candidates. Then test every item against those that passed, until none moves."""
+        anchors, model = self.thin(candidates)
+        tried = set()
+        for _ in range(_MOST_SCANS):
+            tried.add(anchors.tobytes())
+            scan = self.scan(anchors, self.shared, model)
+            anchors = self.unflagged(scan)
+            if anchors.tobytes() in tried:
+                break
+            model = self.fit(anchors, model)
+        return scan
+
+    def purify(self) -> Scan:
+        """The tests against the largest set of items found to agree with each other."""
+        scan = self.settle(self.shared)
+        # Steep biased items can outweigh a majority of fair ones, which are then the ones flagged.
+        if 3 * scan.flagged.sum() > self.shared.sum() and self.links(scan.flagged):
+            rival = self.settle(scan.flagged)
+            if rival.flagged.sum() < scan.flagged.sum():
+                return rival
+        return scan
+
+
+def benjamini_hochberg(p: FloatArray) -> FloatArray:
+    """Adjusted p-values, which control the false discovery rate."""
+    falling = np.argsort(p)[::-1]
+    adjusted = np.empty(len(p))
+    adjusted[falling] = np.minimum.accumulate(p[falling] * len(p) / np.arange(len(p), 0, -1))
+    return adjusted
+
+
+def _toggled(anchors: BoolArray, item: int) -> BoolArray:
+    changed = anchors.copy()
+    changed[item] = not anchors[item]
+    return changed
+
+
+def _misfit_by_group(model: Calibration) -> FloatArray:
+    """For each item, roughly the normal deviate of its test: a ranking that needs no further fit.
+
+    It is the score statistic as if abilities were known, with the E-step's counts for each group.
+    """
+    layout, sample = model.layout, model.layout.sample
+    probabilities, scores = tabulate(layout, model.optimum.values, model.optimum.nodes)
+    logs, scores = log_table(probabilities), scores * layout.free.T[:, None, :, None]
+    chi2 = np.zeros(len(layout.free))
+    for group in range(len(sample.labels)):
+        members = sample.group == group
+        patterns, frequency = layout.patterns[members], sample.frequency[members]
+        counts = zero_table(probabilities.shape)
+        for block in blocks(len(patterns), logs.shape[2]):
+            add_counts(
+                patterns[block], posterior(patterns[block], logs, frequency[block])[0], counts
+            )
+        gradient = np.einsum("skjq,kjq->js", scores, counts)
+        expected = probabilities * counts.sum(axis=0)
+        information = np.einsum("skjq,tkjq->jst", scores * expected, scores)
+        inverse = np.linalg.pinv(information, hermitian=True)
+        chi2 += np.einsum("js,jst,jt->j", gradient, inverse, gradient)
+    n_columns = len(layout.columns)
+    df = np.maximum(layout.free[:n_columns].sum(axis=1) * (layout.used.sum(axis=0) - 1), 1)
+    misfit = np.zeros(len(sample.names))
+    misfit[layout.item] = np.sqrt(2 * np.abs(chi2[:n_columns])) - np.sqrt(2 * df - 1)
+    return misfit
