@@ -10,9 +10,10 @@ from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency.estimators import analytic_classes, checked_cuts, classify
 from simstudy.consistency.indices import Indices, marginal_indices
 from simstudy.irt import Items, ability_at_score, information
+from simstudy.irt.shape import NORMAL, Shape
 
 PAPER_THETA = np.arange(-20, 21) / 10
-_REACH = 8  # SDs each side of the mean; 1e-15 of the people lie beyond
+_REACH = 8  # SDs each side of a normal's mean; 1e-15 of the people lie beyond
 _MOST_PANELS = 1000
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(6)
 
@@ -24,17 +25,19 @@ class Grid(NamedTuple):
 
 def density_weights(z: FloatArray) -> FloatArray:
     """The standard normal density at `z`, scaled to sum to 1."""
-    density = np.exp((np.min(z**2) - z**2) / 2)
-    return np.asarray(density / density.sum())
+    return NORMAL.weights(z)
 
 
 @dataclass(frozen=True)
 class Population:
-    """People whose abilities are normal, answering `items`."""
+    """People who answer `items`. Their abilities are normal, unless `shape` says otherwise."""
 
     items: Items
     mean: float = 0.0
     sd: float = 1.0
+    shape: Shape = NORMAL
+    standard: Items | None = None
+    """The items that define the true classes, if not `items`: the reference group's."""
 
     def theta(self, z: ArrayLike) -> FloatArray:
         """The abilities that lie `z` SDs from the mean."""
@@ -43,12 +46,16 @@ class Population:
     @property
     def paper_weights(self) -> FloatArray:
         """The group's density on the paper's 41 points."""
-        return density_weights((PAPER_THETA - self.mean) / self.sd)
+        return self.shape.weights((PAPER_THETA - self.mean) / self.sd)
 
     def true_class(self, theta: FloatArray, cuts: FloatArray) -> IntArray:
-        """The class that holds the expected summed score, at each ability."""
+        """The class that holds the expected summed score on the standard, at each ability."""
         # An ability exactly at a cut is not to fall below it by rounding.
-        return classify(self.items.expected_score(theta) + 1e-11, cuts)
+        return classify((self.standard or self.items).expected_score(theta) + 1e-11, cuts)
+
+    def true_cuts(self, cuts: ArrayLike) -> FloatArray:
+        """The abilities at which the true class changes."""
+        return ability_at_score(self.standard or self.items, cuts)
 
     def indices(self, cuts: ArrayLike) -> Indices:
         """Consistency, accuracy and the rest, by the analytic estimator, over the whole group."""
@@ -70,11 +77,12 @@ class Population:
 
         Accuracy jumps where the true class changes, so a panel ends at each cut's ability.
         """
-        jumps = (ability_at_score(self.items, np.atleast_1d(cuts)) - self.mean) / self.sd
-        edges = np.union1d(self.panel_edges(), jumps[np.abs(jumps) < _REACH])
+        jumps = (self.true_cuts(cuts) - self.mean) / self.sd
+        edges = self.panel_edges()
+        edges = np.union1d(edges, jumps[(jumps > edges[0]) & (jumps < edges[-1])])
         half_widths = np.diff(edges)[:, None] / 2
         z = (edges[:-1, None] + half_widths * (1 + _NODES)).ravel()
-        weights = (half_widths * _NODE_WEIGHTS).ravel() * density_weights(z)
+        weights = (half_widths * _NODE_WEIGHTS).ravel() * self.shape.weights(z)
         return Grid(self.theta(z), weights / weights.sum())
 
     def panel_edges(self) -> FloatArray:
@@ -83,5 +91,6 @@ class Population:
         sharpness = max(
             np.sqrt(information(self.items, probes).max()), np.abs(self.items.a).max() / 2
         )
-        n_panels = np.clip(np.ceil(2 * _REACH * self.sd * sharpness), 2 * _REACH, _MOST_PANELS)
-        return np.linspace(-_REACH, _REACH, int(n_panels) + 1)
+        low, high = self.shape.z_at(np.array([-_REACH, _REACH]))
+        n_panels = np.ceil((high - low) * max(self.sd * sharpness, 1 / self.shape.detail))
+        return np.linspace(low, high, int(min(n_panels, _MOST_PANELS)) + 1)

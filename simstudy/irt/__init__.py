@@ -13,6 +13,7 @@ from simstudy.irt.abilities import (
 from simstudy.irt.items import MISSING, MODELS, Items
 from simstudy.irt.quadrature import normal_quadrature
 from simstudy.irt.recursion import convolve_items, score_distribution
+from simstudy.irt.shape import Shape
 from simstudy.irt.simulation import simulate_responses, simulate_scores
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "MODELS",
     "Abilities",
     "Items",
+    "Shape",
     "ability_at_score",
     "convolve_items",
     "estimate_abilities",

@@ -18,6 +18,7 @@ from simstudy.irt.lanes import WIDTH
 from simstudy.irt.likelihood import Patterns, blocks, log_table, posterior, sum_over_items
 from simstudy.irt.quadrature import normal_quadrature
 from simstudy.irt.recursion import score_distribution
+from simstudy.irt.shape import NORMAL, Shape
 
 METHODS = ("ml", "wle", "map", "eap")
 
@@ -31,8 +32,29 @@ class Abilities(NamedTuple):
     se: FloatArray
 
 
+class _Prior(NamedTuple):
+    mean: float
+    sd: float
+    shape: Shape
+
+    def log_density(self, theta: FloatArray) -> FloatArray:
+        return self.shape.log_density((theta - self.mean) / self.sd)
+
+    def log_slope(self, theta: FloatArray) -> FloatArray:
+        return self.shape.log_slope((theta - self.mean) / self.sd) / self.sd
+
+
+_FLAT = _Prior(0.0, np.inf, NORMAL)
+
+
 def estimate_abilities(
-    items: Items, responses: ArrayLike, method: str = "ml", *, mean: float = 0.0, sd: float = 1.0
+    items: Items,
+    responses: ArrayLike,
+    method: str = "ml",
+    *,
+    mean: float = 0.0,
+    sd: float = 1.0,
+    shape: Shape = NORMAL,
 ) -> Abilities:
     """Each person's ability and its standard error.
 
@@ -43,13 +65,20 @@ def estimate_abilities(
     method
         "ml" is infinite where the likelihood has no peak, as when all answers are right. "wle" is
         Warm's (1989). Both are NaN for a person who took no item. "map" and "eap" are the mode and
-        mean of the posterior under a normal prior with the given `mean` and `sd`.
+        mean of the posterior under a prior with the given `mean`, `sd` and `shape`.
     """
-    return abilities_from_categories(items, items.categories(responses), method, mean=mean, sd=sd)
+    categories = items.categories(responses)
+    return abilities_from_categories(items, categories, method, mean=mean, sd=sd, shape=shape)
 
 
 def abilities_from_categories(
-    items: Items, categories: Patterns, method: str = "ml", *, mean: float = 0.0, sd: float = 1.0
+    items: Items,
+    categories: Patterns,
+    method: str = "ml",
+    *,
+    mean: float = 0.0,
+    sd: float = 1.0,
+    shape: Shape = NORMAL,
 ) -> Abilities:
     """`estimate_abilities` for responses that `Items.categories` has already read."""
     if method not in METHODS:
@@ -58,14 +87,19 @@ def abilities_from_categories(
         raise InputError(f"The prior has mean {mean} and SD {sd}. Give numbers, the SD above 0.")
     if (categories.max(axis=0, initial=0) >= items.n_categories).any():
         raise InputError("A response is past its item's last category. Count categories from 0.")
+    prior = _Prior(mean, sd, shape)
     if method == "eap":
-        return _posterior_means(items, categories, mean, sd)
-    return _modes(items, categories, method == "wle", mean, sd**-2.0 if method == "map" else 0.0)
+        return _posterior_means(items, categories, prior)
+    if method != "map":
+        prior = _FLAT._replace(mean=mean)
+    return _modes(items, categories, method == "wle", prior)
 
 
-def summed_score_eap(items: Items, mean: float = 0.0, sd: float = 1.0) -> Abilities:
+def summed_score_eap(
+    items: Items, mean: float = 0.0, sd: float = 1.0, shape: Shape = NORMAL
+) -> Abilities:
     """The posterior mean and SD for each of `items.possible_scores`; NaN if no pattern gives it."""
-    theta, weights = normal_quadrature(items, mean, sd)
+    theta, weights = normal_quadrature(items, mean, sd, shape)
     joint = score_distribution(items, theta).T * weights
     with np.errstate(invalid="ignore"):
         return _moments(joint / joint.sum(axis=1, keepdims=True), theta)
@@ -82,7 +116,7 @@ def ability_at_score(items: Items, scores: ArrayLike) -> FloatArray:
     For items of the Rasch family this is the ML ability of everyone with that score.
     """
     targets = np.atleast_1d(np.asarray(scores, dtype=float))
-    grid = _coarse_grid(items, 0.0)
+    grid = _coarse_grid(items, _FLAT)
     curve = np.maximum.accumulate(items.expected_score(grid))
     lowest, highest = curve[0] + 1e-9, curve[-1] - 1e-9
     theta = np.select([targets <= lowest, targets >= highest], [-np.inf, np.inf], np.nan)
@@ -95,12 +129,12 @@ def ability_at_score(items: Items, scores: ArrayLike) -> FloatArray:
     return theta
 
 
-def _posterior_means(items: Items, patterns: Patterns, mean: float, sd: float) -> Abilities:
-    nodes, prior = normal_quadrature(items, mean, sd)
+def _posterior_means(items: Items, patterns: Patterns, prior: _Prior) -> Abilities:
+    nodes, weights = normal_quadrature(items, *prior)
     logs = log_table(items.probabilities(nodes).T)
     theta, se = np.empty((2, len(patterns)))
     for block in blocks(len(patterns), len(nodes)):
-        joint = posterior(patterns[block], logs)[0] * prior
+        joint = posterior(patterns[block], logs)[0] * weights
         theta[block], se[block] = _moments(joint / joint.sum(axis=1, keepdims=True), nodes)
     return Abilities(theta, se)
 
@@ -110,11 +144,9 @@ def _moments(weights: FloatArray, nodes: FloatArray) -> Abilities:
     return Abilities(mean, np.sqrt(np.maximum(weights @ nodes**2 - mean**2, 0)))
 
 
-def _modes(
-    items: Items, patterns: Patterns, weighted: bool, mean: float, precision: float
-) -> Abilities:
-    grid = _coarse_grid(items, mean)
-    best, theta = _best_nodes(items, patterns, grid, weighted, mean, precision)
+def _modes(items: Items, patterns: Patterns, weighted: bool, prior: _Prior) -> Abilities:
+    grid = _coarse_grid(items, prior)
+    best, theta = _best_nodes(items, patterns, grid, weighted, prior)
     se = np.abs(theta)
     centres = np.flatnonzero(np.bincount(best)[1:]) + 1
     if not centres.size:
@@ -128,7 +160,7 @@ def _modes(
         for block in blocks(len(members), WIDTH):
             people = members[block]
             equation, *warm = (sum_over_items(patterns[people], table) for table in local)
-            equation += _warm_term(*warm) if weighted else precision * (mean - nodes[panel])
+            equation += _warm_term(*warm) if weighted else prior.log_slope(nodes[panel])
             position, slope = _falling_root(equation)
             theta[people] = _at(low, high, position)
             if weighted:
@@ -140,12 +172,7 @@ def _modes(
 
 
 def _best_nodes(
-    items: Items,
-    patterns: Patterns,
-    grid: FloatArray,
-    weighted: bool,
-    mean: float,
-    precision: float,
+    items: Items, patterns: Patterns, grid: FloatArray, weighted: bool, prior: _Prior
 ) -> tuple[np.ndarray, FloatArray]:
     """Each person's highest node. Where there is no peak: node 0, and the estimate itself."""
     logs = log_table(items.probabilities(grid).T)
@@ -156,8 +183,8 @@ def _best_nodes(
         if weighted:
             term = _warm_term(*(sum_over_items(patterns[block], table) for table in warm))
             height[:, 1:] += np.cumsum((term[:, 1:] + term[:, :-1]) * np.diff(grid) / 2, axis=1)
-        elif precision:
-            height -= precision * (grid - mean) ** 2 / 2
+        elif np.isfinite(prior.sd):
+            height += prior.log_density(grid)
         node = height.argmax(axis=1)
         level = height[np.arange(len(node)), node] - 1e-11
         falls, rises = height[:, 0] >= level, height[:, -1] >= level
@@ -180,15 +207,20 @@ def _warm_term(j: FloatArray, i: FloatArray) -> FloatArray:
     return np.asarray(np.divide(j, 2 * i, out=np.zeros_like(j), where=i > 1e-20))
 
 
-def _coarse_grid(items: Items, mean: float) -> FloatArray:
+def _coarse_grid(items: Items, prior: _Prior) -> FloatArray:
     """Nodes out to where every curve is flat, closest together where the curves bend.
 
     A logistic curve has poles at b ± i pi / a, and the distance to the nearest pole decides how
-    wide an interval a polynomial can follow.
+    wide an interval a polynomial can follow. The bumps of a flexible prior count as poles too.
     """
     reach = _SATURATED / np.abs(items.a)[:, None]
-    low, high = min(np.nanmin(items.b - reach), mean - 1), max(np.nanmax(items.b + reach), mean + 1)
+    low = min(np.nanmin(items.b - reach), prior.mean - 1)
+    high = max(np.nanmax(items.b + reach), prior.mean + 1)
     poles = (items.b + 1j * np.pi / items.steepness[:, None])[~np.isnan(items.b)]
+    if not prior.shape.is_normal:
+        bumps = prior.mean + prior.sd * prior.shape.z_at(np.arange(-5.0, 6.0))
+        poles = np.append(poles, bumps + 1j * prior.sd * prior.shape.detail)
+        low, high = min(low, bumps[0]), max(high, bumps[-1])
     least_step = 1e-9 * (high - low)
     grid = [low]
     while grid[-1] < high or len(grid) % WIDTH:

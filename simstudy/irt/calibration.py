@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from simstudy.arrays import BoolArray, FloatArray
+from simstudy.errors import InputError, suggest
 from simstudy.irt.items import Items
 from simstudy.irt.layout import Group, Layout
-from simstudy.irt.marginal import observed_information
+from simstudy.irt.marginal import observed_information, pattern_slopes
 from simstudy.irt.optimiser import ConvergenceError, Optimum, maximise
 from simstudy.irt.sample import Sample
 
@@ -25,6 +27,14 @@ __all__ = [
     "StandardErrors",
     "calibrate",
 ]
+
+LATENTS = ("auto", "normal", "flexible")
+# On normal data a flexible shape adds about a chi-square on this many df to twice the
+# log-likelihood: the prior holds back the rest of its heights.
+_DF_OF_A_SHAPE = 4
+_LEVEL_FOR_A_SHAPE = 0.005
+
+Statistic = Callable[[tuple[Group, ...]], ArrayLike]
 
 
 class ConvergenceWarning(UserWarning):
@@ -131,9 +141,11 @@ class Calibration:
     def parameter_names(self) -> tuple[str, ...]:
         """The estimated parameters, in the order of `covariance`. Intercepts are d = -a b."""
         layout = self.layout
-        item_slots = ["a", *(f"d{step + 1}" for step in range(layout.n_steps)), "logit c"]
+        later = range(1, layout.free.shape[1])
+        item_slots = ["a", *(f"d{slot}" if slot <= layout.n_steps else "logit c" for slot in later)]
+        group_slots = ["log SD", "mean", *(f"shape height {slot}" for slot in later)]
         return tuple(
-            f"{(item_slots if column < len(layout.columns) else ['log SD', 'mean'])[slot]} "
+            f"{(item_slots if column < len(layout.columns) else group_slots)[slot]} "
             f"of {layout.describe(column)}"
             for column, slot in np.argwhere(self._estimated).tolist()
         )
@@ -182,20 +194,38 @@ class Calibration:
         root = np.linalg.cholesky(self.covariance)
         return [self._moved(change) for change in rng.standard_normal((n, len(root))) @ root.T]
 
-    def delta_se(self, statistic: Callable[[tuple[Group, ...]], ArrayLike]) -> FloatArray:
+    def delta_se(self, statistic: Statistic) -> FloatArray:
         """Standard errors of `statistic(groups)`, which is called once for each parameter."""
-        step = 1e-5  # in standard errors
-        centre = np.asarray(statistic(self.groups), dtype=float)
-        variance = np.zeros(centre.shape)
-        for change in np.linalg.cholesky(self.covariance).T:
-            variance += ((np.asarray(statistic(self._moved(step * change))) - centre) / step) ** 2
-        return np.sqrt(variance)
+        gradient = self._gradient(statistic)
+        return np.asarray(np.sqrt(np.vecdot(gradient @ self.covariance, gradient)))
+
+    def influence(self, statistic: Statistic) -> FloatArray:
+        """How far one more person would move `statistic(groups)`, for each pattern of the sample.
+
+        The pattern is the last axis. Influences of several fits to one sample can be added.
+        """
+        changes = self._gradient(statistic) @ self.covariance
+        directions = np.zeros((changes[..., 0].size, *self._estimated.shape))
+        directions[:, self._estimated] = changes.reshape(len(directions), -1)
+        slopes = pattern_slopes(self.layout, self.optimum.values, self.optimum.nodes, directions)
+        return slopes.T.reshape(*changes.shape[:-1], -1)
 
     def freeing(self, freed: BoolArray) -> "Calibration":
         """Fit the same sample again, from these estimates, with other items differing by group."""
-        layout = Layout(self.layout.sample, freed)
-        start = layout.start_from(self.layout, self.optimum.values)
-        return Calibration(layout, maximise(layout, start, self.optimum.nodes))
+        return self._refitted(Layout(self.layout.sample, freed, self.layout.flexible))
+
+    def with_latent(self, latent: str) -> "Calibration":
+        """The same model with another distribution of ability, named as `calibrate` takes it."""
+        if latent not in LATENTS:
+            raise InputError(
+                f'"{latent}" is no distribution of ability. {suggest(latent, LATENTS)}'
+            )
+        if latent == "auto":
+            normal, flexible = self.with_latent("normal"), self.with_latent("flexible")
+            return flexible if _calls_for(flexible, normal) else normal
+        if (latent == "flexible") == self.layout.flexible:
+            return self
+        return self._refitted(Layout(self.layout.sample, self.layout.freed, latent == "flexible"))
 
     def warn_of_runaways(self) -> None:
         if not self.converged:
@@ -205,6 +235,17 @@ class Calibration:
     def _estimated(self) -> BoolArray:
         """A value at its limit has no standard error, and the others' are conditional on it."""
         return self.layout.free & ~self.layout.ran_away(self.optimum.values)
+
+    def _gradient(self, statistic: Statistic) -> FloatArray:
+        """By forward differences, with the parameter as the last axis."""
+        steps = 1e-6 * np.sqrt(self.covariance.diagonal())
+        centre = np.asarray(statistic(self.groups), dtype=float)
+        moved = [np.asarray(statistic(self._moved(change))) - centre for change in np.diag(steps)]
+        return np.asarray(np.stack(moved, axis=-1) / steps)
+
+    def _refitted(self, layout: Layout) -> "Calibration":
+        start = layout.start_from(self.layout, self.optimum.values)
+        return Calibration(layout, maximise(layout, start, self.optimum.nodes))
 
     def _moved(self, change: FloatArray) -> tuple[Group, ...]:
         """Gaps between graded thresholds move on the log scale, so that they stay in order."""
@@ -229,6 +270,7 @@ def calibrate(
     reference: Hashable = None,
     free: Iterable[str] = (),
     weights: ArrayLike | None = None,
+    latent: str = "normal",
 ) -> Calibration:
     """Fit an item response model by marginal maximum likelihood (docs/methods.md).
 
@@ -246,6 +288,9 @@ def calibrate(
         The items whose parameters differ by group. The rest are held equal.
     weights
         How many people each row stands for.
+    latent
+        The distribution of ability in each group: "normal", "flexible", or "auto" for a flexible
+        one if the data call for it. Its mean and SD are as `reference` says, whatever its shape.
 
     Raises `ConvergenceError` if no maximum is found. If the maximum is at an infinite slope or
     the like, the result is not `converged` and a `ConvergenceWarning` is given.
@@ -255,6 +300,7 @@ def calibrate(
     calibration = fit_invariant(sample)
     if freed.any() and len(sample.labels) > 1:
         calibration = calibration.freeing(freed)
+    calibration = calibration.with_latent(latent)
     calibration.warn_of_runaways()
     return calibration
 
@@ -270,6 +316,13 @@ def fit_invariant(sample: Sample) -> Calibration:
         optimum.values[len(slopes) + 1 :, 1] *= -1
         optimum = optimum._replace(nodes=-optimum.nodes[::-1])
     return Calibration(layout, optimum)
+
+
+def _calls_for(flexible: Calibration, normal: Calibration) -> bool:
+    """A likelihood-ratio test, and a strict one: a shape that is not needed costs precision."""
+    df = _DF_OF_A_SHAPE * len(flexible.layout.sample.labels)
+    gain = 2 * (flexible.log_likelihood - normal.log_likelihood)
+    return bool(gain > special.chdtri(df, _LEVEL_FOR_A_SHAPE))
 
 
 def _gaps_in_the_data(layout: Layout) -> list[str]:

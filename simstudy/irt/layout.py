@@ -2,10 +2,11 @@
 
 Several groups become one model by way of columns. An item held equal is one column. A freed item
 is one column for each group, missing for everyone else. Last comes a column for each group itself,
-"answered" by its members alone, whose curve over ability is the group's normal distribution.
+"answered" by its members alone, whose curve over ability is the group's distribution.
 
 Values are laid out (column, slot). An item's slots hold its slope a, its intercepts d_k = -a b_k
-(-inf past the last) and, if any item guesses, logit c. A group's hold its log SD and its mean.
+(-inf past the last) and, if any item guesses, logit c. A group's hold its log SD, its mean
+and, if its shape is flexible, the heights of that shape.
 """
 
 from collections.abc import Hashable
@@ -19,8 +20,11 @@ from simstudy.errors import InputError
 from simstudy.irt.items import MISSING, Items
 from simstudy.irt.likelihood import Patterns
 from simstudy.irt.sample import Sample
+from simstudy.irt.shape import N_HEIGHTS, NORMAL, Shape
 
 _GUESSING_MEAN, _GUESSING_SD = -1.4, 0.5  # of the normal prior on logit c
+_HEIGHT_SD = 2.0  # of the normal prior on each height of a flexible shape
+_HEIGHTS = slice(2, 2 + N_HEIGHTS)
 # Past these limits a penalty begins, so that a value which runs away comes to rest.
 _STEEPEST, _NARROWEST, _WIDEST, _FARTHEST = 20.0, 0.05, 10.0, 10.0
 _NEVER = 40.0  # logits: how far off a step is fixed when nobody takes it
@@ -29,13 +33,14 @@ _MOST_PEOPLE_FOR_START = 5000
 
 @dataclass(frozen=True)
 class Group:
-    """A population: its size in the sample, its items and its normal distribution of ability."""
+    """A population: its size in the sample, its items and its distribution of ability."""
 
     label: Hashable
     n: int
     items: Items
     mean: float
     sd: float
+    shape: Shape = NORMAL
 
 
 class Column(NamedTuple):
@@ -49,13 +54,13 @@ class Column(NamedTuple):
 class Layout:
     """The columns of one model for one sample. `freed` marks the items that differ by group."""
 
-    def __init__(self, sample: Sample, freed: BoolArray) -> None:
+    def __init__(self, sample: Sample, freed: BoolArray, flexible: bool = False) -> None:
         if unlinked := sample.unlinked_groups(~freed):
             raise InputError(
                 f'The model is not identified: no item held equal links group "{unlinked[0]}" to '
                 f'group "{sample.labels[0]}". Hold equal at least one item that both took.'
             )
-        self.sample = sample
+        self.sample, self.freed, self.flexible = sample, freed, flexible
         self.columns = _columns(sample, freed)
         self.item = np.array([column.item for column in self.columns])
         self.n_categories = np.array([len(column.categories) for column in self.columns])
@@ -73,6 +78,12 @@ class Layout:
             row[: len(column.tally)] = column.tally
         self.constant = np.count_nonzero(self.tally, axis=1) == 1
         self.patterns = self._patterns()
+        n_slots = 1 + self.n_steps + self.guesses.any()
+        if flexible:
+            n_slots = max(n_slots, _HEIGHTS.stop)
+        self.is_height = np.zeros((self.patterns.shape[1], n_slots), dtype=bool)
+        """Which values are the heights of a flexible shape."""
+        self.is_height[len(self.columns) :, _HEIGHTS] = flexible
         self.free = self._free()
         self._low, self._high, self._precision = self._limits()
 
@@ -92,8 +103,14 @@ class Layout:
         c[self.guesses] = 1 / (1 + np.exp(-items[self.guesses, -1]))
         return items[:, 0], items[:, 1 : 1 + self.n_steps], c, groups[:, 1], np.exp(groups[:, 0])
 
+    def shapes(self, values: FloatArray) -> list[Shape]:
+        """Each group's."""
+        if not self.flexible:
+            return [NORMAL] * len(self.sample.labels)
+        return [Shape(tuple(row)) for row in values[len(self.columns) :, _HEIGHTS].tolist()]
+
     def penalty(self, values: FloatArray) -> tuple[FloatArray, FloatArray]:
-        """Each value's excess and precision in a quadratic penalty: limits, and the prior on c."""
+        """Each value's excess and precision in a quadratic penalty: the limits, and the priors."""
         finite = np.where(self.free, values, 0)
         excess = finite - np.minimum(np.maximum(finite, self._low), self._high)
         return excess, self._precision * ((excess != 0) | (self._low == self._high))
@@ -120,6 +137,7 @@ class Layout:
 
     def groups(self, values: FloatArray) -> tuple[Group, ...]:
         sample, parameters = self.sample, self._parameters(values)
+        means, sds = self.split(values)[3:]
         scores = np.full(self.tally.shape, np.nan)
         for row, column in zip(scores, self.columns, strict=True):
             row[: len(column.categories)] = sample.codes[column.item][column.categories]
@@ -135,9 +153,10 @@ class Layout:
                 ),
                 float(mean),
                 float(sd),
+                shape,
             )
-            for label, size, used, mean, sd in zip(
-                sample.labels, sample.sizes, self.used, *self.split(values)[3:], strict=True
+            for label, size, used, mean, sd, shape in zip(
+                sample.labels, sample.sizes, self.used, means, sds, self.shapes(values), strict=True
             )
         )
 
@@ -170,6 +189,8 @@ class Layout:
         start[np.flatnonzero(same), :shared] = values[source[same], :shared]
         start[np.flatnonzero(same & self.guesses), -1] = values[source[same & self.guesses], -1]
         start[len(self.columns) :, :2] = values[len(other.columns) :, :2]
+        if self.flexible and other.flexible:
+            start[self.is_height] = values[other.is_height]
         return start
 
     def _start_with(self, slopes: FloatArray) -> FloatArray:
@@ -218,11 +239,12 @@ class Layout:
         items[self.guesses & ~self.constant, -1] = _GUESSING_MEAN, _GUESSING_MEAN, _GUESSING_SD**-2
         groups[:, 0] = np.log(_NARROWEST), np.log(_WIDEST), 100
         groups[:, 1] = -_FARTHEST, _FARTHEST, 1
+        limits[self.is_height] = 0, 0, _HEIGHT_SD**-2
         return limits[..., 0], limits[..., 1], limits[..., 2]
 
     def _free(self) -> BoolArray:
         rasch = self.models == "rasch"
-        free = np.zeros((self.patterns.shape[1], 1 + self.n_steps + self.guesses.any()), dtype=bool)
+        free = self.is_height.copy()
         items, groups = free[: len(self.columns)], free[len(self.columns) :]
         items[:, -1] = self.guesses
         items[:, 0] = ~rasch

@@ -7,8 +7,14 @@ import numpy as np
 from simstudy.arrays import FloatArray
 from simstudy.irt import curves
 from simstudy.irt.layout import Layout
-from simstudy.irt.likelihood import add_counts, blocks, log_table, posterior, zero_table
-from simstudy.irt.quadrature import normal_weights
+from simstudy.irt.likelihood import (
+    add_counts,
+    blocks,
+    log_table,
+    posterior,
+    sum_over_items,
+    zero_table,
+)
 
 
 class Tables(NamedTuple):
@@ -43,10 +49,12 @@ def tabulate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Tables:
         scores[-1, 0, :n_items] = -c[:, None]
         scores[-1, 1, :n_items] = c[:, None] * table[0] / np.maximum(table[1], curves.TINY)
 
-    z = (nodes - mean[:, None]) / sd[:, None]
-    probabilities[0, n_items:] = weights = normal_weights(z)
-    for slot, score in enumerate([z**2, z / sd[:, None]]):
-        scores[slot, 0, n_items:] = score - (weights * score).sum(axis=1, keepdims=True)
+    for group, shape in enumerate(layout.shapes(values)):
+        z = (nodes - mean[group]) / sd[group]
+        probabilities[0, n_items + group] = weights = shape.weights(z)
+        fall = -shape.log_slope(z)
+        score = np.array([fall * z, fall / sd[group], *shape.by_height(z)])
+        scores[: len(score), 0, n_items + group] = score - (score @ weights)[:, None]
     return Tables(probabilities, scores)
 
 
@@ -79,7 +87,10 @@ def complete_information(layout: Layout, point: Point) -> FloatArray:
 
 
 def observed_information(layout: Layout, values: FloatArray, nodes: FloatArray) -> FloatArray:
-    """Minus the objective's second derivatives in all values, flattened (Louis, 1982)."""
+    """Minus the objective's second derivatives in the values, flattened (Louis, 1982).
+
+    Only the rows and columns of free values have a meaning.
+    """
     n_columns, n_slots = values.shape
     counts = evaluate(layout, values, nodes).counts
     information = _score_covariance(layout, tabulate(layout, values, nodes))
@@ -97,6 +108,27 @@ def observed_information(layout: Layout, values: FloatArray, nodes: FloatArray) 
     return np.asarray((matrix + matrix.T) / 2)
 
 
+def pattern_slopes(
+    layout: Layout, values: FloatArray, nodes: FloatArray, directions: FloatArray
+) -> FloatArray:
+    """The slope of each pattern's log-likelihood along directions, laid out (pattern, direction).
+
+    `directions` is laid out (direction, column, slot).
+    """
+    probabilities, scores = tabulate(layout, values, nodes)
+    logs, along = (
+        log_table(probabilities),
+        np.einsum("skjq,njs->nkjq", scores, directions, order="C"),
+    )
+    slopes = np.empty((len(layout.patterns), len(directions)))
+    for block in blocks(len(layout.patterns), len(nodes)):
+        patterns = layout.patterns[block]
+        weights = posterior(patterns, logs)[0]
+        for index, table in enumerate(along):
+            slopes[block, index] = np.vecdot(weights, sum_over_items(patterns, table))
+    return slopes
+
+
 def _gradient(scores: FloatArray, counts: FloatArray) -> FloatArray:
     return np.asarray(np.einsum("skjq,kjq->js", scores, counts))
 
@@ -110,6 +142,7 @@ def _score_covariance(layout: Layout, tables: Tables) -> FloatArray:
     n_slots, n_categories, n_columns, n_nodes = tables.scores.shape
     logs = log_table(tables.probabilities)
     covariance = np.zeros((n_columns, n_slots, n_columns, n_slots))
+    both_free = np.ix_(layout.free.ravel(), layout.free.ravel())
     # Few enough people to stay in the cache, yet enough to outweigh the work done on the tables.
     size = min(max(2048, 8 * n_columns * n_slots), 8192)
     for start in range(0, len(layout.patterns), size):
@@ -128,8 +161,6 @@ def _score_covariance(layout: Layout, tables: Tables) -> FloatArray:
                 products = (others.reshape(-1, n_nodes) @ score.T).reshape(-1, n_slots, n_slots)
                 covariance[column:, :, column] += products
                 covariance[column, :, column + 1 :] += products[1:].transpose(2, 0, 1)
-        flat = (means.transpose(1, 0, 2) / np.sqrt(frequency)[:, None, None]).reshape(
-            len(patterns), -1
-        )
-        covariance -= (flat.T @ flat).reshape(covariance.shape)
+        flat = means.transpose(1, 0, 2)[:, layout.free] / np.sqrt(frequency)[:, None]
+        covariance.reshape(layout.free.size, -1)[both_free] -= flat.T @ flat
     return covariance

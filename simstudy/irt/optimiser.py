@@ -42,7 +42,8 @@ def maximise(layout: Layout, start: FloatArray, nodes: FloatArray | None = None)
     length = int((layout.sample.patterns >= 0).sum(axis=1).max())
 
     def needed(values: FloatArray) -> Grid:
-        return Grid.needed(layout.items(values), *layout.split(values)[3:], length)
+        means, sds = layout.split(values)[3:]
+        return Grid.needed(layout.items(values), means, sds, layout.shapes(values), length)
 
     nodes = needed(start).nodes() if nodes is None else nodes
     point = evaluate(layout, start, nodes)

@@ -1,6 +1,7 @@
 """Grids of abilities that are fine and wide enough for the test at hand."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from simstudy.errors import InputError
 from simstudy.irt.curves import TINY
 from simstudy.irt.items import Items
 from simstudy.irt.lanes import WIDTH
+from simstudy.irt.shape import NORMAL, Shape
 
 _MOST_NODES = 4096
 _LEAST_REACH = 6.0  # SDs from the mean
@@ -26,8 +28,10 @@ class Grid(NamedTuple):
     spacing: float
 
     @classmethod
-    def needed(cls, items: Items, mean: ArrayLike, sd: ArrayLike, length: int = 0) -> "Grid":
-        """A grid that resolves the posterior of any pattern, in one or more normal populations.
+    def needed(
+        cls, items: Items, mean: ArrayLike, sd: ArrayLike, shapes: Sequence[Shape], length: int = 0
+    ) -> "Grid":
+        """A grid that resolves the posterior of any pattern, in one or more populations.
 
         `length` is the most items that one person takes, if not all.
         """
@@ -36,17 +40,19 @@ class Grid(NamedTuple):
             raise InputError(
                 f"Ability has mean {mean!s} and SD {sd!s}. Give numbers, the SD above 0."
             )
-        probes = means + sds * _PROBES
+        z = [shape.z_at(_PROBES) for shape in shapes]
+        probes = means + sds * z
         table = items.probabilities(probes.ravel()).T
         every, rising, last = np.arange(len(items)), items.a > 0, items.n_categories - 1
         ends = table[np.stack([last * rising, last * ~rising]), every]
         extreme = np.log(np.maximum(ends, TINY)).sum(axis=1).reshape(2, *probes.shape)
-        extreme -= _PROBES**2 / 2
+        extreme += [shape.log_density(own) for shape, own in zip(shapes, z, strict=True)]
         reached = (extreme - extreme.max(axis=2, keepdims=True) > _LOG_NEGLIGIBLE).any(axis=0)
         covered = probes[reached | (np.abs(_PROBES) <= _LEAST_REACH)]
 
         peak = np.sort(items.information(covered), axis=1)[:, -length:].sum(axis=1).max()
-        posterior_sd = (peak + sds.min() ** -2.0) ** -0.5
+        narrowest = (sds.ravel() * [shape.detail for shape in shapes]).min()
+        posterior_sd = (peak + narrowest**-2.0) ** -0.5
         # The error is near exp(-2 pi^2 sd^2 / h^2) for a normal curve, and exp(-2 pi^2 / (a h))
         # for a logistic one.
         spacing = min(posterior_sd, 1.3 / np.abs(items.a).max())
@@ -66,21 +72,14 @@ class Grid(NamedTuple):
         )
 
 
-def normal_weights(z: FloatArray) -> FloatArray:
-    """The standard normal density, scaled to sum to 1 along the last axis."""
-    squares = z**2
-    density = np.exp((squares.min(axis=-1, keepdims=True) - squares) / 2)
-    return np.asarray(density / density.sum(axis=-1, keepdims=True))
-
-
 def normal_quadrature(
-    items: Items, mean: float = 0.0, sd: float = 1.0
+    items: Items, mean: float = 0.0, sd: float = 1.0, shape: Shape = NORMAL
 ) -> tuple[FloatArray, FloatArray]:
-    """Abilities and weights for averaging smooth functions of the items over a normal population.
+    """Abilities and weights for averaging smooth functions of the items over a population.
 
-    The grid is finer than a likelihood needs, so that it also serves products of likelihoods, such
-    as the probability of two scores from the same person.
+    It is normal, unless `shape` bends it. The grid is finer than a likelihood needs, so that it
+    also serves products of likelihoods, such as the probability of two scores from one person.
     """
-    grid = Grid.needed(items, mean, sd)
+    grid = Grid.needed(items, mean, sd, [shape])
     theta = grid._replace(spacing=grid.spacing / 2).nodes()
-    return theta, normal_weights((theta - mean) / sd)
+    return theta, shape.weights((theta - mean) / sd)
