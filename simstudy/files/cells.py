@@ -47,10 +47,10 @@ def to_number(text: str) -> float:
     return float(plain) if _NUMBER.fullmatch(plain) else _TRUTH.get(plain, math.nan)
 
 
-def choose(names: Sequence[str], patterns: Names, lacking: str) -> list[str]:
+def choose(names: Sequence[str], patterns: Names, lacking: str | None) -> list[str]:
     """Some of `names`: by name, by range ("q1:q9") or by wildcard ("q*"), separated by commas.
 
-    `lacking` starts the message about a pattern that matches nothing.
+    `lacking` starts the message about a pattern that matches nothing. With None, that is allowed.
     """
     positions = {key(name): position for position, name in enumerate(names)}
 
@@ -61,8 +61,9 @@ def choose(names: Sequence[str], patterns: Names, lacking: str) -> list[str]:
             return [found for part in pattern.split(",") if tidy(part) for found in matching(part)]
         if ":" in pattern:
             ends = [found for end in pattern.split(":", 1) for found in matching(end)]
-            return list(range(min(ends), max(ends) + 1))
-        if matches := [at for name, at in positions.items() if fnmatchcase(name, key(pattern))]:
+            return list(range(min(ends), max(ends) + 1)) if ends else []
+        matches = [at for name, at in positions.items() if fnmatchcase(name, key(pattern))]
+        if matches or lacking is None:
             return matches
         raise InputError(f'{lacking} "{tidy(pattern)}". {suggest(tidy(pattern), names)}')
 
@@ -75,3 +76,8 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
     texts = [tidy(name) for name in names]
     rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
     return ", ".join(texts[:limit]) + rest
+
+
+def as_typed(names: Iterable[str]) -> str:
+    """Names as the arguments of a flag, in quotes where a shell needs them."""
+    return " ".join(name if re.fullmatch(r"[\w.=-]+", name) else f'"{name}"' for name in names)

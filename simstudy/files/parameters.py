@@ -1,7 +1,7 @@
 """Item parameters, from a sheet with a row for each item (and group)."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import numpy as np
 from simstudy.arrays import FloatArray
 from simstudy.consistency.population import Population
 from simstudy.errors import InputError
-from simstudy.files.cells import key, listing
+from simstudy.files.bank_layouts import in_own_layout, numbered, side_by_side
+from simstudy.files.cells import as_typed, key, listing
+from simstudy.files.mirt import with_item_rows
 from simstudy.files.options import AS_FOUND, Reading
 from simstudy.files.reader import Source, read_sheet
-from simstudy.files.sheet import Sheet
+from simstudy.files.sheet import Column, Sheet
 from simstudy.irt.items import Items
 
 EVERYONE = "all"
@@ -20,12 +22,12 @@ EVERYONE = "all"
 IGNORING_DIF = "_dif_ignored"
 """The end of the names of the columns that hold an item's parameters when DIF is ignored."""
 
-_MODEL_SPELLINGS = {"1pl": "rasch", "pcm": "rasch", "graded": "grm"}
-_COLUMN_SPELLINGS = {
-    "a": ("a", "a1", "slope", "discrimination"),
-    "c": ("c", "g", "guessing"),
-    "b1": ("b1", "b", "difficulty"),
-}
+# Any other column of numbers stops the command. Standard errors are known, and not needed.
+_UNDERSTOOD = re.compile(
+    rf"item|model|group|scaling|latent_(mean|sd)|(a|c|b[1-9]\d*|score\d+)({IGNORING_DIF})?"
+    r"|se([._ ].+)?|.+[._ ]se"
+)
+_NORMAL_METRIC = re.compile(r"normal( ogive| metric)?|probit")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ def read_parameters(
 ) -> Bank:
     """Read the columns item, model, a, c, b1, b2, ..., and any of those that `fit` adds.
 
+    `bank_layouts` has the other programs' layouts that are read too.
+
     Parameters
     ----------
     scaling
@@ -62,8 +66,8 @@ def read_parameters(
     """
     if not 0 < scaling < np.inf:
         raise InputError(f"--scaling is {scaling:g}. Give 1.7 for the normal metric, or omit it.")
-    sheet = read_sheet(source, required=["item"], name="the parameters")
-    sheet["item"].refuse(np.array(sheet["item"].labels) == "", ". Give each item a name.")
+    sheet = _read(source, reading, model)
+    left_out = _other_columns(sheet, scaling)
     parts = {EVERYONE: sheet}
     if "group" in sheet and not sheet["group"].blank.all():
         sheet["group"].refuse(sheet["group"].blank, ". Give each item a row for each group.")
@@ -72,24 +76,67 @@ def read_parameters(
 
     def populations(suffix: str) -> dict[str, Population]:
         return {
-            name: Population(_items(part, scaling, model, suffix), *_abilities(part))
+            name: Population(_items(part, scaling, suffix), *_abilities(part))
             for name, part in parts.items()
         }
 
     accounted = populations("")
     ignored = populations(IGNORING_DIF) if f"b1{IGNORING_DIF}" in sheet else {}
-    return Bank(sheet.source, accounted, ignored, _assumptions(sheet, accounted, scaling))
+    notes = (*sheet.notes, *left_out, *_assumptions(sheet, scaling))
+    return Bank(sheet.source, accounted, ignored, notes)
 
 
-def _items(sheet: Sheet, scaling: float, model: str | None, suffix: str) -> Items:
-    steps = _series(sheet, "b{}" + suffix, first=1)
-    if not steps.size:
+def _read(source: Source, reading: Reading, model: str | None) -> Sheet:
+    sheet = read_sheet(source, expected=["item"], name="the parameters", row_names=True)
+    sheet = with_item_rows(sheet)
+    sheet["item"].refuse(np.array(sheet["item"].labels) == "", ". Give each item a name.")
+    ignored = [column for column in sheet.matching(reading.ignore) if column is not sheet["item"]]
+    if ignored:
+        note = f"Ignored in the parameters: {listing(column.name for column in ignored)}."
+        kept = tuple(column for column in sheet.columns if column not in ignored)
+        sheet = replace(sheet, columns=kept, notes=(*sheet.notes, note))
+    return in_own_layout(sheet, model)
+
+
+def _other_columns(sheet: Sheet, scaling: float) -> list[str]:
+    """Refuse the columns that might change an item's curves, and note the rest, which are text."""
+    others = [
+        column
+        for column in sheet.columns
+        if not _UNDERSTOOD.fullmatch(key(column.name)) and not _is_row_numbers(column)
+    ]
+    if unknown := [column.name for column in others if _holds_numbers(column)]:
         raise InputError(
-            f"{sheet.source} has no column b1. It needs item, model, a, c, b1, b2, ..., "
-            f"and has {listing(sheet.names)}."
+            f"{sheet.source}: the numbers under {listing(unknown, 30)} are not understood, and "
+            "may be part of the model. Name each parameter once, as a, c, b1, b2, ... "
+            f"(docs/files.md). If they are no parameters, add --ignore {as_typed(unknown)}"
         )
+    if scaling == 1 and sheet["scaling"].blank.all():
+        for column in others:
+            column.refuse(
+                np.array([bool(_NORMAL_METRIC.fullmatch(key(text))) for text in column.labels]),
+                ". If the slopes are on the normal metric, add --scaling 1.7. Otherwise add "
+                f"--ignore {as_typed([column.name])}",
+            )
+    names = listing(column.name for column in others)
+    return [f"Columns of text in the parameters, not used: {names}."] if others else []
+
+
+def _is_row_numbers(column: Column) -> bool:
+    values = column.values
+    return column.is_unnamed and len(values) == len(column.codes) and (values % 1 == 0).all().item()
+
+
+def _holds_numbers(column: Column) -> bool:
+    """Also when they are dressed up, as in 20% or 1.2 (0.1)."""
+    dressed = any(re.fullmatch(r"\W*\d[\d\W]*", label) for label in column.labels)
+    return dressed or not np.isnan(column.values).all()
+
+
+def _items(sheet: Sheet, scaling: float, suffix: str) -> Items:
+    steps = _series(sheet, "b{}" + suffix, first=1)
     a, c = _numbers(sheet, "a" + suffix), _numbers(sheet, "c" + suffix)
-    models = _models(sheet, model, a, c, steps)
+    models = sheet["model"].texts().astype(str)
     if (no_guessing := (models == "3pl") & np.isnan(c)).any():
         raise InputError(
             f'{sheet.source}, row {sheet.rows[no_guessing][0]}: a "3pl" item needs a value of c.'
@@ -102,10 +149,11 @@ def _items(sheet: Sheet, scaling: float, model: str | None, suffix: str) -> Item
             f'{sheet.source}: item "{repeated[twice]}" stands in rows '
             f"{listing(sheet.rows[rows == twice])}. Give each item one row for each group."
         )
+    constants = _scaling(sheet, scaling)
     try:
         return Items(
             models,
-            a=scaling * np.where(np.isnan(a) & (models == "rasch"), 1.0, a),
+            a=constants * np.where(np.isnan(a) & (models == "rasch"), 1.0, a),
             b=steps,
             c=c,
             scores=scores if scores.size else None,
@@ -115,46 +163,24 @@ def _items(sheet: Sheet, scaling: float, model: str | None, suffix: str) -> Item
         raise InputError(f"{sheet.source}: {error}") from None
 
 
-def _models(
-    sheet: Sheet, default: str | None, a: FloatArray, c: FloatArray, steps: FloatArray
-) -> np.ndarray:
-    if "model" in sheet:
-        if default is None:
-            sheet["model"].refuse(sheet["model"].blank, ". Give each item's model.")
-        named = [key(text or default) for text in sheet["model"].texts()]
-    elif default is not None:
-        named = [key(default)] * len(a)
-    elif np.isfinite(steps[:, 1:]).any():
+def _scaling(sheet: Sheet, scaling: float) -> FloatArray:
+    """Each item's constant D: the file's, or else the option's."""
+    stated = _numbers(sheet, "scaling")
+    if scaling != 1 and (differs := np.abs(stated - scaling) > 0.01).any():
         raise InputError(
-            f"{sheet.source} has items with several b, and no column model. "
-            'Add one that says "grm", "gpcm" or "rasch".'
+            f"{sheet.source} gives the scaling constant as {stated[differs][0]:g}, and --scaling "
+            f"as {scaling:g}. Omit --scaling."
         )
-    else:
-        has_slopes = np.isfinite(a).any()
-        named = np.where(c > 0, "3pl", "2pl" if has_slopes else "rasch").tolist()
-    return np.array([_MODEL_SPELLINGS.get(name, name) for name in named])
-
-
-def _spelling(sheet: Sheet, name: str) -> str | None:
-    return next((each for each in _COLUMN_SPELLINGS.get(name, (name,)) if each in sheet), None)
+    return np.where(np.isnan(stated), scaling, stated)
 
 
 def _numbers(sheet: Sheet, name: str) -> FloatArray:
-    found = _spelling(sheet, name)
-    return sheet[found].numbers() if found else np.full(len(sheet.rows), np.nan)
+    return sheet[name].numbers() if name in sheet else np.full(len(sheet.rows), np.nan)
 
 
 def _series(sheet: Sheet, pattern: str, first: int) -> FloatArray:
     """The columns numbered from `first` on, side by side."""
-    numbered = (re.fullmatch(pattern.format(r"(\d{1,3})"), key(name)) for name in sheet.names)
-    last = max((int(match[1]) for match in numbered if match), default=first)
-    names = [pattern.format(number) for number in range(first, last + 1)]
-    absent = [name for name in names if not _spelling(sheet, name)]
-    if absent == names:
-        return np.empty((len(sheet.rows), 0))
-    if absent:
-        raise InputError(f"{sheet.source} has {names[-1]} but no {absent[0]}. Add that column.")
-    return np.column_stack([_numbers(sheet, name) for name in names])
+    return side_by_side(sheet, numbered(sheet, pattern.format(r"(\d{1,3})"), first))
 
 
 def _abilities(sheet: Sheet) -> tuple[float, float]:
@@ -171,15 +197,13 @@ def _abilities(sheet: Sheet) -> tuple[float, float]:
     return moments[0], moments[1]
 
 
-def _assumptions(sheet: Sheet, groups: dict[str, Population], scaling: float) -> tuple[str, ...]:
+def _assumptions(sheet: Sheet, scaling: float) -> tuple[str, ...]:
+    constants = np.unique(_scaling(sheet, scaling)).tolist()
     notes = [
         "Slopes are taken to be on the logistic metric; for the normal metric add --scaling 1.7."
-        if scaling == 1
-        else f"Slopes are multiplied by {scaling:g}, to put them on the logistic metric."
+        if constants == [1]
+        else f"Slopes are multiplied by D = {listing(constants)}, for the logistic metric."
     ]
-    if "model" not in sheet:
-        models = {model for group in groups.values() for model in group.items.models.tolist()}
-        notes.append(f"The parameters name no model, so it is {listing(sorted(models))}.")
     if "score0" not in sheet:
         notes.append("The parameters give no category scores, so each item is scored 0, 1, ...")
     unstated = [
@@ -189,6 +213,14 @@ def _assumptions(sheet: Sheet, groups: dict[str, Population], scaling: float) ->
     ]
     if unstated:
         notes.append(f"Ability is taken to be normal with {' and '.join(unstated)}.")
+    if (
+        np.isnan(_numbers(sheet, "latent_sd")).all()
+        and not (np.abs(_numbers(sheet, "a") - 1) > 0).any()
+    ):
+        notes.append(
+            "Ability seldom has an SD of 1 when every slope is 1. Give the calibration's SD in a "
+            "column latent_sd."
+        )
     return tuple(notes)
 
 

@@ -51,39 +51,40 @@ class _Table(NamedTuple):
     value_labels: Mapping[object, Mapping[float, str]] = {}
 
 
-def read_sheet(source: Source, *, required: Sequence[str] = (), name: str = "the data") -> Sheet:
+def read_sheet(
+    source: Source, *, expected: Sequence[str] = (), name: str = "the data", row_names: bool = False
+) -> Sheet:
     """Read a table as people save it, skipping titles above the header and empty rows.
 
     Parameters
     ----------
     source
         A file, or a DataFrame. A named index counts as a column.
-    required
-        Columns that must be there. They also help to tell the header from the lines above it.
+    expected
+        Names of columns, which help to tell the header from the lines above it.
     name
         What messages call a DataFrame.
+    row_names
+        Whether a DataFrame's index counts as a column even with no name, if it holds text.
     """
     if isinstance(source, str | PathLike):
         name = str(source)
         try:
-            table = _read_file(Path(source), required)
+            table = _read_file(Path(source), expected)
         except OSError as error:
             raise InputError(f"{name} cannot be read: {error.strerror or error}.") from None
     else:
-        table = _from_frame(source)
-    sheet = _assemble(name, table)
-    for column in required:
-        sheet[column]
-    return sheet
+        table = _from_frame(source, row_names)
+    return _assemble(name, table)
 
 
-def _read_file(path: Path, required: Sequence[str]) -> _Table:
+def _read_file(path: Path, expected: Sequence[str]) -> _Table:
     path.stat()
     if path.suffix.lower() in _WORKBOOKS:
-        return _from_workbook(path, required)
+        return _from_workbook(path, expected)
     if path.suffix.lower() in _STATISTICS_FILES:
         return _from_statistics_file(path)
-    return _from_text(path, required)
+    return _from_text(path, expected)
 
 
 def _assemble(source: str, table: _Table) -> Sheet:
@@ -103,14 +104,20 @@ def _assemble(source: str, table: _Table) -> Sheet:
     return Sheet(source, tuple(columns)).take(filled)
 
 
-def _find_header(path: Path, head: Sequence[Sequence[object]], required: Sequence[str]) -> int:
-    """The first row with the required names, or else the first that is about as full as any."""
+def _find_header(path: Path, head: Sequence[Sequence[object]], expected: Sequence[str]) -> int:
+    """The first row with the expected names, or else the first that is about as full as any."""
     filled = [[key(cell) for cell in row if tidy(cell)] for row in head]
     widest = max(map(len, filled), default=0)
     if not widest:
         raise InputError(f"{path} is empty. Check that it was saved whole.")
-    named = [i for i, row in enumerate(filled) if required and set(map(key, required)) <= set(row)]
-    index = (named or [i for i, row in enumerate(filled) if len(row) > widest * 2 / 3])[0]
+    named = [i for i, row in enumerate(filled) if expected and set(map(key, expected)) <= set(row)]
+    full = [
+        i
+        for i, row in enumerate(filled)
+        # R and pandas leave the column of row names without a name.
+        if len(row) > widest * 2 / 3 or (row and len(row) == widest - 1 and not tidy(head[i][0]))
+    ]
+    index = (named or full)[0]
     numbers = np.array([to_number(cell) for cell in filled[index]])
     numbers = numbers[~np.isnan(numbers)]
     if len(numbers) > len(filled[index]) / 2 and len(set(numbers)) < len(numbers):
@@ -121,13 +128,13 @@ def _find_header(path: Path, head: Sequence[Sequence[object]], required: Sequenc
     return index
 
 
-def _from_text(path: Path, required: Sequence[str]) -> _Table:
+def _from_text(path: Path, expected: Sequence[str]) -> _Table:
     # With a space in it, a blank line is skipped by number, and not taken for a row of blanks.
     content = re.sub(rb"\n(?=\r?\n)", b"\n ", _as_utf8(path))
     lines = content[:_BLOCK_BYTES].splitlines(keepends=True)[: 4 * _HEAD_ROWS]
     heads = {separator: _split(lines, separator) for separator in _SEPARATORS}
     separator = max(heads, key=lambda each: _regularity([row for row, _ in heads[each]]))
-    index = _find_header(path, [row for row, _ in heads[separator]], required)
+    index = _find_header(path, [row for row, _ in heads[separator]], expected)
     names, n_lines = heads[separator][index]
     start = sum(map(len, lines[:n_lines]))
     table, rows = _parse(path, content, start, separator, len(names), first_row=index + 2)
@@ -229,7 +236,7 @@ def _parse(
     return table, np.delete(rows, [row.number - 1 for row in ragged])
 
 
-def _from_workbook(path: Path, required: Sequence[str]) -> _Table:
+def _from_workbook(path: Path, expected: Sequence[str]) -> _Table:
     """The workbook's largest sheet, which passes over cover sheets and codebooks."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -241,7 +248,7 @@ def _from_workbook(path: Path, required: Sequence[str]) -> _Table:
             grid = max(sheets, key=lambda s: s.height * s.width).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise InputError(f"{path} is not a workbook ({error}). Save it again.") from None
-    index = _find_header(path, grid[:_HEAD_ROWS], required)
+    index = _find_header(path, grid[:_HEAD_ROWS], expected)
     columns = [_encode(name, cells) for name, *cells in zip_longest(*grid[index:])]
     return _Table(columns, np.arange(index + 2, len(grid) + 1))
 
@@ -260,12 +267,14 @@ def _from_statistics_file(path: Path) -> _Table:
     return _from_frame(frame)._replace(value_labels=meta.variable_value_labels)
 
 
-def _from_frame(frame: "pd.DataFrame") -> _Table:
+def _from_frame(frame: "pd.DataFrame", row_names: bool = False) -> _Table:
     import pandas as pd
 
     frame = pd.DataFrame(frame)
     named_index = [name for name in frame.index.names if name is not None and name not in frame]
     series = [(name, frame.index.get_level_values(name)) for name in named_index]
+    if row_names and frame.index.names == [None] and frame.index.inferred_type == "string":
+        series = [("", frame.index)]
     columns: list[_Raw] = []
     for name, cells in [*series, *frame.items()]:
         codes, distinct = pd.factorize(cells)

@@ -47,6 +47,7 @@ def read_responses(
     *,
     group: str | None = None,
     bank: Items | None = None,
+    categories: Sequence[int] | None = None,
     name: str = "the data",
 ) -> Responses:
     """Read a table with a row for each person and a column for each item.
@@ -58,6 +59,8 @@ def read_responses(
     bank
         Items whose names and category scores the answers must follow. Without one, an item's
         categories are the scores that occur.
+    categories
+        The scores that the user declares every item to have, whether they occur or not.
     """
     sheet = source if isinstance(source, Sheet) else read_sheet(source, name=name)
     items, id, missing, reverse = reading.items, reading.id, reading.missing, reading.reverse
@@ -84,7 +87,9 @@ def read_responses(
     if not columns:
         raise InputError(f"{sheet.source}: no items were chosen. Name some with --items.")
 
-    if bank is None:
+    if bank is None and categories is not None:
+        names, scores = [column.name for column in columns], _as_declared(columns, categories)
+    elif bank is None:
         names, scores = [column.name for column in columns], _scores_in_use(columns)
     else:
         names, scores = _scores_in_bank(columns, bank)
@@ -98,8 +103,8 @@ def read_responses(
             reversed_from[names[position]] = int(total)
             notes.append(f"{names[position]} is reversed: its score is {total} minus the answer.")
 
-    categories = np.empty((len(columns), len(persons)), dtype=np.int8)
-    for answers, column, own in zip(categories, columns, scores, strict=True):
+    by_item = np.empty((len(columns), len(persons)), dtype=np.int8)
+    for answers, column, own in zip(by_item, columns, scores, strict=True):
         of_label = _categories_of_labels(column, own)
         if np.array_equal(of_label, np.arange(len(of_label))):
             answers[:] = column.codes  # the usual case, and ten times quicker than a look-up
@@ -108,7 +113,7 @@ def read_responses(
     return Responses(
         source=sheet.source,
         items=tuple(names),
-        categories=np.ascontiguousarray(categories.T),
+        categories=np.ascontiguousarray(by_item.T),
         scores=tuple(scores),
         persons=persons,
         group_names=group_names,
@@ -177,6 +182,18 @@ def _scores_in_use(columns: Sequence[Column]) -> list[IntArray]:
                 "Choose the items with --items."
             )
     return [own.astype(int) for own in scores]
+
+
+def _as_declared(columns: Sequence[Column], categories: Sequence[int]) -> list[IntArray]:
+    scores = np.unique(categories)
+    for column in columns:
+        observed_scores(column)
+        column.refuse(
+            ~column.blank & ~np.isin(column.values, scores),
+            f", but the categories are {listing(scores)}.\n"
+            'If {} means "no answer", add --missing {}.',
+        )
+    return [scores] * len(columns)
 
 
 def _scores_in_bank(columns: Sequence[Column], bank: Items) -> tuple[list[str], list[IntArray]]:

@@ -4,13 +4,14 @@ A column is kept as its distinct texts and an index into them. An item has a han
 answers however many people took it, so every check and conversion costs next to nothing.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, suggest
@@ -32,6 +33,11 @@ class Column:
     def place(self) -> str:
         """The start of a message about this column."""
         return f'{self.source}, column "{self.name}"'
+
+    @property
+    def is_unnamed(self) -> bool:
+        """Whether it has no name, as row names have none, or the one that pandas then gives it."""
+        return bool(re.fullmatch(r"unnamed:? \d+", key(self.name)))
 
     @cached_property
     def blank(self) -> BoolArray:
@@ -156,6 +162,15 @@ class Sheet:
     def select(self, patterns: Names) -> list[Column]:
         """Columns by name, range or wildcard, as `choose` takes them."""
         return [self[name] for name in choose(self.names, patterns, f"{self.source} has no column")]
+
+    def matching(self, patterns: Names) -> list[Column]:
+        """As `select`, but a pattern may match nothing, since it may be meant for another file."""
+        return [self[name] for name in choose(self.names, patterns, None)]
+
+    def new_column(self, name: str, values: ArrayLike) -> Column:
+        """A column of computed values: one for all rows, or one for each. NaN is a blank."""
+        distinct, codes = np.unique(np.broadcast_to(values, self.rows.shape), return_inverse=True)
+        return Column(self.source, name, tuple(map(tidy, distinct.tolist())), codes, self.rows)
 
     def take(self, keep: BoolArray) -> "Sheet":
         """The sheet with only some rows."""

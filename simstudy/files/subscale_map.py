@@ -48,7 +48,7 @@ def read_subscale_map(source: Listing) -> SubscaleMap:
             for pair in ([(item, name) for item in value] if _is_list(value) else [(name, value)])
         ]
         source = _frame(pairs, "subscale")
-    sheet = read_sheet(source, required=["item", "subscale"], name="the subscale map")
+    sheet = read_sheet(source, expected=["item", "subscale"], name="the subscale map")
     items = _item_names(sheet["item"])
     names, levels = sheet["subscale"].levels()
     if not names:
@@ -75,7 +75,7 @@ def read_answer_key(source: Listing) -> AnswerKey:
             for right in (value if _is_list(value) else [value])
         ]
         source = _frame(pairs, "key")
-    sheet = read_sheet(source, required=["item", "key"], name="the key")
+    sheet = read_sheet(source, expected=["item", "key"], name="the key")
     items, keys = _item_names(sheet["item"]), sheet["key"]
     right: dict[str, set[str | float]] = {}
     for item, text, blank in zip(items, keys.texts(), keys.blank[keys.codes], strict=True):

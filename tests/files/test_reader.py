@@ -103,9 +103,9 @@ def test_columns_are_chosen_by_name_range_or_wildcard(tmp_path):
         sheet.select("sx")
 
 
-def test_required_names_find_the_header_of_a_narrow_table(tmp_path):
+def test_expected_names_find_the_header_of_a_narrow_table(tmp_path):
     path = saved(tmp_path, "Exported,today\nItem,Subscale\nq1,a\n")
-    assert read_sheet(path, required=["item", "subscale"]).names == ["Item", "Subscale"]
+    assert read_sheet(path, expected=["item", "subscale"]).names == ["Item", "Subscale"]
 
 
 def test_messages_count_rows_as_a_spreadsheet_does(tmp_path):
