@@ -87,7 +87,9 @@ def read_parameters(
 
 
 def _read(source: Source, reading: Reading, model: str | None) -> Sheet:
-    sheet = read_sheet(source, expected=["item"], name="the parameters", row_names=True)
+    sheet = read_sheet(
+        source, expected=["item"], name="the parameters", row_names=True, encoding=reading.encoding
+    )
     sheet = with_item_rows(sheet)
     sheet["item"].refuse(np.array(sheet["item"].labels) == "", ". Give each item a name.")
     ignored = [column for column in sheet.matching(reading.ignore) if column is not sheet["item"]]
