@@ -52,7 +52,12 @@ class _Table(NamedTuple):
 
 
 def read_sheet(
-    source: Source, *, expected: Sequence[str] = (), name: str = "the data", row_names: bool = False
+    source: Source,
+    *,
+    expected: Sequence[str] = (),
+    name: str = "the data",
+    row_names: bool = False,
+    encoding: str | None = None,
 ) -> Sheet:
     """Read a table as people save it, skipping titles above the header and empty rows.
 
