@@ -1,6 +1,6 @@
 """`simstudy.fit`: an IRT model for a user's responses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
@@ -8,16 +8,18 @@ from typing import Unpack
 import pandas as pd
 
 from simstudy.applied import calibration_report
-from simstudy.applied.calibration_sample import Sample
+from simstudy.applied.calibration_sample import Sample, declared_categories
 from simstudy.applied.calibration_tables import (
+    distribution_frame,
     fit_frame,
     items_frame,
     populations_of,
+    scales_of,
     scores_frame,
     summed_scores_frame,
 )
 from simstudy.errors import InputError
-from simstudy.files.cells import Names
+from simstudy.files.cells import Names, key
 from simstudy.files.keying import reversed_items
 from simstudy.files.options import Reading, ReadingKeywords, shows_reading_options
 from simstudy.files.outputs import check_outputs
@@ -26,7 +28,7 @@ from simstudy.files.responses import read_responses
 from simstudy.irt.calibration import Calibration, calibrate
 from simstudy.report.csvfile import write_csv
 
-_TABLES = ("items", "scores", "summed_scores", "fit")
+_TABLES = ("items", "scores", "summed_scores", "fit", "distribution")
 OUTPUTS = (*(f"{name}.csv" for name in _TABLES), "report.html")
 
 
@@ -38,6 +40,7 @@ class FittedModel:
     scores: pd.DataFrame
     summed_scores: pd.DataFrame
     fit: pd.DataFrame
+    distribution: pd.DataFrame
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
     calibration: Calibration
@@ -62,6 +65,8 @@ def fit(
     group: str | None = None,
     reference: object | None = None,
     free: Names = (),
+    latent: str = "normal",
+    categories: Iterable[float] | None = None,
     **options: Unpack[ReadingKeywords],
 ) -> FittedModel:
     """Calibrate items by marginal maximum likelihood, score people, and test the model's fit.
@@ -77,22 +82,29 @@ def fit(
         The column of groups, and the group that sets the scale (by default the largest).
     free
         Items whose parameters differ by group. The others are held equal.
+    latent
+        The distribution of ability: "normal", "flexible", or "auto" to let the data choose.
+    categories
+        The scores that every item offers, in case nobody chose some of them.
     **options
         How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
     """
-    sample = Sample.of(read_responses(responses, Reading.of(options), group=group))
+    reading, declared = Reading.of(options), declared_categories(categories)
+    sample = Sample.of(read_responses(responses, reading, group=group, categories=declared))
     if (freed := sample.choose(free)) and group is None:
         raise InputError("--free lets items differ by group. Add --group, the column of groups.")
-    calibration = calibrate(**sample.calibration_arguments(model, reference), free=freed)
+    arguments = sample.calibration_arguments(model, reference, declared)
+    calibration = calibrate(**arguments, free=freed, latent=key(latent))
     populations = populations_of(calibration.groups)
     statistics, fit_notes = fit_frame({"fitted": calibration})
     against, doubts = reversed_items(sample.responses)
     warnings = [against, *calibration_report.fit_warnings(statistics)]
     return FittedModel(
-        items=items_frame(populations, calibration, {}),
+        items=items_frame(populations, scales_of(calibration), calibration, {}),
         scores=scores_frame(sample, populations),
         summed_scores=summed_scores_frame(populations),
         fit=statistics,
+        distribution=distribution_frame(populations),
         warnings=tuple(filter(None, warnings)),
         notes=(*sample.notes(), *doubts, *calibration.notes, *fit_notes),
         calibration=calibration,

@@ -84,10 +84,17 @@ def fit_table(statistics: pd.DataFrame) -> Table:
     )
 
 
+def is_flexible(populations: Populations) -> bool:
+    return not all(group.shape.is_normal for group in populations.values())
+
+
 def groups_table(populations: Populations) -> Table:
     moments = {name: (group.mean, group.sd) for name, group in populations.items()}
     frame = pd.DataFrame.from_dict(moments, orient="index", columns=["Mean", "SD"], dtype=float)
-    notes = [f"{frame.index[0]} is the reference group."] * (len(frame) > 1)
+    notes = [f"{frame.index[0]} is the reference group."] if len(frame) > 1 else []
+    if is_flexible(populations):
+        frame["Skewness"] = [group.shape.skewness for group in populations.values()]
+        notes.append("The distribution is flexible: its shape is fitted to the data.")
     return Table.from_frame(
         frame.rename_axis("Group"), caption="The trait (θ)", notes=notes, digits=3
     )
@@ -124,9 +131,8 @@ def wrapped(text: str, indent: str = "") -> str:
     )
 
 
-def remarks(warnings: Iterable[str], notes: Iterable[str]) -> str:
-    lines = [*(f"Warning: {text}" for text in warnings), *(f"Note: {text}" for text in notes)]
-    return "\n".join(wrapped(line, "  ") for line in lines)
+def remarks(kind: str, texts: Iterable[str]) -> str:
+    return "\n".join(wrapped(f"{kind}: {text}", "  ") for text in texts)
 
 
 def _introduction(fitted: "FittedModel") -> str:
@@ -140,7 +146,12 @@ def summary(fitted: "FittedModel") -> str:
         groups_table(populations_of(fitted.calibration.groups)),
         fit_table(fitted.fit),
     ]
-    parts = [wrapped(_introduction(fitted)), *tables, remarks(fitted.warnings, fitted.notes)]
+    parts = [
+        remarks("Warning", fitted.warnings),
+        wrapped(_introduction(fitted)),
+        *tables,
+        remarks("Note", fitted.notes),
+    ]
     return "\n\n".join(str(part) for part in parts if part)
 
 
@@ -151,7 +162,11 @@ def page(fitted: "FittedModel") -> Page:
         report.warning(warning)
     report.heading("Items")
     report.table(items_table(fitted.items))
-    report.table(groups_table(populations_of(fitted.calibration.groups)))
+    report.table(groups_table(groups := populations_of(fitted.calibration.groups)))
+    if is_flexible(groups):
+        from simstudy.applied.calibration_figures import distribution
+
+        report.figure(distribution(groups), "The fitted distribution of the trait.")
     report.heading("Fit")
     report.table(fit_table(fitted.fit))
     report.heading("From summed score to trait")

@@ -1,18 +1,20 @@
 """A user's responses, checked and made ready for calibration."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from simstudy.arrays import FloatArray
-from simstudy.errors import InputError, suggest
+from simstudy.arrays import FloatArray, IntArray
+from simstudy.errors import InputError, suggest, whole_number
 from simstudy.files.cells import Names, choose, key, listing
 from simstudy.files.parameters import EVERYONE
 from simstudy.files.responses import Responses
 from simstudy.irt import MODELS, Items
+from simstudy.irt.items import LARGEST_SCORE, MOST_CATEGORIES
 
 _SMALLEST_GROUP = 5
 
@@ -26,7 +28,13 @@ class Sample:
     def of(cls, responses: Responses) -> "Sample":
         return cls(responses, responses.item_scores())
 
-    @property
+    @cached_property
+    def counts(self) -> IntArray:
+        """How many people each row stands for."""
+        weights = self.responses.weights
+        return np.ones(len(self.item_scores), dtype=int) if weights is None else weights
+
+    @cached_property
     def labels(self) -> np.ndarray:
         """Each person's group."""
         return np.array(self.responses.group_names or [EVERYONE])[self.responses.groups]
@@ -40,9 +48,9 @@ class Sample:
         return choose(self.responses.items, patterns, f"{self.responses.source} has no item")
 
     def calibration_arguments(
-        self, model: str | Sequence[str], reference: object | None
+        self, model: str | Sequence[str], reference: object | None, categories: list[int] | None
     ) -> dict[str, Any]:
-        """What `calibrate` and `analyse_dif` have in common."""
+        """What `fit` and `consistency` both give to `calibrate`."""
         if len(self.item_scores) == 1:
             raise InputError(
                 f"{self.responses.source} has one person, and items cannot be calibrated on one. "
@@ -57,6 +65,8 @@ class Sample:
             "names": self.responses.items,
             "groups": self.labels if grouped else None,
             "reference": self._reference(reference) if grouped else None,
+            "weights": self.responses.weights,
+            "categories": categories,
         }
 
     def _models(self, model: str | Sequence[str]) -> list[str]:
@@ -70,7 +80,9 @@ class Sample:
         return [names[0 if len(scores) <= 2 else -1] for scores in self.responses.scores]
 
     def _reference(self, reference: object | None) -> str:
-        sizes = Counter(self.labels.tolist())
+        sizes = {
+            name: self.counts[self.labels == name].sum() for name in np.unique(self.labels).tolist()
+        }
         source = self.responses.source
         if len(sizes) < 2:
             raise InputError(f'{source}: everyone is in group "{listing(sizes)}". Omit --group.')
@@ -97,9 +109,24 @@ class Sample:
                 f"Most items have the scores {listing(usual, 12)}. These have others, which keep "
                 f"their values in the summed score: {listing(unusual)}."
             )
-        if n_missing := int(np.isnan(self.item_scores).sum()):
+        if n_missing := int(self.counts @ np.isnan(self.item_scores).sum(axis=1)):
+            n_answers = self.counts.sum() * len(self.responses.items)
             notes.append(
-                f"Answers missing: {n_missing:,} of {self.item_scores.size:,}. They are taken as "
+                f"Answers missing: {n_missing:,} of {n_answers:,}. They are taken as "
                 "missing at random; a person with one has no summed score."
             )
         return notes
+
+
+def declared_categories(categories: Iterable[float] | None) -> list[int] | None:
+    """The scores of --categories, in rising order."""
+    if categories is None:
+        return None
+    limits = -LARGEST_SCORE, LARGEST_SCORE
+    scores = sorted({whole_number("Each of --categories", each, *limits) for each in categories})
+    if not 2 <= len(scores) <= MOST_CATEGORIES:
+        raise InputError(
+            f"--categories takes from 2 to {MOST_CATEGORIES} scores: list all that an item offers, "
+            "as in --categories 0 1 2 3."
+        )
+    return scores

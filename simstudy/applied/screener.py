@@ -1,6 +1,6 @@
 """`simstudy.analyse_consistency`: the consistency paper's analysis of a user's own screener."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -10,22 +10,25 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from simstudy.applied import screener_report
-from simstudy.applied.calibration_report import fit_warnings
-from simstudy.applied.calibration_sample import Sample
-from simstudy.applied.calibration_tables import fit_frame, items_frame, scores_frame, where
+from simstudy.applied.calibration_report import fit_warnings, is_flexible
+from simstudy.applied.calibration_sample import Sample, declared_categories
+from simstudy.applied.calibration_tables import distribution_frame, fit_frame, items_frame
 from simstudy.applied.screener_estimates import Estimates, Rule
+from simstudy.applied.screener_forms import check_forms
 from simstudy.applied.screener_model import (
     IGNORED,
     ScreenerModel,
     fitted_model,
     matched_sample,
+    new_answers,
     stated_model,
 )
-from simstudy.applied.screener_observed import observed_frame, retest_frame
+from simstudy.applied.screener_observed import observed_frame, rate_warnings, retest_frame
+from simstudy.applied.screener_people import people_frame
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import checked_cuts
-from simstudy.errors import InputError, real_number, whole_number
-from simstudy.files.cells import Names
+from simstudy.errors import InputError, real_number, suggest, whole_number
+from simstudy.files.cells import Names, key
 from simstudy.files.keying import reversed_items
 from simstudy.files.options import Reading, ReadingKeywords, shows_reading_options
 from simstudy.files.outputs import check_outputs
@@ -33,6 +36,8 @@ from simstudy.files.parameters import read_parameters
 from simstudy.files.reader import Source
 from simstudy.files.responses import read_responses
 from simstudy.files.retest import read_retest
+from simstudy.irt.calibration import LATENTS, calibrate
+from simstudy.irt.dif import PROCEDURES, DifTest
 from simstudy.report.csvfile import write_csv
 
 if TYPE_CHECKING:
@@ -40,9 +45,9 @@ if TYPE_CHECKING:
 
 _TABLES = (
     *("marginal", "conditional", "differences", "every_cut", "by_score", "ability_ranges"),
-    *("items", "dif", "fit", "scores", "observed", "retest"),
+    *("distribution", "items", "dif", "linkings", "fit", "scores", "observed", "retest"),
 )
-_FIGURES = ("figure1", "figure2", "every_cut")
+_FIGURES = ("figure1", "figure2", "every_cut", "distribution")
 OUTPUTS = (
     "report.html",
     *(f"{name}.csv" for name in _TABLES),
@@ -65,8 +70,10 @@ class ConsistencyAnalysis:
     every_cut: pd.DataFrame
     by_score: pd.DataFrame
     ability_ranges: pd.DataFrame
+    distribution: pd.DataFrame
     items: pd.DataFrame
     dif: pd.DataFrame | None
+    linkings: pd.DataFrame | None
     fit: pd.DataFrame | None
     scores: pd.DataFrame | None
     observed: pd.DataFrame | None
@@ -79,7 +86,7 @@ class ConsistencyAnalysis:
     sources: tuple[str, ...]
 
     def figures(self) -> dict[str, "Figure"]:
-        """The paper's Figures 1 and 2, and the indices at every cut."""
+        """The paper's Figures 1 and 2, the indices at every cut, and the trait's distribution."""
         from simstudy.applied import screener_figures
 
         return {name: getattr(screener_figures, name)(self) for name in _FIGURES}
@@ -114,7 +121,10 @@ def analyse_consistency(
     group: str | None = None,
     reference: object | None = None,
     anchors: Names | None = None,
+    dif: str = "purified",
     model: str | Sequence[str] | None = None,
+    latent: str = "auto",
+    categories: Iterable[float] | None = None,
     parameters: "Source | None" = None,
     scaling: float = 1.0,
     retest: "Source | None" = None,
@@ -134,9 +144,11 @@ def analyse_consistency(
         One or more summed scores, reached at or above; or abilities, to convert to such scores.
     group, reference, anchors
         The column of groups, the group that sets the scale (by default the largest), and items
-        known to be free of DIF. With no anchors, each item is tested against all the others.
-    model
-        As for `fit`. The default is "grm".
+        known to be free of DIF.
+    dif
+        How anchors are found when none are named: "purified", or the paper's "one-pass".
+    model, latent, categories
+        As for `fit`. The default model is "grm". The paper's `latent` is "normal".
     parameters, scaling
         Item parameters to use in place of a calibration, and their scaling constant.
     retest
@@ -153,6 +165,10 @@ def analyse_consistency(
     """
     reading = Reading.of(options)
     _check_settings(cut, cut_theta, level, n_draws, seed)
+    _check_choice("--dif", dif, PROCEDURES)
+    _check_choice("--latent", latent, LATENTS)
+    if anchors is not None and group is None and parameters is None:
+        raise InputError("--anchors is for DIF tests. Add --group, the column of groups.")
     _check_inputs(
         responses,
         parameters,
@@ -160,19 +176,24 @@ def analyse_consistency(
         anchors,
         {"retest": retest, "group": group, **reading.about_responses},
     )
-    sample, second, sources, notes = None, None, [], []
+    declared, latent = declared_categories(categories), key(latent)
+    sample, second, sources, notes, warnings = None, None, [], [], []
     stated = bank = None
     if parameters is not None:
         file = read_parameters(parameters, reading, scaling=scaling, model=_one_model(model))
-        stated = stated_model(file, reading.items, reference)
-        bank = stated.all_items
+        stated = stated_model(file, reading.items, reference, declared)
+        _check_stated_latent(file.source, stated, latent)
+        bank = stated.answer_sheet
         if reading.items is not None:
             reading = replace(reading, items=bank.names)
         sources.append(file.source)
     if responses is not None:
-        sample = Sample.of(read_responses(responses, reading, group=group, bank=bank))
+        read = read_responses(responses, reading, group=group, bank=bank, categories=declared)
+        sample = Sample.of(read)
         if stated is not None:
             sample = matched_sample(sample, stated)
+            notes += new_answers(sample, stated)
+        warnings += check_forms(sample)
         against, doubts = reversed_items(sample.responses)
         if against:
             raise InputError(against)
@@ -183,48 +204,51 @@ def analyse_consistency(
             second = replace(sample, item_scores=later.item_scores)
             notes += later.notes
             sources.append(later.source)
-        stated = stated or fitted_model(sample, model or "grm", reference, anchors)
+        if stated is None:
+            arguments = sample.calibration_arguments(model or "grm", reference, declared)
+            named = None if anchors is None else sample.choose(anchors)
+            stated = fitted_model(calibrate(**arguments), latent, named, key(dif))
     assert stated is not None
     cuts, conversions = _cuts(stated, cut, cut_theta)
     estimates = Estimates(stated, cuts, level, int(n_draws), int(seed), rule)
-    return _analysis(estimates, sample, second, [*notes, *conversions], sources)
+    return _analysis(estimates, sample, second, warnings, [*notes, *conversions], sources)
 
 
 def _analysis(
     estimates: Estimates,
     sample: Sample | None,
     second: Sample | None,
+    warnings: list[str],
     notes: list[str],
     sources: list[str],
 ) -> ConsistencyAnalysis:
     model, cuts = estimates.model, estimates.cuts
     marginal, conditional = estimates.marginal_and_conditional()
-    by_score = estimates.by_score()
-    fit, warnings, fit_notes = None, [], ["With no calibration here, there are no intervals."]
+    fit, fit_notes = None, ["With no calibration here, there are no intervals."]
     if model.calibrations:
         names = ["invariant", "partial"] if len(model.calibrations) > 1 else ["fitted"]
         fit, fit_notes = fit_frame(dict(zip(names, model.calibrations.values(), strict=True)))
-        warnings = fit_warnings(fit)
-    if len({group.items.names for group in model.groups.values()}) > 1:
-        warnings.append(
-            "The groups took different items. Each group's summed score is over its own items, so "
-            "the cut does not mean the same for all. To compare like with like, use --items."
-        )
-    ignoring_dif = model.populations[IGNORED] if len(model.populations) > 1 else {}
-    scores = observed = retest = None
+    warnings = [*_doubts_about(model, fit), *warnings]
+    scores = observed = retest = tests = None
     if sample is not None:
-        scores = _with_decisions(scores_frame(sample, model.groups), by_score, estimates)
+        scores = people_frame(sample, model.groups, model.scales, cuts, estimates.level)
         observed = observed_frame(sample, model.groups, cuts)
+        warnings += rate_warnings(observed)
         retest = None if second is None else retest_frame(sample, second, model.groups, cuts)
+    if model.dif is not None:
+        tests = pd.DataFrame(model.dif.tests, columns=DifTest._fields).astype({"flagged": bool})
+    if_equal = model.populations[IGNORED] if len(model.populations) > 1 else {}
     return ConsistencyAnalysis(
         marginal=marginal,
         conditional=conditional,
         differences=estimates.differences(),
         every_cut=estimates.every_cut(),
-        by_score=by_score,
+        by_score=estimates.by_score(),
         ability_ranges=estimates.ability_ranges(),
-        items=items_frame(model.groups, model.calibrations.get(model.best), ignoring_dif),
-        dif=model.dif,
+        distribution=distribution_frame(model.groups),
+        items=items_frame(model.groups, model.scales, model.calibrations.get(model.best), if_equal),
+        dif=tests,
+        linkings=estimates.linkings(),
         fit=fit,
         scores=scores,
         observed=observed,
@@ -238,16 +262,17 @@ def _analysis(
     )
 
 
-def _with_decisions(
-    scores: pd.DataFrame, by_score: pd.DataFrame, estimates: Estimates
-) -> pd.DataFrame:
-    """Each person's scores, with their class and whether to screen them again."""
-    advice = where(by_score, dif=estimates.model.best)
-    advice = advice[["group", "score", "class", "same_class", "rescreen"]].astype(
-        {"score": float, "class": "Int64", "rescreen": "boolean"}
-    )
-    advice = advice.rename(columns={"score": "summed_score"})
-    return scores.merge(advice, how="left", on=["group", "summed_score"])
+def _doubts_about(model: ScreenerModel, fit: pd.DataFrame | None) -> list[str]:
+    """The warnings that the model gives ground for, the gravest first."""
+    warnings = [model.dif.weak_link] if model.dif else []
+    if fit is not None:
+        warnings += fit_warnings(fit)
+    if len({group.items.names for group in model.groups.values()}) > 1:
+        warnings.append(
+            "The groups took different items. Each group's summed score is over its own items, so "
+            "the cut does not mean the same for all. To compare like with like, use --items."
+        )
+    return [warning for warning in warnings if warning]
 
 
 def _cuts(
@@ -288,6 +313,20 @@ def _check_settings(cut: object, cut_theta: object, level: float, n_draws: int, 
     real_number("--level", level, 0, 1)
     whole_number("--n-draws", n_draws, 2, _MOST_DRAWS)
     whole_number("--seed", seed, 0, 2**64)
+
+
+def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    if key(value) not in choices:
+        raise InputError(f'There is no {option} "{value}". {suggest(key(value), choices)}')
+
+
+def _check_stated_latent(source: str, model: ScreenerModel, latent: str) -> None:
+    stated = "flexible" if is_flexible(model.groups) else "normal"
+    if latent not in ("auto", stated):
+        raise InputError(
+            f"{source} is for a {stated} distribution of ability, and --latent {latent} needs a "
+            "calibration of its own. Omit --latent, or --parameters."
+        )
 
 
 def _check_inputs(

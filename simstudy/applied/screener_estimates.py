@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from simstudy.applied.calibration_tables import where
-from simstudy.applied.screener_model import ScreenerModel
+from simstudy.applied.calibration_tables import populations_of, where
+from simstudy.applied.screener_model import ACCOUNTED, IGNORED, ScreenerModel
 from simstudy.applied.screener_uncertainty import (
     SMOOTH,
     conditional_band,
+    errors_ignoring_dif,
     smooth_indices,
     standard_errors,
 )
@@ -101,7 +102,7 @@ class Estimates:
         rows = []
         for labels, population in self._cases():
             by_cut = at_every_cut(population)
-            abilities = ability_at_score(population.items, list(by_cut))
+            abilities = population.true_cuts(list(by_cut))
             for (cut, indices), theta in zip(by_cut.items(), abilities, strict=True):
                 rows.append(labels | {"cut": cut, "theta": theta} | indices._asdict())
         return pd.DataFrame(rows)
@@ -124,6 +125,19 @@ class Estimates:
             for ends in inconsistent_abilities(population, self.cuts, self.level)
         ]
         return pd.DataFrame(rows, columns=["group", "dif", "level", "theta_low", "theta_high"])
+
+    def linkings(self) -> pd.DataFrame | None:
+        """If too few items link the groups, the results under each rival choice of anchors."""
+        if self.model.dif is None or not self.model.dif.weak_link:
+            return None
+        rows = [
+            {"linking": number, "anchors": ",".join(anchors), "group": name}
+            | {"latent_mean": group.mean, "latent_sd": group.sd}
+            | group.indices(self.cuts)._asdict()
+            for number, (anchors, fit) in enumerate(self.model.dif.linkings, start=1)
+            for name, group in populations_of(fit.groups).items()
+        ]
+        return pd.DataFrame(rows)
 
     def _cases(self) -> Iterator[tuple[dict[str, Any], Population]]:
         for name in self.model.groups:
@@ -165,7 +179,13 @@ class Estimates:
 
     @cached_property
     def _standard_errors(self) -> dict[str, FloatArray]:
-        return self._for_each_fit(lambda fit: standard_errors(fit, self.cuts))
+        dif = self.model.dif
+        if dif is None or dif.partial is dif.invariant:
+            return self._for_each_fit(lambda fit: standard_errors(fit, self.cuts))
+        return {
+            IGNORED: errors_ignoring_dif(dif.invariant, dif.partial, self.cuts),
+            ACCOUNTED: standard_errors(dif.partial, self.cuts),
+        }
 
     def _with_intervals(self, marginal: pd.DataFrame) -> pd.DataFrame:
         se = pd.DataFrame(np.nan, index=marginal.index, columns=Indices._fields)

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from simstudy.applied.calibration_figures import add_legend, draw_densities, group_style
 from simstudy.applied.calibration_tables import where
 from simstudy.applied.screener_model import IGNORED
-from simstudy.applied.screener_report import class_names
+from simstudy.applied.screener_tables import class_names
 from simstudy.arrays import FloatArray
 from simstudy.consistency import Population, analytic_classes, conditional_consistency
 from simstudy.consistency.estimators import classify
@@ -59,40 +61,32 @@ def figure2(analysis: "ConsistencyAnalysis") -> Figure:
     n_panels = (IGNORED in model.populations) + (len(model.groups) > 1)
     figure = new_figure(*(6.5, 3.1) if n_panels > 1 else (4.8, 3.2))
     panels = figure.subplots(1, n_panels, sharey=True, squeeze=False)[0]
+    entries: list[tuple[Any, str]] = []
     if IGNORED in model.populations:
         common = model.populations[IGNORED][reference]
+        colour = GREY if n_panels > 1 else COLOURS[0]  # the colours are then the groups'
         rows = where(analysis.conditional, group=reference, dif=IGNORED)
         exact, drawn = (where(rows, estimator=name) for name in ("analytic", "simulation"))
-        _curve(panels[0], common, theta, cuts, color=COLOURS[0], label="Analytic")
-        panels[0].plot("theta", "consistency", ".", data=drawn, color="black", label="Simulation")
+        entries.append((_curve(panels[0], common, theta, cuts, color=colour), "Analytic"))
+        (dots,) = panels[0].plot(drawn["theta"], drawn["consistency"], ".", color="black")
+        entries.append((dots, "Simulation"))
         if exact["consistency_low"].notna().any():
             band = exact["theta"], exact["consistency_low"], exact["consistency_high"]
-            panels[0].fill_between(*band, alpha=0.2, linewidth=0, label="95% interval")
+            area = panels[0].fill_between(*band, color=colour, alpha=0.2, linewidth=0)
+            entries.append((area, "95% interval"))
         if n_panels > 1:
             panels[0].set_title("DIF ignored")
-            _curve(
-                panels[1], common, theta, cuts, color="#CCCCCC", linewidth=3.5, label="DIF ignored"
-            )
+            behind = _curve(panels[1], common, theta, cuts, color="#CCCCCC", linewidth=3.5)
+            entries.append((behind, "DIF ignored"))
     if len(model.groups) > 1:
         for k, (name, group) in enumerate(model.groups.items()):
-            dashes = DASHES[k % len(DASHES)]
-            _curve(panels[-1], group, theta, cuts, color=_colour(k), linestyle=dashes, label=name)
+            entries.append((_curve(panels[-1], group, theta, cuts, **group_style(k)), name))
         panels[-1].set_title("DIF accounted for")
     for axes in panels:
-        handles = [*axes.lines, *axes.collections]
-        labels = [str(each.get_label()) for each in handles]
-        axes.legend(
-            handles,
-            labels,
-            loc="upper center",
-            bbox_to_anchor=(0.5, -0.17),
-            ncols=3,
-            columnspacing=1,
-            handlelength=1.6,
-        )
         axes.axhline(analysis.level, color=GREY, linewidth=0.7, linestyle=DASHES[2])
         axes.set_xlabel("Trait (θ)")
     panels[0].set_ylabel("Conditional consistency")
+    add_legend(figure, entries)
     return figure
 
 
@@ -104,25 +98,50 @@ def every_cut(analysis: "ConsistencyAnalysis") -> Figure:
     figure = new_figure(height=2.6)
     panels = figure.subplots(1, len(titles), sharex=True)
     for axes, (index, title) in zip(panels, titles.items(), strict=True):
-        lines = [
-            axes.plot(own["cut"], own[index], color=_colour(k), linestyle=DASHES[k % len(DASHES)])[
-                0
-            ]
-            for k, (_, own) in enumerate(rows.groupby("group", sort=False))
+        entries = [
+            (axes.plot(own["cut"], own[index], **group_style(k))[0], name)
+            for k, (name, own) in enumerate(rows.groupby("group", sort=False))
         ]
         for cut in analysis.cuts:
             axes.axvline(cut, color=GREY, linewidth=0.7, linestyle=DASHES[2])
         axes.set(title=title, xlabel="Cut (at or above)")
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    if len(lines) > 1:
-        figure.legend(lines, list(analysis.model.groups), loc="outside lower center", ncols=4)
+    if len(entries) > 1:
+        add_legend(figure, entries)
+    return figure
+
+
+@styled()
+def distribution(analysis: "ConsistencyAnalysis") -> Figure:
+    """The trait as the model has it, and the summed scores that follow, beside those observed."""
+    groups, cuts = analysis.model.groups, analysis.cuts
+    figure = new_figure(height=2.9)
+    of_trait, of_scores = figure.subplots(1, 2)
+    entries = draw_densities(of_trait, groups)
+    for k, name in enumerate(groups):
+        expected = where(analysis.by_score, dif=analysis.model.best, group=name)
+        of_scores.plot(expected["score"], expected["share"], **group_style(k))
+        if analysis.scores is not None:
+            people = where(analysis.scores, group=name)
+            counts = people.assign(n=people.get("weight", 1)).groupby("summed_score")["n"].sum()
+            of_scores.plot(counts.index, counts / counts.sum(), ".", color=_colour(k))
+    if analysis.scores is not None:
+        entries.append((Line2D([], [], marker=".", linestyle="", color=GREY), "Observed"))
+    true_cuts = next(iter(groups.values())).true_cuts(cuts)
+    for axes, marks in ((of_trait, true_cuts), (of_scores, np.ceil(cuts) - 0.5)):
+        for mark in marks[np.isfinite(marks)]:
+            axes.axvline(mark, color=GREY, linewidth=0.7, linestyle=DASHES[2])
+    of_scores.set(xlabel="Summed score", ylabel="Share of people", ylim=(0, None))
+    of_scores.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    add_legend(figure, entries)
     return figure
 
 
 def _curve(
     axes: Axes, group: Population, theta: FloatArray, cuts: FloatArray, **style: Any
-) -> None:
-    axes.plot(theta, conditional_consistency(analytic_classes(group.items, theta, cuts)), **style)
+) -> Line2D:
+    curve = conditional_consistency(analytic_classes(group.items, theta, cuts))
+    return axes.plot(theta, curve, **style)[0]
 
 
 def _colour(index: int) -> str:

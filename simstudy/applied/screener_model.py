@@ -1,23 +1,28 @@
 """The items and abilities that a consistency analysis rests on: fitted, or read from a file."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from simstudy.applied.calibration_sample import Sample
-from simstudy.applied.calibration_tables import Populations, populations_of
+from simstudy.applied.calibration_tables import (
+    Populations,
+    Scales,
+    populations_of,
+    scales_of,
+    with_one_standard,
+)
 from simstudy.errors import InputError
 from simstudy.files.cells import Names, choose, key, listing
 from simstudy.files.parameters import EVERYONE, Bank
 from simstudy.irt import Items
-from simstudy.irt.calibration import Calibration, calibrate
-from simstudy.irt.dif import analyse_dif
+from simstudy.irt.calibration import Calibration, Group
+from simstudy.irt.categories import nearest_known, presumed_scales
+from simstudy.irt.dif import DifAnalysis, scan_dif
 
 IGNORED, ACCOUNTED = "ignored", "accounted"
-_PARAMETERS = ("a", "b", "c", "scores")
-_DIF_COLUMNS = ["item", "chi2", "df", "p", "p_adjusted", "flagged"]
 _NEGLIGIBLE_SLOPE = 0.3  # an unrelated item can come out this far below 0 by chance
 
 
@@ -26,8 +31,9 @@ class ScreenerModel:
     """Each group with DIF ignored, accounted for, or both. The reference group is first."""
 
     populations: dict[str, Populations]
+    scales: Scales
     calibrations: dict[str, Calibration] = field(default_factory=dict)
-    dif: pd.DataFrame | None = None
+    dif: DifAnalysis | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -40,49 +46,52 @@ class ScreenerModel:
         return self.populations[self.best]
 
     @property
-    def all_items(self) -> Items:
-        """Every item that some group has, in its form with the most categories."""
-        tests = [group.items for groups in self.populations.values() for group in groups.values()]
-        forms: dict[str, Items] = {}
-        for item in (items[[position]] for items in tests for position in range(len(items))):
-            known = forms.setdefault(item.names[0], item)
-            forms[item.names[0]] = max(known, item, key=lambda form: form.n_categories[0])
-        return Items(
-            [form.models[0] for form in forms.values()],
-            names=list(forms),
-            **{name: [getattr(form, name)[0] for form in forms.values()] for name in _PARAMETERS},
-        )
+    def answer_sheet(self) -> Items:
+        """Items that show the reader which answers are allowed. Their parameters mean nothing."""
+        scales = list(self.scales.values())
+        steps = [np.zeros(len(scale) - 1) for scale in scales]
+        return Items("gpcm", b=steps, scores=scales, names=list(self.scales))
 
 
 def fitted_model(
-    sample: Sample, model: str | Sequence[str], reference: object | None, anchors: Names | None
+    normal: Calibration, latent: str, anchors: list[str] | None, procedure: str
 ) -> ScreenerModel:
-    """The paper's pipeline: DIF tests, then the invariant and partially invariant models."""
-    arguments = sample.calibration_arguments(model, reference)
-    if arguments["groups"] is None:
-        if anchors is not None:
-            raise InputError("--anchors is for DIF tests. Add --group, the column of groups.")
-        single = calibrate(**arguments)
-        return ScreenerModel(
-            {IGNORED: populations_of(single.groups)}, {IGNORED: single}, notes=single.notes
-        )
-    dif = analyse_dif(**arguments, anchors=None if anchors is None else sample.choose(anchors))
-    accounted = populations_of(dif.partial.groups)
-    # As in the paper, only the items differ between the two: both have the second's abilities.
-    ignored = {
-        name: replace(accounted[name], items=population.items)
-        for name, population in populations_of(dif.invariant.groups).items()
-    }
-    tests = [[getattr(test, column) for column in _DIF_COLUMNS] for test in dif.tests]
+    """The paper's pipeline, from the model with equal items and normal abilities."""
+    scales = scales_of(normal)
+    if len(normal.groups) == 1:
+        fit = normal.with_latent(latent)
+        fit.warn_of_runaways()
+        groups = populations_of(fit.groups)
+        return ScreenerModel({IGNORED: groups}, scales, {IGNORED: fit}, notes=fit.notes)
+
+    def scan(latent: str) -> DifAnalysis:
+        return scan_dif(normal.with_latent(latent), anchors=anchors, procedure=procedure)
+
+    dif = scan("normal" if latent == "auto" else latent)
+    # The shape is judged with DIF accounted for, or it would bend to fit the biased items.
+    if latent == "auto" and dif.partial.with_latent("auto").layout.flexible:
+        dif = scan("flexible")
     return ScreenerModel(
-        {IGNORED: ignored, ACCOUNTED: accounted},
+        {
+            IGNORED: ignoring_dif(dif.invariant.groups, dif.partial.groups),
+            ACCOUNTED: populations_of(dif.partial.groups),
+        },
+        scales,
         {IGNORED: dif.invariant, ACCOUNTED: dif.partial},
-        pd.DataFrame(tests, columns=_DIF_COLUMNS).astype({"flagged": bool}),
+        dif,
         dif.notes,
     )
 
 
-def stated_model(bank: Bank, items: Names | None, reference: object | None) -> ScreenerModel:
+def ignoring_dif(invariant: Sequence[Group], partial: Sequence[Group]) -> Populations:
+    """The first model's items with the second's abilities, as in the paper."""
+    pairs = zip(invariant, partial, strict=True)
+    return populations_of([replace(own, items=equal.items) for equal, own in pairs])
+
+
+def stated_model(
+    bank: Bank, items: Names | None, reference: object | None, categories: list[int] | None
+) -> ScreenerModel:
     """The model in a file of parameters, or the part of it that concerns `items`."""
     names = list(dict.fromkeys(n for group in bank.groups.values() for n in group.items.names))
     if items is not None:
@@ -95,17 +104,36 @@ def stated_model(bank: Bank, items: Names | None, reference: object | None) -> S
         kept = {name: [n for n in groups[name].items.names if n in names] for name in order}
         if empty := [name for name in order if not kept[name]]:
             raise InputError(f"{bank.source} has none of these items for {listing(empty)}.")
-        return {name: replace(groups[name], items=groups[name].items[kept[name]]) for name in order}
+        return with_one_standard(
+            {name: replace(groups[name], items=groups[name].items[kept[name]]) for name in order}
+        )
 
     stated = {IGNORED: bank.ignoring_dif, ACCOUNTED: bank.groups}
     if len(order) == 1:
         stated = {IGNORED: bank.groups}
-    model = ScreenerModel(
-        {dif: restricted(groups) for dif, groups in stated.items() if groups}, notes=bank.notes
-    )
+    populations = {dif: restricted(groups) for dif, groups in stated.items() if groups}
+    scales = _stated_scales(bank, categories)
+    model = ScreenerModel(populations, {name: scales[name] for name in names}, notes=bank.notes)
     for population in model.groups.values():
         _refuse_falling_items(bank.source, population.items)
     return model
+
+
+def _stated_scales(bank: Bank, categories: list[int] | None) -> Scales:
+    """Each item's scale, which holds every score that it has in any group."""
+    scores: dict[str, set[int]] = defaultdict(set)
+    for group in (*bank.groups.values(), *bank.ignoring_dif.values()):
+        for name, own in zip(group.items.names, group.items.scores.tolist(), strict=True):
+            scores[name].update(own)
+    if categories is None:
+        known = [np.array(sorted(own)) for own in scores.values()]
+        return dict(zip(scores, presumed_scales(known), strict=True))
+    if outside := [name for name, own in scores.items() if not own.issubset(categories)]:
+        raise InputError(
+            f"{bank.source}: {listing(outside)} can score what --categories does not list. Add "
+            "those scores, or state the items' own in the columns score0, score1, ..."
+        )
+    return dict.fromkeys(scores, np.array(categories))
 
 
 def _refuse_falling_items(source: str, items: Items) -> None:
@@ -137,3 +165,21 @@ def matched_sample(sample: Sample, model: ScreenerModel) -> Sample:
         )
     names = tuple(spellings[key(name)] for name in given)
     return replace(sample, responses=replace(responses, group_names=names))
+
+
+def new_answers(sample: Sample, model: ScreenerModel) -> list[str]:
+    """A note on the answers for which a person's group has no parameters."""
+    found = []
+    for name, group in model.groups.items():
+        answers = sample.answers(name, group.items)
+        is_new = np.abs(answers - nearest_known(group.items, answers)) > 0
+        where = f' in group "{name}"' if len(model.groups) > 1 else ""
+        for item in np.flatnonzero(is_new.any(axis=0)):
+            scores = np.unique(answers[is_new[:, item], item])
+            found.append(f"{listing(scores)} to {group.items.names[item]}{where}")
+    if not found:
+        return []
+    return [
+        f"The parameters have no threshold for these answers: {'; '.join(found)}. Each counts in "
+        "full in the summed score and the class, and as the nearest known answer in the ability."
+    ]

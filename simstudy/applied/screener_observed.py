@@ -2,34 +2,61 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
 from simstudy.applied.calibration_sample import Sample
 from simstudy.applied.calibration_tables import Populations
-from simstudy.arrays import FloatArray
+from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency.intervals import Estimate
-from simstudy.consistency.observed import coefficient_alpha, retest_agreement
+from simstudy.consistency.observed import coefficient_alpha, retest_agreement, summed_scores
 from simstudy.errors import InputError
 from simstudy.files.parameters import EVERYONE
+from simstudy.report.numbers import percent
+
+_FEWEST_FOR_A_RATE = 50
 
 
 def observed_frame(sample: Sample, groups: Populations, cuts: FloatArray) -> pd.DataFrame:
     """The summed scores of those who answered every item, and coefficient alpha."""
+    rates = {name: group.indices(cuts[0]).positive_rate for name, group in groups.items()}
     rows = []
-    for name, (answers,) in _by_group(groups, sample):
-        sums = pd.Series(answers.sum(axis=1)).dropna()
-        row = {"group": name, "n": len(answers), "n_complete": len(sums)}
-        row |= {"mean": sums.mean(), "sd": sums.std(), "positive_rate": (sums >= cuts[0]).mean()}
-        rows.append(row | _columns("alpha", coefficient_alpha(answers)))
-    return pd.DataFrame(rows)
+    for name, counts, (answers,) in _by_group(groups, sample):
+        sums = summed_scores(answers, cuts[0], counts)
+        rows.append(
+            {"group": name, "n": counts.sum(), "n_complete": sums.n}
+            | {"mean": sums.mean, "sd": sums.sd}
+            | _columns("positive_rate", sums.positive_rate)
+            | {"model_positive_rate": rates.get(name, np.nan)}
+            | _columns("alpha", coefficient_alpha(answers, counts))
+        )
+    frame = pd.DataFrame(rows)
+    if len(frame) > len(groups) and (sizes := frame["n_complete"][:-1]).any():
+        frame.loc[len(groups), "model_positive_rate"] = np.average([*rates.values()], weights=sizes)
+    return frame
+
+
+def rate_warnings(observed: pd.DataFrame) -> list[str]:
+    """Where the model's positive rate is further from the observed one than chance explains."""
+    model, seen, n = (observed[c] for c in ("model_positive_rate", "positive_rate", "n_complete"))
+    gap, se = (seen - model).abs(), np.sqrt(model * (1 - model) / n)
+    # Those who answered everything speak for the rest only if they are most of them.
+    typical = (n >= _FEWEST_FOR_A_RATE) & (n >= 0.8 * observed["n"])
+    return [
+        f"The model has {percent(row.model_positive_rate)} of people"
+        f"{'' if row.group == EVERYONE else f' in group {row.group}'} at or above the cut, but "
+        f"{percent(row.positive_rate)} are. Its distribution of the trait does not describe these "
+        "people, so its consistency may not either. Calibrate on them, with --latent flexible."
+        for row in observed[typical & (gap > 3 * se) & (gap > 0.02)].itertuples()
+    ]
 
 
 def retest_frame(
     first: Sample, second: Sample, groups: Populations, cuts: FloatArray
 ) -> pd.DataFrame:
     rows = []
-    for name, (before, after) in _by_group(groups, first, second):
-        found = retest_agreement(before.sum(axis=1), after.sum(axis=1), cuts)
+    for name, counts, (before, after) in _by_group(groups, first, second):
+        found = retest_agreement(before.sum(axis=1), after.sum(axis=1), cuts, counts)
         rows.append(
             {"group": name, "n": found.n}
             | _columns("consistency", found.consistency)
@@ -44,12 +71,15 @@ def retest_frame(
     return pd.DataFrame(rows)
 
 
-def _by_group(groups: Populations, *samples: Sample) -> Iterator[tuple[str, list[FloatArray]]]:
-    """Each group's answers to its items; and everyone's, if the groups took the same items."""
+def _by_group(
+    groups: Populations, *samples: Sample
+) -> Iterator[tuple[str, IntArray, list[FloatArray]]]:
+    """Each group's counts and answers; and everyone's, if the groups took the same items."""
     for name, group in groups.items():
-        yield name, [sample.answers(name, group.items) for sample in samples]
+        counts = samples[0].counts[samples[0].labels == name]
+        yield name, counts, [sample.answers(name, group.items) for sample in samples]
     if len(groups) > 1 and len({group.items.names for group in groups.values()}) == 1:
-        yield EVERYONE, [sample.item_scores for sample in samples]
+        yield EVERYONE, samples[0].counts, [sample.item_scores for sample in samples]
 
 
 def _columns(name: str, estimate: Estimate) -> dict[str, float]:

@@ -1,15 +1,16 @@
 """How much the estimates owe to the sample on which the items were calibrated."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from simstudy.applied.calibration_tables import Populations, populations_of
+from simstudy.applied.screener_model import ignoring_dif
 from simstudy.arrays import FloatArray
-from simstudy.consistency import analytic_classes, conditional_consistency
+from simstudy.consistency import Population, analytic_classes, conditional_consistency
 from simstudy.consistency.indices import Indices
 from simstudy.consistency.population import PAPER_THETA
-from simstudy.irt.calibration import Calibration, Group
+from simstudy.irt.calibration import Calibration
 
 # On the paper's 41 points accuracy jumps whenever one of them changes its true class, so only
 # consistency has the slope there that the delta method needs.
@@ -23,21 +24,51 @@ _CURVES_DRAWN = 400
 
 def smooth_indices(groups: Populations, cuts: FloatArray) -> FloatArray:
     """The analytic indices in `SMOOTH`: a row for each group, then each one less the first."""
-    rows = []
-    for population in groups.values():
-        curve = conditional_consistency(analytic_classes(population.items, PAPER_THETA, cuts))
-        rows.append([*population.indices(cuts), population.paper_weights @ curve, curve.mean()])
-    by_group = np.array(rows)
-    return np.concatenate([by_group, by_group[1:] - by_group[0]])
+    return _indices_near(groups, cuts)(groups)
 
 
 def standard_errors(calibration: Calibration, cuts: FloatArray) -> FloatArray:
     """Of `smooth_indices`, by the delta method."""
+    indices = _indices_near(populations_of(calibration.groups), cuts)
+    return calibration.delta_se(lambda groups: indices(populations_of(groups)))
 
-    def statistic(groups: Sequence[Group]) -> FloatArray:
-        return smooth_indices(populations_of(groups), cuts)
 
-    return calibration.delta_se(statistic)
+def errors_ignoring_dif(
+    invariant: Calibration, partial: Calibration, cuts: FloatArray
+) -> FloatArray:
+    """The same for the first model's items with the second's abilities.
+
+    Both fits saw the same people, so each person's influence through the two is added before it is
+    squared. That is the infinitesimal jackknife, which a bootstrap approaches.
+    """
+    indices = _indices_near(ignoring_dif(invariant.groups, partial.groups), cuts)
+    influence = invariant.influence(lambda groups: indices(ignoring_dif(groups, partial.groups)))
+    influence += partial.influence(lambda groups: indices(ignoring_dif(invariant.groups, groups)))
+    sample, variance = partial.layout.sample, np.zeros(influence.shape[:-1])
+    for group, size in enumerate(sample.sizes):
+        members = sample.group == group
+        own, frequency = influence[..., members], sample.frequency[members]
+        variance += (own - (own @ frequency / size)[..., None]) ** 2 @ frequency
+    return np.sqrt(variance)
+
+
+def _indices_near(centre: Populations, cuts: FloatArray) -> Callable[[Populations], FloatArray]:
+    """`smooth_indices`, skipping a group that a nudge to one parameter leaves as it was."""
+
+    def of_group(group: Population) -> list[float]:
+        curve = conditional_consistency(analytic_classes(group.items, PAPER_THETA, cuts))
+        return [*group.indices(cuts), float(group.paper_weights @ curve), curve.mean()]
+
+    known = {name: of_group(group) for name, group in centre.items()}
+
+    def indices(groups: Populations) -> FloatArray:
+        rows = [
+            known[name] if own == centre[name] else of_group(own) for name, own in groups.items()
+        ]
+        by_group = np.array(rows)
+        return np.concatenate([by_group, by_group[1:] - by_group[0]])
+
+    return indices
 
 
 def conditional_band(

@@ -15,6 +15,8 @@ def fit(
     group: str | None = None,
     reference: str | None = None,
     free: Several = None,
+    latent: str = "normal",
+    categories: Several = None,
     out: Path | None = None,
     reading: ReadingFlags = NO_FLAGS,
 ) -> None:
@@ -32,6 +34,10 @@ def fit(
         The group that sets the scale; by default the largest.
     free
         Items whose parameters differ by group. The others are held equal.
+    latent
+        The distribution of ability: normal, flexible, or auto to let the data choose.
+    categories
+        The scores that every item offers, in case nobody chose some of them.
     out
         The folder for the results; by default results/NAME-fit.
     """
@@ -47,6 +53,8 @@ def fit(
         group=group,
         reference=reference,
         free=free or (),
+        latent=latent,
+        categories=_numbers("--categories", categories),
         **reading.keywords,
     )
     fitted.save(out)
@@ -62,7 +70,10 @@ def consistency(
     group: str | None = None,
     reference: str | None = None,
     anchors: Several = None,
+    dif: str = "purified",
     model: str | None = None,
+    latent: str = "auto",
+    categories: Several = None,
     parameters: Path | None = None,
     scaling: float = 1.0,
     retest: Path | None = None,
@@ -87,9 +98,15 @@ def consistency(
     reference
         The group that sets the scale; by default the largest.
     anchors
-        Items known to be free of DIF. By default each item is tested against all the others.
+        Items known to be free of DIF.
+    dif
+        How anchors are found when none are named: purified, or one-pass as in the paper.
     model
         As for the command fit; by default grm.
+    latent
+        The distribution of ability: normal (the paper's), flexible, or auto to let the data choose.
+    categories
+        The scores that every item offers, in case nobody chose some of them.
     parameters
         A file of item parameters, to use in place of a calibration.
     scaling
@@ -118,7 +135,10 @@ def consistency(
         group=group,
         reference=reference,
         anchors=anchors,
+        dif=dif,
         model=model,
+        latent=latent,
+        categories=_numbers("--categories", categories),
         parameters=parameters,
         scaling=scaling,
         retest=retest,

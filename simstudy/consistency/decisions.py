@@ -8,7 +8,8 @@ from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency.estimators import analytic_classes, classify
 from simstudy.consistency.indices import Indices, conditional_consistency, marginal_indices
 from simstudy.consistency.population import Population
-from simstudy.irt import ability_at_score, score_distribution
+from simstudy.irt import ability_at_score, normal_quadrature, score_distribution
+from simstudy.irt.likelihood import blocks, log_table, posterior
 
 
 class ByScore(NamedTuple):
@@ -43,6 +44,30 @@ def consistency_by_score(population: Population, cuts: FloatArray) -> ByScore:
     occurs = share > 0
     same_class = (joint * confirmed).sum(axis=0)[occurs] / share[occurs]
     return ByScore(items.possible_scores[occurs], share[occurs], same_class.clip(max=1))
+
+
+def certain_class(answers: FloatArray, ends: IntArray, cuts: FloatArray) -> FloatArray:
+    """Each person's class, or NaN if filling in their blanks could change it.
+
+    `answers` holds item scores (person, item), and `ends` each item's lowest and highest score.
+    """
+    totals = np.nansum(answers, axis=1)[:, None] + np.isnan(answers) @ ends.astype(float)
+    lowest, highest = classify(totals, cuts).T
+    return np.where(lowest == highest, lowest, np.nan)
+
+
+def same_class_given(
+    population: Population, cuts: FloatArray, answers: FloatArray, classes: IntArray
+) -> FloatArray:
+    """The chance that a full retest confirms each person's class, given the answers they gave."""
+    items = population.items
+    theta, weights = normal_quadrature(items, population.mean, population.sd, population.shape)
+    logs, patterns = log_table(items.probabilities(theta).T), items.categories(answers)
+    confirmed, same_class = analytic_classes(items, theta, cuts).T, np.empty(len(answers))
+    for block in blocks(len(answers), len(theta)):
+        joint = posterior(patterns[block], logs)[0] * weights
+        same_class[block] = np.vecdot(joint, confirmed[classes[block]]) / joint.sum(axis=1)
+    return same_class
 
 
 def inconsistent_abilities(

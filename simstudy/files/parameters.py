@@ -1,12 +1,13 @@
 """Item parameters, from a sheet with a row for each item (and group)."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from simstudy.arrays import FloatArray
+from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency.population import Population
 from simstudy.errors import InputError
 from simstudy.files.bank_layouts import in_own_layout, numbered, side_by_side
@@ -15,7 +16,9 @@ from simstudy.files.mirt import with_item_rows
 from simstudy.files.options import AS_FOUND, Reading
 from simstudy.files.reader import Source, read_sheet
 from simstudy.files.sheet import Column, Sheet
+from simstudy.irt.categories import by_place_on_scale, steps_on_scale
 from simstudy.irt.items import Items
+from simstudy.irt.shape import Shape
 
 EVERYONE = "all"
 """The name of the only group, where there are no groups."""
@@ -24,8 +27,8 @@ IGNORING_DIF = "_dif_ignored"
 
 # Any other column of numbers stops the command. Standard errors are known, and not needed.
 _UNDERSTOOD = re.compile(
-    rf"item|model|group|scaling|latent_(mean|sd)|(a|c|b[1-9]\d*|score\d+)({IGNORING_DIF})?"
-    r"|se([._ ].+)?|.+[._ ]se"
+    rf"item|model|group|scaling|latent_(mean|sd|shape[1-9]\d*)"
+    rf"|(a|c|b[1-9]\d*|score\d+)({IGNORING_DIF})?|se([._ ].+)?|.+[._ ]se"
 )
 _NORMAL_METRIC = re.compile(r"normal( ogive| metric)?|probit")
 
@@ -76,12 +79,13 @@ def read_parameters(
 
     def populations(suffix: str) -> dict[str, Population]:
         return {
-            name: Population(_items(part, scaling, suffix), *_abilities(part))
+            name: Population(_items(part, scaling, suffix), *_abilities(part), _shape(part))
             for name, part in parts.items()
         }
 
+    has_both = not np.isnan(_series(sheet, "b{}" + IGNORING_DIF, first=1)).all()
     accounted = populations("")
-    ignored = populations(IGNORING_DIF) if f"b1{IGNORING_DIF}" in sheet else {}
+    ignored = populations(IGNORING_DIF) if has_both else {}
     notes = (*sheet.notes, *left_out, *_assumptions(sheet, scaling))
     return Bank(sheet.source, accounted, ignored, notes)
 
@@ -97,7 +101,10 @@ def _read(source: Source, reading: Reading, model: str | None) -> Sheet:
         note = f"Ignored in the parameters: {listing(column.name for column in ignored)}."
         kept = tuple(column for column in sheet.columns if column not in ignored)
         sheet = replace(sheet, columns=kept, notes=(*sheet.notes, note))
-    return in_own_layout(sheet, model)
+    own = in_own_layout(sheet, model)
+    # A category that every item has lost leaves empty columns, which still hold its place.
+    empty = [c for c in sheet.matching(["score*", f"b*{IGNORING_DIF}"]) if c.blank.all()]
+    return replace(own, columns=(*own.columns, *empty))
 
 
 def _other_columns(sheet: Sheet, scaling: float) -> list[str]:
@@ -144,6 +151,7 @@ def _items(sheet: Sheet, scaling: float, suffix: str) -> Items:
             f'{sheet.source}, row {sheet.rows[no_guessing][0]}: a "3pl" item needs a value of c.'
         )
     scores = _series(sheet, "score{}" + suffix, first=0)
+    steps, scores = _without_lost_categories(steps, scores)
     repeated, rows = sheet["item"].levels()
     if len(repeated) < (rows >= 0).sum():
         twice = np.bincount(rows[rows >= 0]).argmax()
@@ -158,11 +166,28 @@ def _items(sheet: Sheet, scaling: float, suffix: str) -> Items:
             a=constants * np.where(np.isnan(a) & (models == "rasch"), 1.0, a),
             b=steps,
             c=c,
-            scores=scores if scores.size else None,
+            scores=None if np.isnan(scores).all() else scores,
             names=sheet["item"].texts().tolist(),
         )
     except InputError as error:
         raise InputError(f"{sheet.source}: {error}") from None
+
+
+def _without_lost_categories(
+    steps: FloatArray, scores: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Close the gaps where a category has neither a score nor a step that leads to it."""
+    if scores.shape[1] != steps.shape[1] + 1:
+        return steps, scores
+    scored = ~np.isnan(scores)
+    has_step = scored[:, 1:] & (scored.cumsum(axis=1)[:, :-1] > 0)
+    matching = (has_step != np.isnan(steps)).all(axis=1, keepdims=True)
+
+    def closed(values: FloatArray) -> FloatArray:
+        order = np.isnan(values).argsort(axis=1, kind="stable")
+        return np.where(matching, np.take_along_axis(values, order, axis=1), values)
+
+    return closed(steps), closed(scores)
 
 
 def _scaling(sheet: Sheet, scaling: float) -> FloatArray:
@@ -199,6 +224,21 @@ def _abilities(sheet: Sheet) -> tuple[float, float]:
     return moments[0], moments[1]
 
 
+def _shape(sheet: Sheet) -> Shape:
+    heights = _series(sheet, "latent_shape{}", first=1)
+    filled = heights[~np.isnan(heights).all(axis=1)]
+    if not len(filled):
+        return Shape()
+    try:
+        if (filled != filled[0]).any():
+            raise InputError("Some are blank, or differ between the rows of one group.")
+        return Shape(tuple(filled[0].tolist()))
+    except InputError as error:
+        raise InputError(
+            f"{sheet.source}, the columns latent_shape1, ...: {error} Keep them as fitted."
+        ) from None
+
+
 def _assumptions(sheet: Sheet, scaling: float) -> tuple[str, ...]:
     constants = np.unique(_scaling(sheet, scaling)).tolist()
     notes = [
@@ -206,7 +246,7 @@ def _assumptions(sheet: Sheet, scaling: float) -> tuple[str, ...]:
         if constants == [1]
         else f"Slopes are multiplied by D = {listing(constants)}, for the logistic metric."
     ]
-    if "score0" not in sheet:
+    if np.isnan(_series(sheet, "score{}", first=0)).all():
         notes.append("The parameters give no category scores, so each item is scored 0, 1, ...")
     unstated = [
         f"{words} {value}"
@@ -214,7 +254,8 @@ def _assumptions(sheet: Sheet, scaling: float) -> tuple[str, ...]:
         if np.isnan(_numbers(sheet, name)).all()
     ]
     if unstated:
-        notes.append(f"Ability is taken to be normal with {' and '.join(unstated)}.")
+        verb = "have" if "latent_shape1" in sheet else "be normal with"
+        notes.append(f"Ability is taken to {verb} {' and '.join(unstated)}.")
     if (
         np.isnan(_numbers(sheet, "latent_sd")).all()
         and not (np.abs(_numbers(sheet, "a") - 1) > 0).any()
@@ -226,20 +267,30 @@ def _assumptions(sheet: Sheet, scaling: float) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def parameter_columns(items: Items) -> dict[str, Any]:
-    """The columns item, model, a, c, b1, b2, ..., as `read_parameters` reads them."""
+def parameter_columns(items: Items, scales: Sequence[IntArray] | None = None) -> dict[str, Any]:
+    """The columns item, model, a, c, b1, b2, ..., as `read_parameters` reads them.
+
+    With `scales`, a category that an item has lost leaves a blank, here and in `score_columns`.
+    """
+    steps = items.b if scales is None else steps_on_scale(items.b, items, scales)
     return {
         "item": items.names,
         "model": items.models,
         "a": items.a,
         "c": np.where(items.models == "3pl", items.c, np.nan),
-        **{f"b{step}": b for step, b in enumerate(items.b.T, start=1)},
+        **{f"b{step}": b for step, b in enumerate(steps.T, start=1)},
     }
 
 
-def score_columns(items: Items) -> dict[str, FloatArray]:
+def score_columns(items: Items, scales: Sequence[IntArray] | None = None) -> dict[str, FloatArray]:
     """The columns score0, score1, ..."""
-    return {
-        f"score{category}": np.where(category < items.n_categories, scores, np.nan)
-        for category, scores in enumerate(items.scores.T)
-    }
+    is_category = np.arange(items.scores.shape[1]) < items.n_categories[:, None]
+    scores = np.where(is_category, items.scores, np.nan)
+    if scales is not None:
+        scores = by_place_on_scale(scores, items, scales)
+    return {f"score{category}": column for category, column in enumerate(scores.T)}
+
+
+def shape_columns(shape: Shape) -> dict[str, float]:
+    """The columns latent_shape1, latent_shape2, ... A normal distribution has none."""
+    return {f"latent_shape{n}": height for n, height in enumerate(shape.heights, start=1)}

@@ -13,7 +13,8 @@ from scipy import special
 
 from simstudy.arrays import BoolArray, FloatArray
 from simstudy.errors import InputError, suggest
-from simstudy.irt.items import Items
+from simstudy.irt.categories import steps_on_scale
+from simstudy.irt.items import Items, Rows
 from simstudy.irt.layout import Group, Layout
 from simstudy.irt.marginal import observed_information, pattern_slopes
 from simstudy.irt.optimiser import ConvergenceError, Optimum, maximise
@@ -75,6 +76,12 @@ class Calibration:
         """The items of the reference group, or of the only one."""
         return self.groups[0].items
 
+    def thresholds(self, group: int = 0) -> FloatArray:
+        """A group's `items.b`, with a column for every step, and NaN for one that nobody took."""
+        items, sample = self.groups[group].items, self.layout.sample
+        scales = [sample.scales[item] for item in np.flatnonzero(sample.took[group])]
+        return steps_on_scale(items.b, items, scales)
+
     @property
     def log_likelihood(self) -> float:
         """Without the prior on guessing."""
@@ -135,7 +142,11 @@ class Calibration:
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of the results must be told."""
-        return (*self.runaways, *_gaps_in_the_data(self.layout))
+        return (
+            *self.runaways,
+            *_lost_categories(self.layout.sample),
+            *_gaps_in_the_data(self.layout),
+        )
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
@@ -238,7 +249,7 @@ class Calibration:
 
     def _gradient(self, statistic: Statistic) -> FloatArray:
         """By forward differences, with the parameter as the last axis."""
-        steps = 1e-6 * np.sqrt(self.covariance.diagonal())
+        steps = 1e-5 * np.sqrt(self.covariance.diagonal())
         centre = np.asarray(statistic(self.groups), dtype=float)
         moved = [np.asarray(statistic(self._moved(change))) - centre for change in np.diag(steps)]
         return np.asarray(np.stack(moved, axis=-1) / steps)
@@ -257,7 +268,8 @@ class Calibration:
             graded = np.flatnonzero(~layout.credit & (layout.n_categories > step))
             gap = old[graded, step - 1] - old[graded, step]
             growth = np.clip((moves[graded, step - 1] - moves[graded, step]) / gap, -10, 10)
-            new[graded, step] = new[graded, step - 1] - gap * np.exp(growth)
+            below = new[graded, step - 1] - old[graded, step - 1]
+            new[graded, step] = old[graded, step] + below - gap * np.expm1(growth)
         return layout.groups(new)
 
 
@@ -271,6 +283,7 @@ def calibrate(
     free: Iterable[str] = (),
     weights: ArrayLike | None = None,
     latent: str = "normal",
+    categories: Rows | None = None,
 ) -> Calibration:
     """Fit an item response model by marginal maximum likelihood (docs/methods.md).
 
@@ -291,11 +304,15 @@ def calibrate(
     latent
         The distribution of ability in each group: "normal", "flexible", or "auto" for a flexible
         one if the data call for it. Its mean and SD are as `reference` says, whatever its shape.
+    categories
+        The scores that the items offer: one list, or one for each. By default an item offers those
+        of the commonest coding that holds its answers. `notes` names any that nobody chose, and
+        `thresholds` keeps their places.
 
     Raises `ConvergenceError` if no maximum is found. If the maximum is at an infinite slope or
     the like, the result is not `converged` and a `ConvergenceWarning` is given.
     """
-    sample = Sample.of(responses, model, names, groups, reference, weights)
+    sample = Sample.of(responses, model, names, groups, reference, weights, categories)
     freed = sample.mask(free)
     calibration = fit_invariant(sample)
     if freed.any() and len(sample.labels) > 1:
@@ -323,6 +340,15 @@ def _calls_for(flexible: Calibration, normal: Calibration) -> bool:
     df = _DF_OF_A_SHAPE * len(flexible.layout.sample.labels)
     gain = 2 * (flexible.log_likelihood - normal.log_likelihood)
     return bool(gain > special.chdtri(df, _LEVEL_FOR_A_SHAPE))
+
+
+def _lost_categories(sample: Sample) -> list[str]:
+    return [
+        f'Nobody answered {" or ".join(map(str, lost))} to item "{name}", so it has no threshold '
+        "for that."
+        for name, codes, scale in zip(sample.names, sample.codes, sample.scales, strict=True)
+        if (lost := np.setdiff1d(scale, codes).tolist())
+    ]
 
 
 def _gaps_in_the_data(layout: Layout) -> list[str]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, suggest
-from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items, as_numbers
+from simstudy.irt.categories import presumed_scales
+from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items, Rows, as_numbers
 from simstudy.irt.likelihood import Patterns, blocks
 
 MOST_GROUPS = 100
@@ -29,6 +31,8 @@ class Sample:
     frequency: FloatArray
     tallies: FloatArray
     """People in each (group, item, category)."""
+    scales: tuple[IntArray, ...]
+    """For each item, the scores that it offers, chosen or not."""
 
     @classmethod
     def of(
@@ -39,6 +43,7 @@ class Sample:
         groups: Iterable[Hashable] | None,
         reference: Hashable,
         weights: ArrayLike | None = None,
+        declared: Rows | None = None,
     ) -> "Sample":
         given = as_numbers(responses)
         if given.ndim != 2 or not given.size:
@@ -51,6 +56,7 @@ class Sample:
         if not counts.all():  # a row that stands for nobody shows no category either
             given = np.where(counts[:, None] > 0, given, np.nan)
         codes, categories = _categorise(given, template)
+        scales = presumed_scales(codes) if declared is None else _scales(declared, codes, template)
         labels, group = _number_groups(groups, reference, len(given))
         answered = categories.max(axis=1) > MISSING
         rows = np.column_stack([group, categories])[answered]
@@ -64,7 +70,15 @@ class Sample:
             for category in range(tallies.shape[2]):
                 tallies[index, :, category] = np.einsum("p,pj->j", theirs, members == category)
         sample = cls(
-            template.names, template.models, codes, labels, patterns, group, frequency, tallies
+            template.names,
+            template.models,
+            codes,
+            labels,
+            patterns,
+            group,
+            frequency,
+            tallies,
+            scales,
         )
         sample._check_identified()
         return sample
@@ -155,6 +169,20 @@ def _categorise(
         _check_codes(template.names[item], template.models[item], scores)
         category[item, scores + LARGEST_SCORE] = np.arange(len(scores))
     return codes, category.ravel()[cells]
+
+
+def _scales(declared: Any, codes: tuple[IntArray, ...], template: Items) -> tuple[IntArray, ...]:
+    """The declared categories of each item, once it is sure that they hold all its answers."""
+    rows = list(declared) if any(map(np.ndim, declared)) else [declared] * len(codes)
+    if len(rows) != len(codes):
+        raise InputError("categories: give one list for all items, or one list for each.")
+    for name, row, chosen in zip(template.names, rows, codes, strict=True):
+        if len(outside := np.setdiff1d(chosen, row)):
+            raise InputError(
+                f'Item "{name}" has the answer {outside[0]}, which is not among its categories. '
+                "Add it to them, or mark it as missing."
+            )
+    return tuple(np.unique(row).astype(int) for row in rows)
 
 
 def _check_codes(name: str, model: str, codes: IntArray) -> None:

@@ -44,7 +44,7 @@ class Shape:
         ):
             raise InputError(
                 f"A flexible shape has {N_HEIGHTS} heights within ±{_TALLEST:g}, "
-                f"not {list(self.heights)}. Give them all as they were fitted, or none."
+                f"not {list(self.heights)}."
             )
 
     @property

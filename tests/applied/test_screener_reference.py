@@ -1,4 +1,4 @@
-"""The commands, under default settings, against the answers of R's mirt and cacIRT."""
+"""The commands, with the paper's options, against the answers of R's mirt and cacIRT."""
 
 import json
 
@@ -95,6 +95,7 @@ def test_fit(reference, tmp_path, name):
 def test_the_papers_pipeline(reference, tmp_path, name):
     expected = answers(reference, f"dif_{name}")
     options = ("--cut", expected["cut"], "--group", "group", "--reference", expected["reference"])
+    options += ("--dif", "one-pass", "--latent", "normal")
     ours = run(tmp_path, "consistency", reference / "irt" / expected["data"], *options)
     tests = pd.DataFrame(expected["lr_tests"])
     np.testing.assert_allclose(ours["dif"]["chi2"], tests["chi2"], atol=0.005)

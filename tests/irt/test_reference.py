@@ -53,7 +53,9 @@ def test_one_group(fit_case):
 def test_two_groups(case, name):
     answers, responses, groups = case(name)
     names = [test["item"] for test in answers["lr_tests"]]
-    dif = analyse_dif(responses, "grm", groups, names=names, reference=answers["reference"])
+    dif = analyse_dif(
+        responses, "grm", groups, names=names, reference=answers["reference"], procedure="one-pass"
+    )
     for ours, theirs in zip(dif.tests, answers["lr_tests"], strict=True):
         assert ours.chi2 == pytest.approx(theirs["chi2"], abs=0.005)
         assert (ours.df, ours.flagged) == (theirs["df"], theirs["flagged"])
