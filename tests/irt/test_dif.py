@@ -7,7 +7,8 @@ from scipy import integrate, stats
 from simstudy import InputError
 from simstudy.irt import Items, simulate_responses
 from simstudy.irt.calibration import calibrate
-from simstudy.irt.dif import analyse_dif, benjamini_hochberg
+from simstudy.irt.dif import analyse_dif, benjamini_hochberg, scan_dif
+from simstudy.irt.fit import model_fit
 
 
 def study(model, shifts, n=600, n_groups=2, seed=1):
@@ -152,6 +153,21 @@ def test_p_values_are_uniform_without_dif():
         responses, groups = study("grm", [0] * 6, n=300, seed=seed)
         p += [test.p for test in analyse_dif(responses, "grm", groups).tests]
     assert stats.kstest(p, "uniform").pvalue > 0.01
+
+
+def test_a_flexible_distribution_is_kept_throughout():
+    rng = np.random.default_rng(1)
+    items = Items("grm", a=1.8, b=[[0, 1]] * 7)
+    forms = items, items.replace(b=items.b + np.c_[[0.7] * 2 + [0] * 5])
+    abilities = np.where(rng.random((2, 1000)) < 0.3, -6, rng.normal(0.3, 1, (2, 1000)))
+    responses = np.vstack(
+        [simulate_responses(rng, *own) for own in zip(forms, abilities, strict=True)]
+    )
+    dif = scan_dif(calibrate(responses, "grm", groups=np.repeat([0, 1], 1000), latent="flexible"))
+    assert dif.anchors == items.names[2:] and dif.partial.layout.flexible
+    gap = forms[1][0].expected_score(abilities[1]) - items[0].expected_score(abilities[1])
+    assert dif.tests[0].signed_difference == pytest.approx(gap.mean(), abs=0.05)
+    assert model_fit(dif.partial).p > 0.01
 
 
 def test_weights_count_as_repeated_rows():

@@ -64,6 +64,42 @@ def test_two_traits_misfit():
     assert 0.05 < result.rmsea_low < result.rmsea < result.rmsea_high
 
 
+@pytest.mark.parametrize("correlation", [1, 0.7])
+@pytest.mark.parametrize("n_groups", [2, 5, 20])
+def test_splitting_the_sample_at_random_leaves_the_indices_alone(correlation, n_groups):
+    rng = np.random.default_rng(1)
+    theta = rng.multivariate_normal([0, 0], [[1, correlation], [correlation, 1]], 1000)
+    items = Items("grm", a=2, b=[[-1, 0, 1]] * 8)
+    responses = simulate_responses(rng, items, theta, [0, 1] * 4).astype(float)
+    responses[::20, 0] = np.nan
+    whole = model_fit(calibrate(responses, "grm"))
+    split = model_fit(calibrate(responses, "grm", groups=rng.integers(n_groups, size=1000)))
+    assert (whole.rmsea > 0.08) == (correlation < 1)
+    for index in ("rmsea", "rmsea_low", "rmsea_high", "srmsr"):
+        assert getattr(split, index) == pytest.approx(getattr(whole, index), abs=0.005)
+
+
+def test_misfit_that_cancels_between_groups_still_counts():
+    items = Items("grm", a=2, b=[[-1, 0, 1]] * 8)
+    biased = items.replace(b=items.b + np.c_[[0.6, -0.6] * 4])
+    responses = np.vstack([draw(items, 1000), draw(biased, 1000, seed=2)])
+    assert model_fit(calibrate(responses, "grm", groups=np.repeat([0, 1], 1000))).rmsea > 0.08
+
+
+def test_a_group_with_no_complete_answers_is_left_out():
+    responses = draw(Items("2pl", a=1.5, b=np.zeros(6)), 500)
+    responses[:20, 0] = responses[20:40, 1] = np.nan
+    result = model_fit(calibrate(responses, "2pl", groups=np.arange(500) < 40))
+    assert (result.n, result.df) == (460, 9) and np.isnan(result.srmsr_by_group[1])
+
+
+def test_weights_count_as_repeated_rows():
+    responses = draw(Items("2pl", a=1.5, b=np.zeros(6)), 500)
+    weights = 1 + np.arange(500) % 3
+    repeated = calibrate(responses.repeat(weights, axis=0), "2pl")
+    assert model_fit(calibrate(responses, "2pl", weights=weights)) == model_fit(repeated)
+
+
 def test_what_cannot_be_computed_is_explained(monkeypatch):
     responses = draw(Items("2pl", a=1.5, b=np.zeros(6)), 500)
     saturated = model_fit(calibrate(responses[:, :3], "2pl"))
