@@ -92,7 +92,7 @@ def empirical_sd(
 def relative_precision(
     estimate: str = "estimate", *, reference: str, truth: Truth = None, normal: bool = False
 ) -> Measure:
-    """The percent gain in precision (1 / variance) over the method `reference`."""
+    """The percent gain in precision (1 / variance) over the method `reference`, on pairs."""
     measure = _measure("relative_precision", {"estimate": estimate}, truth, normal=normal)
     return replace(measure, reference=reference)
 
@@ -121,7 +121,8 @@ def coverage(
 ) -> Measure:
     """The share of confidence intervals that hold the truth.
 
-    The interval is normal; or t, given an output `df`; or runs from `lower` to `upper`.
+    The interval is normal; or t, in methods that have the output `df`; or runs from `lower` to
+    `upper`.
     """
     outputs = _interval(estimate, se, df, lower, upper)
     return _measure("coverage", outputs, truth, level=_proportion("level", level))
@@ -158,9 +159,8 @@ def interval_width(
 
 def rejection_rate(p: str = "p", alpha: float | str = 0.05) -> Measure:
     """The share of p-values at or below `alpha`, a number or the name of a setting."""
-    if isinstance(alpha, str):
-        return _measure("rejection_rate", {"estimate": p}, truth=alpha)
-    return _measure("rejection_rate", {"estimate": p}, alpha=_proportion("alpha", alpha))
+    level = alpha if isinstance(alpha, str) else _proportion("alpha", alpha)
+    return _measure("rejection_rate", {"estimate": p}, alpha=level)
 
 
 def power(

@@ -5,17 +5,21 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
 
-from simstudy.analysis import counts
+from simstudy.analysis import counts, upgrade
+from simstudy.analysis.keywords import guarded
 from simstudy.analysis.measure import Measure
+from simstudy.analysis.remarks import method_remarks
 from simstudy.analysis.stored import Stored
 from simstudy.analysis.summary import Functions, summarise_store, with_timings
+from simstudy.analysis.tidy import measure_names
+from simstudy.analysis.used import UsedValues
 from simstudy.design.digest import digest, file_digest
 from simstudy.errors import InputError
 from simstudy.report.specs import FigureSpec, TableSpec
@@ -43,10 +47,11 @@ class Results:
         self.folder = store.folder.parent
         self._stored = Stored(manifest, store)
         self._functions = functions or {}
-        self._measures = {
-            name: Measure.from_data({key: each for key, each in data.items() if key != "code"})
-            for name, data in manifest.measures.items()
-        }
+        self._measures: dict[str, Measure] = {}
+        for name, data in manifest.measures.items():
+            measure = Measure.from_data({key: each for key, each in data.items() if key != "code"})
+            if current := upgrade.upgraded(self._stored, measure):
+                self._measures[name] = current
 
     @cached_property
     def summary(self) -> xr.Dataset:
@@ -56,7 +61,15 @@ class Results:
         if lacking := self._lacking_code():
             warnings.warn(f"{lacking} They are left out.", stacklevel=3)
         measures = {name: each for name, each in self._measures.items() if self._computable(name)}
-        return summarise_store(self._stored, measures, self._functions, self._counts)
+        summary = summarise_store(self._stored, measures, self._functions, self._counts)
+        for name, saved in self._saved_custom_values.items():
+            summary[name].values = saved.to_numpy()
+        return summary
+
+    @property
+    def remarks(self) -> list[str]:
+        """A sentence for each method that a measure leaves out, or gives normal intervals."""
+        return method_remarks(self.summary, {n: n for n in measure_names(self.summary)}, {})
 
     @cached_property
     def replications(self) -> xr.Dataset:
@@ -100,7 +113,7 @@ class Results:
         from simstudy.report.figures import make_figure
 
         spec = FigureSpec.parse("figure", {"kind": kind, "measure": measure, **options})
-        return make_figure(self.summary, spec, lambda: self.replications, self._measures)
+        return make_figure(self.summary, spec, partial(UsedValues, self._stored), self._measures)
 
     def variation(self, measure: str, order: int = 3) -> "Table":
         """The share of a measure's variation due to each factor, and interactions up to `order`."""
@@ -132,7 +145,7 @@ class Results:
             measures=self._measures,
             tables=[TableSpec.parse(name, data) for name, data in manifest.tables.items()],
             figures=[FigureSpec.parse(name, data) for name, data in manifest.figures.items()],
-            replications=lambda: self.replications,
+            replications=partial(UsedValues, self._stored),
             failures=self._tally,
             design=manifest.overview(),
             provenance=describe_runs(records, self.seed),
@@ -158,22 +171,32 @@ class Results:
         with suppress(OSError):
             if (self.folder / _SUMMARY_STAMP).read_bytes() == self._summary_stamp():
                 path = self.folder / "summary.nc"
-                return xr.load_dataset(path, engine="h5netcdf").drop_encoding()
+                return guarded(xr.load_dataset(path, engine="h5netcdf").drop_encoding())
         return None
+
+    @cached_property
+    def _saved_custom_values(self) -> dict[str, xr.DataArray]:
+        codeless = {k: each for k, each in self._measures.items() if k not in self._functions}
+        files = self.folder / "summary.nc", self.folder / _SUMMARY_STAMP
+        return upgrade.saved_custom_values(self._stored, codeless, *files)
 
     def _summary_stamp(self) -> bytes:
         return digest(self._stored.state, file_digest(self.folder / "summary.nc")).encode()
 
     def _computable(self, name: str) -> bool:
-        return self._measures[name].kind != "custom" or name in self._functions
+        if name not in self._measures:
+            return False
+        if self._measures[name].kind != "custom":
+            return True
+        return name in self._functions or name in self._saved_custom_values
 
     def _lacking_code(self) -> str | None:
-        names = [name for name in self._measures if not self._computable(name)]
+        names = [name for name in self._manifest.measures if not self._computable(name)]
         if not names:
             return None
         file = self._manifest.file or "FILE"
         return (
-            f"The saved summary is out of date, and the custom measures ({', '.join(names)}) need "
+            f"The saved summary is out of date, and some measures ({', '.join(names)}) need "
             f'the study\'s code: run `simstudy report "{self.folder}" --study "{file}"`, or pass '
             "study= to simstudy.open."
         )

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from simstudy.analysis.measure import Measure
+from simstudy.analysis.remarks import LEFT_OUT
 from simstudy.design.cells import Design
 from simstudy.design.fingerprint import Reach
 from simstudy.design.grid import RESERVED
 from simstudy.design.steps import Step, check_supplied, recording_step
 from simstudy.engine.recorder import own_labels
 from simstudy.errors import InputError, located, suggest
-
-COUNTS = ("n_planned", "n_done", "n_failed", "n_warned", "seconds")
 
 
 @dataclass
@@ -26,7 +25,7 @@ class Binding:
     Attributes
     ----------
     truths
-        Each setting that is a truth, with its value in each condition.
+        Each setting that is a truth or an alpha, with its value in each condition.
     functions
         Each custom measure's function in each condition, with its settings filled in.
     """
@@ -46,16 +45,19 @@ class Binding:
         """Refuse a measure of outputs that the methods, as far as they have run, do not give."""
         visible = {m: names for m, names in outputs.items() if not design.nodes[m].step.hidden}
         for name, measure in self.measures.items():
-            needed = [*measure.outputs.values()]
+            flag = []
             if measure.where and recorder_name(measure, measure.where) not in design.nodes:
-                needed.append(measure.where)
-            if visible and not measure.methods:
-                _require(name, needed, "no method returns", list(visible.values()))
+                flag = [measure.where]
             for method in visible.keys() & {*(measure.methods or ()), measure.reference}:
+                needed = [*measure.required.values(), *flag]
                 _require(name, needed, f'"{method}" does not return', [visible[method]])
-            if isinstance(truth := measure.truth, str) and truth in visible:
-                lack = f'its truth "{truth}" does not return'
-                _require(name, [primary_output(measure)], lack, [visible[truth]])
+            # Some method must have even what the others may lack, or its name is mistyped.
+            if visible and visible.keys() >= set(measure.methods or ()):
+                offers = [visible[method] for method in measure.methods or visible]
+                _require(name, [*measure.outputs.values(), *flag], "no method returns", offers)
+            for role, source in measure.given.items():
+                if isinstance(source, str) and source in visible:
+                    _check_method_as(role, name, measure, source, visible[source])
 
     def check_functions(self) -> None:
         """Try each custom measure on made-up numbers, for slips that no data could mend."""
@@ -70,6 +72,20 @@ class Binding:
                     raise InputError(f'The measure "{name}" fails: {located(error)}') from error
                 except Exception:  # It may be the numbers' fault.
                     continue
+
+
+def _check_method_as(
+    role: str, name: str, measure: Measure, method: str, outputs: set[str]
+) -> None:
+    """A method that serves as a truth or an alpha gives its output of the measure's own name."""
+    output = primary_output(measure)
+    _require(name, [output], f'its {role} "{method}" does not return', [outputs])
+    limits = {measure.outputs.get("lower"), measure.outputs.get("upper")}
+    if measure.formula == "coverage" and limits <= outputs:
+        raise InputError(
+            f'The measure "{name}" would take the lower limit of "{method}" for the truth. Name '
+            f'the output that holds it, as in truth="{method}.estimate".'
+        )
 
 
 def _require(measure: str, needed: list[str], lack: str, offers: list[set[str]]) -> None:
@@ -98,7 +114,7 @@ def recorders(measures: Mapping[str, Measure], steps: Mapping[str, Step]) -> dic
         like = next((step for step in steps.values() if output in step.dims), None)
         dims = like.dims[output] if like else ()
         coords = {dim: like.coords[dim] for dim in dims if like and dim in like.coords}
-        for path in (measure.truth, measure.where):
+        for path in (*measure.given.values(), measure.where):
             source, *attributes = str(path).split(".")
             if source in steps and (attributes or not steps[source].recorded):
                 name = recorder_name(measure, str(path))
@@ -123,18 +139,20 @@ def with_outputs(name: str, measure: Measure, settings: Collection[str]) -> Meas
 def bind(measures: Mapping[str, Measure], design: Design) -> Binding:
     binding = Binding()
     known = {*design.grid.names, *design.defaults}
+    _check_variables(measures, design)
     for name, measure in measures.items():
         _check_names(name, measure, design)
-        truth, asker = measure.truth, f'The measure "{name}"'
-        if (
-            isinstance(truth, str)
-            and not {truth, recorder_name(measure, truth)} & design.nodes.keys()
-        ):
-            if truth not in design.defaults:
-                check_supplied(truth, asker, design.grid, design.nodes)
-            binding.settings_read.add(truth)
-            binding.truths[truth] = design.grid.per_condition(
-                [truth], partial(_true_value, design, truth, asker)
+        asker = f'The measure "{name}"'
+        for role, source in measure.given.items():
+            if not isinstance(source, str):
+                continue
+            if {source, recorder_name(measure, source)} & design.nodes.keys():
+                continue
+            if source not in design.defaults:
+                check_supplied(source, asker, design.grid, design.nodes)
+            binding.settings_read.add(source)
+            binding.truths[source] = design.grid.per_condition(
+                [source], partial(_setting_value, design, source, f"{asker} takes its {role}")
             )
         if measure.function is not None:
             parameters = inspect.signature(measure.function).parameters
@@ -187,13 +205,30 @@ def _declared(design: Design) -> dict[str, Mapping[str, tuple[str, ...]]]:
     return {name: n.step.dims for name, n in design.methods.items() if not n.step.hidden}
 
 
+def _check_variables(measures: Mapping[str, Measure], design: Design) -> None:
+    """Each name in the summary must mean one thing, and be one that summary.nc can hold."""
+    dims = {dim for each in _declared(design).values() for names in each.values() for dim in names}
+    for name in (*dims, *measures):
+        if name in ("", ".") or "/" in name or "\0" in name:
+            raise InputError(
+                f'"{name}" cannot name a measure or a dimension in summary.nc. Use letters, '
+                "digits and underscores."
+            )
+    # "value" heads a column of summary.csv, where a measure's name is only an entry.
+    taken = {*RESERVED, *design.grid.factors, *dims} - {"value"}
+    for name, measure in measures.items():
+        own = {name, f"{name}_mcse", f"{name}_n"}
+        if measure.where is not None:
+            own.add(name + LEFT_OUT)
+        if clash := taken & own:
+            raise InputError(
+                f'The measure "{name}" would hide "{clash.pop()}" in the summary. '
+                "Give it another name."
+            )
+        taken |= own
+
+
 def _check_names(name: str, measure: Measure, design: Design) -> None:
-    dims = [dim for each in _declared(design).values() for names in each.values() for dim in names]
-    taken = {*RESERVED, *COUNTS, *design.grid.factors, *dims} - {"value"}
-    if clash := taken & {name, f"{name}_mcse", f"{name}_n"}:
-        raise InputError(
-            f'The measure "{name}" would hide "{clash.pop()}" in the summary. Give it another name.'
-        )
     if measure.needs_truth and measure.truth is None:
         raise InputError(
             f'The measure "{name}" needs the true value. Give truth= a number, or the name of a '
@@ -208,19 +243,17 @@ def _check_names(name: str, measure: Measure, design: Design) -> None:
             )
 
 
-def _true_value(design: Design, name: str, asker: str, position: Any) -> Any:
+def _setting_value(design: Design, name: str, use: str, position: Any) -> Any:
     value = design.settings(position)[name].value
     if any(own_labels(value)):
         raise InputError(
-            f'{asker} takes its truth from "{name}", which has labels. Return it from a step, '
+            f'{use} from "{name}", which has labels. Return it from a step, '
             "and name that step: it is then lined up with the estimate by label."
         )
     try:
         return np.asarray(value, dtype=float).tolist()
     except (TypeError, ValueError):
-        raise InputError(
-            f'{asker} takes its truth from "{name}", but {value!r} is no number.'
-        ) from None
+        raise InputError(f'{use} from "{name}", but {value!r} is no number.') from None
 
 
 def _with_settings(

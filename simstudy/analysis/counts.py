@@ -10,6 +10,7 @@ import pandas as pd
 
 from simstudy.analysis.stored import Stored
 from simstudy.arrays import FloatArray
+from simstudy.design.grid import apart
 from simstudy.store.manifest import Manifest
 from simstudy.store.segments import Span
 
@@ -82,13 +83,17 @@ def tally_notes(stored: Stored) -> pd.DataFrame:
 
 
 def with_factors(manifest: Manifest, conditions: Any, frame: pd.DataFrame) -> pd.DataFrame:
-    """Put a column for each factor in front of rows that belong to the given conditions."""
+    """Put a column for each factor in front of rows that belong to the given conditions.
+
+    A factor keeps its name, such as "error". A column of ours that has the same gives way.
+    """
     positions = manifest.positions[np.asarray(conditions, dtype=np.intp)]
     factors = {
         name: pd.Series(labels).take(at).to_numpy()
         for (name, labels), at in zip(manifest.factors.items(), positions.T, strict=True)
     }
-    return pd.concat([pd.DataFrame(factors, index=frame.index), frame], axis=1)
+    names = {name: apart(name, factors) for name in frame.columns}
+    return pd.concat([pd.DataFrame(factors, frame.index), frame.rename(columns=names)], axis=1)
 
 
 def list_counts(stored: Stored, counts: dict[str, Any]) -> pd.DataFrame:

@@ -130,7 +130,7 @@ def _covers_mean(arrays: Arrays, options: Options) -> FloatArray:
 
 
 def _rejects(arrays: Arrays, options: Options) -> FloatArray:
-    alpha = np.asarray(options["alpha"]) if "alpha" in options else arrays["truth"]
+    alpha = arrays["alpha"] if "alpha" in arrays else np.asarray(options["alpha"])
     return _where_known(arrays["estimate"] <= alpha, arrays["estimate"], alpha)
 
 

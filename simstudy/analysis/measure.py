@@ -17,6 +17,9 @@ __all__ = ["Estimate", "Measure", "evaluate", "names_of"]
 
 _BLOCK_SIZE = 1 << 15  # values evaluated at once, so that the temporaries stay in the cache
 _NEED_TRUTH = frozenset({"bias", "relative_bias", "mae", "mse", "rmse", "coverage"})
+_MAY_USE_TRUTH = frozenset(
+    {"empirical_sd", "relative_precision", "relative_error", "bias_eliminated_coverage"}
+)
 _IDEALLY_ZERO = frozenset(
     {"bias", "relative_bias", "relative_precision", "relative_error", "difference"}
 )
@@ -54,11 +57,11 @@ class Measure:
     reference
         The method that the others are paired with.
     where
-        A recorded flag; only values where it is true are used.
+        A flag, which is an output or a step; only values where it is true are used.
     over
         Output dimensions that are pooled within each replication.
     common
-        Use only the replications in which all the measure's methods succeeded.
+        Use only the replications that are usable in all the measure's methods.
     """
 
     kind: str
@@ -104,7 +107,35 @@ class Measure:
     def needs_truth(self) -> bool:
         if self.function is not None:
             return "truth" in inspect.signature(self.function).parameters
-        return self.options.get("of", self.kind) in _NEED_TRUTH
+        return self.formula in _NEED_TRUTH
+
+    @property
+    def uses_truth(self) -> bool:
+        """Whether a truth, if there is one, enters the value."""
+        return self.formula in _NEED_TRUTH | _MAY_USE_TRUTH | {"custom"}
+
+    @property
+    def formula(self) -> str:
+        """The kind; or for a difference, the kind of what is compared."""
+        return str(self.options.get("of", self.kind))
+
+    @property
+    def given(self) -> dict[str, float | str]:
+        """What the outputs are compared with, by role: the truth, and an alpha that is a name."""
+        given = {} if self.truth is None else {"truth": self.truth}
+        if isinstance(alpha := self.options.get("alpha"), str):
+            given["alpha"] = alpha
+        return given
+
+    @property
+    def optional(self) -> set[str]:
+        """The roles that a method may lack. Without `df`, its intervals are normal."""
+        return set() if self.kind == "custom" else self.outputs.keys() & {"df"}
+
+    @property
+    def required(self) -> dict[str, str]:
+        """The outputs, by role, that a method must have."""
+        return {role: name for role, name in self.outputs.items() if role not in self.optional}
 
     @property
     def target(self) -> float | None:
@@ -113,7 +144,8 @@ class Measure:
             return 0.0
         if self.kind.endswith("coverage"):
             return self.options.get("level")
-        return self.options.get("alpha")
+        alpha = self.options.get("alpha")
+        return None if isinstance(alpha, str) else alpha
 
     def to_data(self) -> dict[str, Any]:
         """The measure as plain JSON, without its function."""
@@ -136,12 +168,12 @@ class Measure:
 
     def describe(self) -> str:
         """One sentence for a report."""
-        words = {"description": "the study's own function", "alpha": self.truth}
+        words = {"description": "the study's own function"}
         words |= {**self.outputs, **self.options, "interval": self._interval()}
-        phrase = _PHRASES[self.options.get("of", self.kind)].format_map(words)
+        phrase = _PHRASES[self.formula].format_map(words)
         if self.kind == "difference":
             phrase = f"paired difference in the {phrase}"
-        truth_matters = self.truth is not None and self.kind != "rejection_rate"
+        truth_matters = self.truth is not None and self.uses_truth
         clauses = [
             phrase[0].upper() + phrase[1:],
             truth_matters and f"the truth is {self.truth}".removesuffix(".0"),
@@ -149,7 +181,7 @@ class Measure:
             self.where and f"only where {self.where}",
             self.over and f"pooled over {', '.join(self.over)}",
             self.methods and f"for {', '.join(self.methods)}",
-            self.common and "on the replications in which every method succeeded",
+            self.common and "on the replications that are usable in every method",
         ]
         return "; ".join(clause for clause in clauses if isinstance(clause, str)) + "."
 
@@ -177,7 +209,7 @@ def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
     ----------
     arrays
         By role, each broadcastable to (..., pooled element, replication), with NaN for a value
-        that is not used. Beside the measure's outputs: "truth", and the reference method's
+        that is not used. Beside the measure's outputs: its `given`, and the reference method's
         "estimate" as "reference" and any other role of it as "reference_<role>".
     """
     if measure.needs_truth and "truth" not in arrays:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.analysis.measure import Estimate
+from simstudy.analysis.remarks import LEFT_OUT
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError, suggest
 
@@ -57,6 +58,8 @@ class Precision:
             for name, estimate in run_pilot(sizes).items():
                 variance = _cautious_variance(estimate).reshape(n_conditions, -1)
                 worst = np.nan_to_num(variance).max(axis=1, initial=0)
+                # A rare flag may have left no replications to judge by.
+                unsure |= np.isinf(estimate.mcse).reshape(n_conditions, -1).any(axis=1)
                 needs = np.maximum(needs, sizes * worst / self.targets[name] ** 2)
                 unsure |= (variance == 0).any(axis=1)
             needs = np.clip(np.ceil(needs), self.minimum, self.maximum)
@@ -76,6 +79,13 @@ class Precision:
                     f"{count:,} values of {name} have a Monte Carlo SE above {target:g}, up to "
                     f"{np.nanmax(errors):.2g}. At most {self.maximum:,} replications were allowed."
                 )
+            if name + LEFT_OUT in summary:
+                starved = (summary[f"{name}_n"] < 2) & (summary[name + LEFT_OUT] > 0)
+                if count := int(starved.sum()):
+                    yield (
+                        f"{count:,} values of {name} have no Monte Carlo SE, as where= leaves "
+                        "them fewer than two replications. Raise min_replications to get more."
+                    )
 
 
 def _cautious_variance(estimate: Estimate) -> FloatArray:

@@ -22,12 +22,14 @@ def lazy_replications(stored: Stored, measures: Mapping[str, Measure]) -> xr.Dat
     manifest, grid = stored.manifest, stored.grid_dims()
     taken = {*grid, *manifest.factors, *stored.labels, "method", "replication"}
     variables: dict[str, tuple[Sequence[str], Any]] = {}
-    for output in dict.fromkeys(o for name in manifest.visible for o in stored.shapes[name]):
-        source = _Source(stored, manifest.visible, output)
-        name = f"{output}_output" if output in taken else output
+    outputs = dict.fromkeys(o for name in manifest.visible for o in stored.shapes[name])
+    for output in outputs:
+        source, name = _Source(stored, manifest.visible, output), output
+        while name in taken or (name != output and name in outputs):
+            name += "_output"
         variables[name] = [*grid, "method", *source.dims, "replication"], source.lazy()
     for measure in measures.values():
-        for name in map(str, [measure.truth, measure.where]):
+        for name in map(str, [*measure.given.values(), measure.where]):
             if name in taken or name in variables:
                 continue
             if (step := recorder_name(measure, name)) in manifest.methods:

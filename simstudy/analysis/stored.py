@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import xarray as xr
 
+from simstudy.analysis.keywords import guarded
 from simstudy.arrays import FloatArray, pick
 from simstudy.design.cells import Labels
 from simstudy.design.digest import digest
@@ -24,6 +25,8 @@ from simstudy.version import VERSION
 Window = Mapping[str, slice]
 T = TypeVar("T")
 _NOTES_AT_ONCE = 2000
+# Raise this when the same rows come to give other outputs, so that saved ones are made again.
+_EDITION = 2
 
 
 class Stored:
@@ -69,11 +72,14 @@ class Stored:
     def state(self) -> str:
         """A digest of all that decides the summary, whichever segments hold the rows."""
         design = replace(self.manifest, file=None, tables={}, figures={}).to_json()
+        return digest(VERSION, _EDITION, design, self.row_counts(), sorted(self.writers))
+
+    def row_counts(self) -> list[int]:
+        """A number for each cell that grows whenever it gains rows or is redone."""
         every = [spans for method in self.manifest.methods for spans in self.spans(method)]
-        rows = [
+        return [
             sum((s.stop - s.start) * (s.segment.generation + 1) for s in spans) for spans in every
         ]
-        return digest(VERSION, design, rows, sorted(self.writers))
 
     @cached_property
     def shapes(self) -> dict[str, dict[str, list[int]]]:
@@ -196,7 +202,7 @@ class Stored:
         spread[tuple(manifest.positions.T)] = values if shape else values[0]
         return spread
 
-    def dataset(self, variables: Mapping[str, tuple[Sequence[str], Any]]) -> xr.Dataset:
+    def dataset(self, variables: Mapping[str, tuple[Any, ...]]) -> xr.Dataset:
         """Variables with the labels of the grid, the methods and the outputs."""
         manifest = self.manifest
         coords: dict[str, Any] = {k: _coordinate(labels) for k, labels in manifest.factors.items()}
@@ -205,11 +211,11 @@ class Stored:
             coords = {name: ("condition", labels[at]) for (name, labels), at in columns}
             coords["condition"] = np.arange(len(manifest))
         coords["method"] = manifest.visible
-        used = {dim for dims, _ in variables.values() for dim in dims}
+        used = {dim for dims, *_ in variables.values() for dim in dims}
         coords |= {dim: _coordinate(labels) for dim, labels in self.labels.items() if dim in used}
         factors = json.dumps(list(manifest.factors))
         attrs = {"study": manifest.name, "seed": str(manifest.seed), "factors": factors}
-        return xr.Dataset(dict(variables), coords, attrs)
+        return guarded(xr.Dataset(dict(variables), coords, attrs))
 
     def _range(self, method: str, count: int) -> tuple[int, int]:
         if not self.manifest.methods[method].random:

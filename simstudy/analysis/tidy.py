@@ -75,7 +75,7 @@ def levels(coordinate: xr.DataArray) -> tuple[IntArray, pd.Index]:
 def _exists(summary: xr.Dataset, measure: str) -> BoolArray:
     """Cells with a result, and those where a method that the measure covers always failed."""
     used = summary[f"{measure}_n"].variable > 0
-    if "n_failed" in summary and (failed := summary["n_failed"].variable).any():
+    if "n_failed" in summary.data_vars and (failed := summary["n_failed"].variable).any():
         factors = [dim for dim in failed.dims if dim != "method"]
         all_failed = (failed > 0) & (failed >= summary["n_done"].variable)
         used = used | (all_failed & used.any(factors))

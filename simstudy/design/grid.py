@@ -3,7 +3,7 @@
 import inspect
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -22,10 +22,12 @@ from simstudy.design.levels import (
 from simstudy.design.settings import Setting, label_of
 from simstudy.errors import InputError, suggest
 
-RESERVED = (
+_NO_SETTING = (
     "rng", "batch_size", "method", "replication", "condition", "measure", "value", "mcse",
     "n_replications",
 )  # fmt: skip
+# What no factor, dimension or measure may be called: the results use these names themselves.
+RESERVED = (*_NO_SETTING, "n_planned", "n_done", "n_failed", "n_warned", "seconds")
 
 Exclusion = Mapping[str, Any] | Callable[..., bool]
 Position = Sequence[int]
@@ -141,13 +143,23 @@ def make_grid(
         explicit=cases is not None,
     )
     for name in grid.names:
-        if name in RESERVED:
-            raise InputError(f'"{name}" is a reserved name. Call the setting something else.')
+        if name in (RESERVED if name in grid.factors else _NO_SETTING):
+            raise InputError(
+                f'"{name}" is a reserved name, which simstudy uses itself. Call the setting '
+                "something else."
+            )
         if not isinstance(name, str) or not name.isidentifier():
             raise InputError(
                 f'"{name}" cannot be the name of a parameter. Use letters, digits and underscores.'
             )
     return _without(grid, exclude)
+
+
+def apart(name: str, taken: Container[str]) -> str:
+    """A name of ours that is not reserved, with underscores after it if the user has it too."""
+    while name in taken:
+        name += "_"
+    return name
 
 
 def parse_selection(given: str | Mapping[str, Any]) -> dict[str, Any]:

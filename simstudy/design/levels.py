@@ -89,6 +89,14 @@ def _expand_range(factor: str, given: Mapping[str, Any]) -> list[Any]:
         )
     # Decimal arithmetic, so that 0.5 to 1.0 by 0.05 gives 0.65 and not 0.6500000000000001.
     first, last, step = (Decimal(str(each)) for each in numbers)
+    # Steps of 1 go without saying only for a count, which 0.0 to 1.0 is not.
+    whole = all(each == int(each) for each in (first, last))
+    decimals = any(isinstance(each, float) for each in numbers)
+    if "by" not in given and first != last and (not whole or (decimals and last - first == 1)):
+        raise InputError(
+            f'Factor "{factor}": the range from {first} to {last} needs a step. Add `by`, as in '
+            f"{{ from = {first}, to = {last}, by = {(last - first) / 4} }}."
+        )
     if step == 0 or (last - first) * step < 0:
         raise InputError(
             f'Factor "{factor}": steps of {step} never lead from {first} to {last}. Change `by`.'

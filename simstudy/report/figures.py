@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import xarray as xr
 
 from simstudy.analysis.measure import Measure
+from simstudy.analysis.used import UsedValues
 from simstudy.report import replication_plots, summary_plots
 from simstudy.report.specs import FigureSpec
 from simstudy.report.style import Figure, styled
@@ -16,7 +17,7 @@ from simstudy.report.view import View
 def make_figure(
     summary: xr.Dataset,
     spec: FigureSpec,
-    replications: Callable[[], xr.Dataset] | None = None,
+    replications: Callable[[Measure], UsedValues] | None = None,
     measures: Mapping[str, Measure] | None = None,
 ) -> Figure:
     """Draw a figure. Its `caption` says what is shown, and what the reader must know.
@@ -24,7 +25,7 @@ def make_figure(
     Parameters
     ----------
     replications
-        Gives the recorded outputs, for the kinds "zipper" and "distribution".
+        Gives the values that a measure used, for the kinds "zipper" and "distribution".
     measures
         The definitions, which tell those kinds what to read, and the others where a target is.
     """
@@ -49,7 +50,7 @@ def make_figure(
             spec.refuse(f"a {spec.kind} figure needs the replications, which only a run has.")
         else:
             draw = getattr(replication_plots, spec.kind)
-            figure, reading = draw(view, spec, measures[spec.measure[0]], replications())
+            figure, reading = draw(view, spec, replications(measures[spec.measure[0]]))
     caption = view.caption(default=listed([view.title(name) for name in spec.measure]))
     sentences = [caption.rstrip(".") + ".", *spec.notes, reading, hidden, *view.notes()]
     figure.caption = " ".join(filter(None, sentences))

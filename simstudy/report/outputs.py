@@ -12,6 +12,7 @@ import xarray as xr
 
 from simstudy.analysis.measure import Measure
 from simstudy.analysis.tidy import tidy
+from simstudy.analysis.used import UsedValues
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
 from simstudy.report.csvfile import write_csv
@@ -45,7 +46,7 @@ class RunOutputs:
     measures: Mapping[str, Measure]
     tables: Sequence[TableSpec]
     figures: Sequence[FigureSpec]
-    replications: Callable[[], xr.Dataset] | None
+    replications: Callable[[Measure], UsedValues] | None
     failures: pd.DataFrame
     design: Mapping[str, str]
     provenance: Mapping[str, str]

@@ -1,17 +1,12 @@
 """Figures of single replications: zipper plots and distributions."""
 
-import math
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
-import xarray as xr
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from simstudy.analysis.formulas import Z_95, interval
-from simstudy.analysis.measure import Measure
-from simstudy.arrays import FloatArray
+from simstudy.analysis.used import Used, UsedValues
+from simstudy.arrays import FloatArray, IntArray
 from simstudy.report.panels import Panels, series
 from simstudy.report.specs import FigureSpec
 from simstudy.report.style import COLOURS, GREY
@@ -25,23 +20,26 @@ _FAR = 1000  # stands in for an open end, as a multiple of the other intervals' 
 _COVERS, _MISSES = "#8FBBD9", COLOURS[1]
 
 
-def zipper(view: View, spec: FigureSpec, measure: Measure, replications: xr.Dataset) -> Drawn:
+def zipper(view: View, spec: FigureSpec, source: UsedValues) -> Drawn:
     """Every interval, ranked by how nearly it misses (Morris, White and Crowther, 2019)."""
+    measure = source.measure
     if measure.kind != "coverage":
         spec.refuse(f'a zipper plot shows a coverage measure, and "{spec.measure[0]}" is not one.')
     places = arrange(view, spec)
     panels = Panels(view, spec, places["rows"], places["columns"])
-    cells, note = _read(view, spec, measure, replications)
+    cells, note = _read(view, spec, source)
     reach = [0.0]
     for axes, in_panel, _ in panels:
-        arrays = cells[cell := int(in_panel.argmax())]
-        lower, upper = (limit - arrays["truth"] for limit in interval(arrays, measure.options))
+        arrays, weights, _ = cells[cell := int(in_panel.argmax())]
         with np.errstate(all="ignore"):
+            limits = np.array(interval(arrays, measure.options))
+            defined = ~np.isnan(limits).any(axis=0)  # An infinite estimate and SE give none.
+            lower, upper = (limits - arrays["truth"])[:, defined]
             nearness = np.nan_to_num(np.abs(lower + upper) / (upper - lower), nan=0)
         misses = (lower > 0) | (upper < 0)
         ranked = np.lexsort((nearness, misses))
-        ranks = np.linspace(0, len(ranked) - 1, min(len(ranked), _MOST_INTERVALS)).round()
-        drawn, heights = ranked[ranks.astype(int)], 100 * (ranks + 0.5) / max(len(ranked), 1)
+        ranks, heights = _centiles(weights[defined][ranked])
+        drawn = ranked[ranks]
         finite = np.concatenate([[0], lower[np.isfinite(lower)], upper[np.isfinite(upper)]])
         reach += np.quantile(finite, [0.005, 0.995]).tolist()  # a few wild ones run off the panel
         ends = np.clip([lower[drawn], upper[drawn]], -_FAR * np.ptp(finite), _FAR * np.ptp(finite))
@@ -63,20 +61,32 @@ def zipper(view: View, spec: FigureSpec, measure: Measure, replications: xr.Data
     return panels.figure, f"Dashed lines are a 95% Monte Carlo interval for the coverage.{note}"
 
 
-def distribution(view: View, spec: FigureSpec, measure: Measure, replications: xr.Dataset) -> Drawn:
+def _centiles(weights: FloatArray) -> tuple[IntArray, FloatArray]:
+    """Which of some ranked intervals to draw, and how high. Each counts as in the coverage."""
+    heights = 100 * (np.cumsum(weights) - weights / 2) / weights.sum()
+    ranks = np.arange(len(weights))
+    if len(weights) > _MOST_INTERVALS:
+        even = np.linspace(heights[0], heights[-1], _MOST_INTERVALS)
+        ranks = np.interp(even, heights, ranks).round().astype(int)
+    return ranks, heights[ranks]
+
+
+def distribution(view: View, spec: FigureSpec, source: UsedValues) -> Drawn:
     """Violins of the output behind a measure, less the truth where the measure has one."""
     places = arrange(view, spec, x=1, by=1)
     panels = Panels(view, spec, places["rows"], places["columns"])
-    cells, note = _read(view, spec, measure, replications)
+    measure = source.measure
+    used, note = _read(view, spec, source)
+    cells = [each.arrays for each in used]
     role = "estimate" if "estimate" in measure.outputs else next(iter(measure.outputs))
-    as_errors = measure.truth is not None and measure.kind != "rejection_rate"
+    as_errors = measure.truth is not None and measure.formula not in ("rejection_rate", "model_se")
     title = view.title(measure.outputs[role])
     if measure.kind == "interval_width":
         role, title, as_errors = "width", "Interval width", False
         for arrays in cells:
             lower, upper = interval(arrays, measure.options)
             arrays[role] = upper - lower
-    elif role == "lower":
+    elif measure.kind != "custom" and measure.outputs[role] == measure.outputs.get("lower"):
         spec.refuse(f'"{spec.measure[0]}" has no estimate to show. Use a zipper plot.')
     x_ids, x_keys = view.groups(places["x"])
     drawn = series(view, spec, places["by"])
@@ -122,66 +132,15 @@ def _density(values: FloatArray) -> tuple[FloatArray, FloatArray]:
     return y, density / density.max()
 
 
-def _read(
-    view: View, spec: FigureSpec, measure: Measure, replications: xr.Dataset
-) -> tuple[list[dict[str, FloatArray]], str]:
-    """For each cell of the view, the values that its measure used, by role; and a note."""
+def _read(view: View, spec: FigureSpec, source: UsedValues) -> tuple[list[Used], str]:
+    """For each cell of the view, the values that its measure used; and a note."""
     if len(view.cells) > _MOST_CELLS:
         spec.refuse(
             f"it would show {len(view.cells):,} cells; the most is {_MOST_CELLS}. Use select."
         )
-    shown = view.selected[spec.measure[0]]
-    arrays = dict(_arrays(spec, measure, replications))
-    pooled = [*measure.over, "replication"]
-    per_replication = shown.size * math.prod(replications.sizes[dim] for dim in measure.over)
-    most = max(_MOST_VALUES // per_replication, 100)
-    first = {"replication": slice(most)}
-    data = xr.Dataset(
-        {f"role {role}": a.variable for role, a in arrays.items()}, replications.coords
-    )
-    data = select(data.isel(first), spec).compute(scheduler="synchronous")
-    # A measure may cover fewer methods or labels than were recorded.
-    data = data.reindex({dim: shown[dim] for dim in shown.indexes if dim in data.indexes})
-    sizes = dict(shown.sizes) | {dim: data.sizes[dim] for dim in pooled}
-    spread: Any = {role: data.variables[f"role {role}"].to_base_variable() for role in arrays}
-    columns = {
-        role: values.set_dims(sizes).to_numpy().reshape(shown.size, -1).astype(float)
-        for role, values in spread.items()
-    }
-    used = ~np.any([np.isnan(values) for values in columns.values()], axis=0)
-    if "where" in columns:
-        used &= columns["where"] != 0
-    cells = [
-        {role: values[position][used[position]] for role, values in columns.items()}
-        for position in view.cells.index
-    ]
-    cut = replications.sizes["replication"] > most
-    return cells, f" The first {most:,} replications are drawn." * cut
-
-
-def _arrays(
-    spec: FigureSpec, measure: Measure, replications: xr.Dataset
-) -> Iterator[tuple[str, xr.DataArray]]:
-    """The measure's outputs and truth by role, and what masks them."""
-
-    def recorded(name: str) -> xr.DataArray:
-        # An output that has a factor's name is kept apart from it by a suffix.
-        key = f"{name}_output" if f"{name}_output" in replications else name
-        if key not in replications.variables:
-            spec.refuse(f'"{name}" is not recorded. Return it from a step, and name that step.')
-        return replications[key]
-
-    outputs = {role: recorded(name) for role, name in measure.outputs.items()}
-    yield from outputs.items()
-    main = outputs.get("estimate", next(iter(outputs.values())))
-    if measure.where:
-        yield "where", recorded(measure.where)
-    if measure.common:
-        succeeded = main.sel({"method": list(measure.methods or main["method"].values)}).notnull()
-        common = (succeeded | ~succeeded.any("replication")).all("method")
-        yield "common", common.where(common)
-    if measure.truth in replications["method"].values.tolist():
-        yield "truth", main.sel({"method": measure.truth}, drop=True)
-    elif measure.truth is not None:
-        truth = measure.truth
-        yield "truth", recorded(truth) if isinstance(truth, str) else xr.DataArray(truth)
+    numbers = select(source.numbering(), spec)["value"].to_numpy().ravel()[view.cells.index]
+    most = _MOST_VALUES // len(numbers)
+    cells = source.read(numbers.tolist(), most)
+    if all(cell.n_values <= most for cell in cells):
+        return cells, ""
+    return cells, f" The first {most:,} values of each cell are drawn."

@@ -8,12 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.analysis.measure import Measure
+from simstudy.analysis.remarks import method_remarks
 from simstudy.analysis.tidy import factor_names, measure_names
 from simstudy.report.model import Table
+from simstudy.report.notes import by_method, progress_notes
 from simstudy.report.numbers import label_text, percent
 from simstudy.report.page import Page
 from simstudy.report.tables import variation_table
-from simstudy.report.view import progress_notes
 
 _MOST_FAILURES = 20
 _VARIATION_CELLS = 1_500_000  # over all the measures, to bound the report's time
@@ -33,12 +34,13 @@ def run_page(
     provenance: Mapping[str, str],
 ) -> Page:
     page = Page(f"Simulation study: {name}")
-    for warning in (*progress_notes(summary, {}), *problems):
+    remarks = method_remarks(summary, {name: name for name in measure_names(summary)}, {})
+    for warning in (*progress_notes(summary, {}), *remarks, *problems):
         page.warning(warning)
     page.heading("Design")
     page.facts(design)
     page.heading("Measures")
-    page.facts({title: measure.describe() for title, measure in measures.items()})
+    page.facts({n: _describe(summary, n, measures[n]) for n in measures if n in summary})
     page.paragraph(
         "summary.csv holds every value with its Monte Carlo SE and the replications used."
         if measures
@@ -64,6 +66,16 @@ def run_page(
     if source := provenance.get("source"):
         page.code("The study's code", source)
     return page
+
+
+def _describe(summary: xr.Dataset, name: str, measure: Measure) -> str:
+    """What a measure is, and which of its methods it has no value for."""
+    used = by_method(summary, f"{name}_n").any(axis=1)
+    methods = summary["method"].to_numpy()[~used].tolist()
+    blank = [method for method in methods if method in (measure.methods or methods)]
+    if not blank:
+        return measure.describe()
+    return f"{measure.describe()} It has no value for {', '.join(blank)}."
 
 
 def _variation_table(summary: xr.Dataset) -> Table | None:

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from typing import Any, ClassVar, NoReturn, Self
 
+from simstudy.design.grid import apart
 from simstudy.errors import InputError, suggest
 
 Label = str | int | float | bool
 Names = tuple[str, ...]
 
 FIGURE_KINDS = ("lines", "nested_loop", "heatmap", "zipper", "distribution")
-VERDICT = "met"  # the field of a cell that says whether every criterion is met
 MOST_DIGITS = 15
 
 
@@ -235,6 +235,11 @@ class TableSpec(Spec):
     def measure_names(self) -> Names:
         return tuple(dict.fromkeys(self.measures))
 
+    @property
+    def verdict(self) -> str:
+        """The field of a cell that says whether every criterion is met."""
+        return apart("met", self.measures)
+
     def _check_alone(self) -> None:
         super()._check_alone()
         if not self.measures and not self.frame:
@@ -250,7 +255,7 @@ class TableSpec(Spec):
         if "measure" in self.placed:
             self.refuse('cell puts the measures in one cell, so "measure" cannot be placed too.')
         known = [name + end for name in self.measures for end in ("", "_mcse", "_n")]
-        known += [VERDICT] * bool(self.criteria)
+        known += [self.verdict] * bool(self.criteria)
         try:
             parts = [
                 part[1:] for part in string.Formatter().parse(self.cell) if part[1] is not None

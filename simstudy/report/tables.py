@@ -12,11 +12,12 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.analysis.tidy import dimension_names, measure_names
-from simstudy.analysis.variation import REMAINDER, variation
+from simstudy.analysis.variation import REMAINDER, UNEXPLAINED, variation
+from simstudy.design.grid import apart
 from simstudy.report.layout import GAP, Layout
 from simstudy.report.model import Table
 from simstudy.report.numbers import NumberFormat, is_number, label_text, percent
-from simstudy.report.specs import VERDICT, TableSpec
+from simstudy.report.specs import TableSpec
 from simstudy.report.view import Key, View, is_exact, select
 
 _MOST_CELLS, _MOST_COLUMNS = 1_000_000, 1_000
@@ -108,22 +109,24 @@ def variation_table(
     summary = select(summary, spec)
     shares = {name: variation(summary, name, order) for name in spec.measures}
     frame = pd.DataFrame({name: each.set_index("source")["share"] for name, each in shares.items()})
-    largest = frame.astype(float).max(axis=1)
+    largest = frame.astype(float).max(axis=1).round(12)
     frame = frame.loc[largest.sort_values(ascending=False, kind="stable").index]
     small = (largest[frame.index] < _SMALL_SHARE) | (np.arange(len(frame)) >= _MOST_SOURCES)
-    small &= frame.index != REMAINDER
+    last = [name for name in (REMAINDER, UNEXPLAINED) if name in frame.index]
+    small &= ~frame.index.isin(last)
     if small.sum() > 1:
         rest = frame[small].sum(min_count=1).to_frame(f"{small.sum()} smaller sources").T
         frame = pd.concat([frame[~small], rest])
-    if REMAINDER in frame.index:
-        frame = frame.loc[[*frame.index.drop(REMAINDER), REMAINDER]]
+    frame = frame.loc[[*frame.index.drop(last), *last]]
     frame.index = [
-        " × ".join(spec.labels.get(n, n) for n in term.split(" × ")) for term in frame.index
+        "".join(spec.labels.get(word, word) for word in re.split("( × | or )", source))
+        for source in frame.index
     ]
     noise = {
         name: percent(min(each.attrs["noise"], 1)) for name, each in shares.items() if len(each)
     }
     notes = [*spec.notes, "Shares of the sum of squares between cells (η²)."]
+    notes += dict.fromkeys(note for each in shares.values() for note in each.attrs["notes"])
     if noise:
         parts = [
             share + f" ({spec.labels.get(name, name)})" * (len(shares) > 1)
@@ -131,7 +134,7 @@ def variation_table(
         ]
         notes.append(f"Monte Carlo error alone would give, in all, {listed(parts)}.")
     return Table.from_frame(
-        100 * frame.rename_axis("source").rename(columns=dict(spec.labels)),
+        100 * frame.rename_axis(apart("source", spec.measures)).rename(columns=dict(spec.labels)),
         caption=spec.caption or "Percent of the variation that is due to each source",
         notes=notes,
         digits=1 if spec.digits is None else spec.digits,
@@ -209,7 +212,7 @@ class _CellWriter:
         if not fields.keys() & cell.keys():
             return GAP
         if (met := _verdict(self._spec, cell)) is not None:
-            fields[VERDICT] = "yes" if met else "no"
+            fields[self._spec.verdict] = "yes" if met else "no"
         pattern = self._pattern_for(next(iter(cell)))
         pattern = _BRACKETED_FIELD.sub(lambda found: found[0] * (found[1] in fields), pattern)
         return _FIELD.sub(lambda found: fields.get(found[1], GAP), pattern).strip()
@@ -219,7 +222,7 @@ class _CellWriter:
 
     def legend(self) -> str:
         """What a cell holds: "bias [empirical_sd]"."""
-        words = {VERDICT: "criteria met"}
+        words = {self._spec.verdict: "criteria met"}
         for measure in self._spec.measures:
             words |= {f"{measure}_mcse": "Monte Carlo SE", f"{measure}_n": "replications"}
         words |= {measure: self._view.title(measure) for measure in self._spec.measures}
@@ -304,7 +307,7 @@ def _frame(
         for measure, result in (cell := cells[row, column]).items():
             name = prefixes[column] + ("value" if "measure" in rows[0] else measure)
             for suffix, number in zip(("", "_mcse", "_n"), result, strict=False):
-                numbers[name + suffix][row] = number
+                numbers[apart(name + suffix, data)][row] = number
         if (met := _verdict(spec, cell)) is not None:
-            numbers[prefixes[column] + VERDICT][row] = met
+            numbers[apart(prefixes[column] + spec.verdict, data)][row] = met
     return pd.DataFrame(data | numbers)

@@ -1,7 +1,7 @@
 """The cells that a table or figure shows, and the words for them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,7 +12,8 @@ import xarray as xr
 from simstudy.analysis.tidy import NUMBERS, dimension_names, levels, measure_names, tidy
 from simstudy.arrays import IntArray
 from simstudy.errors import suggest
-from simstudy.report.numbers import aligned_texts, is_number, label_text, percent
+from simstudy.report.notes import by_method, progress_notes, selection_notes, span
+from simstudy.report.numbers import aligned_texts, is_number, label_text
 from simstudy.report.specs import Label, Spec
 
 Key = tuple[int, ...]  # a level of each of some dimensions, by its code
@@ -39,10 +40,16 @@ class View:
         self.spec = spec
         self.selected = selected = select(_only(summary, spec.measure_names), spec)
         cells = tidy(selected, spec.measure_names)
+        self._measures = list(spec.measure_names)
         if "measure" in spec.select:
-            cells = cells[cells["measure"].isin(np.atleast_1d(spec.select["measure"]))]
+            chosen = np.atleast_1d(spec.select["measure"])
+            self._measures = [name for name in self._measures if name in chosen]
+            cells = cells[cells["measure"].isin(chosen)]
         if cells.empty:
-            spec.refuse(f"{' and '.join(spec.measure_names)} has no results in the chosen cells.")
+            problem = f"{' and '.join(spec.measure_names)} has no results in the chosen cells."
+            titles = {name: name for name in self._measures}
+            why = selection_notes(selected, titles, {})
+            spec.refuse(" ".join([problem, *why]))
         self.dimensions = [*dimension_names(selected, spec.measure_names), "measure"]
         self.cells = _without_unused_levels(cells, self.dimensions)
         self._methods = list(self.cells["method"].cat.categories) if "method" in cells else []
@@ -104,7 +111,7 @@ class View:
         return caption
 
     def notes(self) -> list[str]:
-        """What a reader must know: the levels held fixed, the replications, the failures."""
+        """What a reader must know: the levels held fixed, and which replications were used."""
         shown = set(self.spec.placed) - set(self.spec.split)
         shown |= {name for name in self.dimensions if f"{{{name}}}" in self.spec.caption}
         fixed = [
@@ -114,16 +121,18 @@ class View:
         ]
         notes = [f"For {', '.join(fixed)}."] * bool(fixed) + self._reductions
         if len(self._counts):
-            span = dict.fromkeys(f"{count:,}" for count in (self._counts.min(), self._counts.max()))
-            notes.append(f"Replications: {' to '.join(span)} for each value.")
-        if "n_failed" in self.selected and self._methods:
+            notes.append(f"Replications: {span(self._counts)} for each value.")
+        titles = {name: self.title(name) for name in self._measures}
+        method_texts = self.spec.levels.get("method", {})
+        notes += selection_notes(self.selected, titles, method_texts)
+        if "n_failed" in self.selected.data_vars and self._methods:
             counts = self.selected[["n_failed", "n_done", "n_planned"]]
             if "method" in counts.dims:
                 # A method that always failed has no cells, so only the note can tell of it.
-                failed, done = (_by_method(counts, name) for name in ("n_failed", "n_done"))
+                failed, done = (by_method(counts, name) for name in ("n_failed", "n_done"))
                 lost = (failed == done).all(axis=1) & failed.any(axis=1)
                 counts = counts.isel({"method": lost | np.isin(counts["method"], self._methods)})
-            notes += progress_notes(counts, self.spec.levels.get("method", {}))
+            notes += progress_notes(counts, method_texts)
         return notes
 
     def _level_texts(self, name: str) -> list[str]:
@@ -158,34 +167,6 @@ class View:
 def is_exact(cells: pd.DataFrame) -> pd.Series:
     """Cells of a method that draws nothing."""
     return (cells["mcse"] == 0) & (cells["n_replications"] == 1)
-
-
-def progress_notes(counts: xr.Dataset, method_texts: Mapping[str, str]) -> list[str]:
-    """Sentences on failed and missing replications; none if there are none."""
-    notes, rates = [], []
-    methods = np.atleast_1d(counts["method"].to_numpy())
-    for method, failed, done in zip(
-        methods, _by_method(counts, "n_failed"), _by_method(counts, "n_done"), strict=True
-    ):
-        if failed.any():
-            rate, worst = failed.sum() / done.sum(), (failed / np.maximum(done, 1)).max()
-            rates.append(
-                f"{method_texts.get(method, method)} {percent(rate)}"
-                + f" ({percent(worst)} in its worst condition)" * (percent(worst) != percent(rate))
-            )
-    if rates:
-        notes.append(f"Failed replications, which are left out: {'; '.join(rates)}.")
-    planned = counts["n_planned"].to_numpy()
-    if (done := np.minimum(counts["n_done"].to_numpy(), planned).sum()) < planned.sum():
-        share = percent(done / planned.sum())
-        notes.append(f"The run is unfinished: {share} of the planned replications are done.")
-    return notes
-
-
-def _by_method(counts: xr.Dataset, name: str) -> IntArray:
-    """A count as an array shaped (method, condition)."""
-    values = counts.variables[name].transpose("method", ..., missing_dims="ignore")
-    return values.to_numpy().reshape(counts["method"].size, -1)
 
 
 def select(data: xr.Dataset, spec: Spec) -> xr.Dataset:

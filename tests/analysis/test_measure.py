@@ -149,7 +149,7 @@ def test_values_against_numpy_and_scipy():
         (measures.mae(), arrays, np.abs(x - 0.5).mean()),
         (measures.coverage(level=0.9, df="df"), arrays | {"se": se, "df": df}, covered.mean()),
         (measures.interval_width(), arrays | {"se": se}, 2 * stats.norm.ppf(0.975) * se.mean()),
-        (measures.rejection_rate(alpha="level"), arrays, np.mean(x <= 0.5)),
+        (measures.rejection_rate(alpha="a"), arrays | {"alpha": np.array(0.2)}, np.mean(x <= 0.2)),
         (
             measures.coverage(lower="l", upper="u"),
             {"lower": x, "upper": np.full(201, np.inf), "truth": np.float64(0.5)},

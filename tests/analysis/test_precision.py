@@ -25,6 +25,17 @@ def test_each_condition_gets_what_it_needs():
     assert (summary["share_n"] < 4 * needed).all()
 
 
+def test_a_run_is_sized_by_what_where_keeps():
+    """The first pilot of 200 has fewer than two replications that count."""
+    study = Study("rare", batch_size=200)
+    study.step(lambda rng, batch_size: rng.normal(size=batch_size), name="x")
+    study.method(lambda x: {"estimate": x, "found": x > 2.7}, name="m")
+    study.measure("mean", measures.mean(), where="found")
+    results = study.run(seed=1, out="out", workers=0, mcse={"mean": 0.03})
+    assert results.summary["mean_mcse"] <= 0.03
+    assert results.summary["mean_n"] > 50
+
+
 def test_the_estimate_is_that_of_a_plain_run_of_the_same_size():
     sized = rate_study([0.3]).run(seed=1, out="a", workers=0, mcse={"share": 0.01})
     count = sized.summary["share_n"].max().item()

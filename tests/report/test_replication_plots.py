@@ -12,7 +12,7 @@ def results(request, tmp_path_factory):
         "grid": {"grid": {"scale": [1.0, 2.0]}},
         "cases": {"cases": [{"scale": 2.0}, {"scale": 1.0}]},
     }[request.param]
-    study = simstudy.Study("plots", constants={"mu": 3.0}, **design)
+    study = simstudy.Study("plots", constants={"mu": 3.0, "offsets": [1.0, 5.0]}, **design)
     dims = {"dims": {"estimate": ("item",), "se": ("item",)}, "coords": {"item": ["p", "q"]}}
 
     @study.step
@@ -22,6 +22,8 @@ def results(request, tmp_path_factory):
     @study.step
     def data(rng, effects, scale):
         return effects + scale * rng.normal(size=2)
+
+    study.step(lambda effects: effects > 0, name="positive")
 
     @study.method(**dims)
     def honest(data, scale):
@@ -41,6 +43,10 @@ def results(request, tmp_path_factory):
     study.measure("each", measures.coverage(truth="effects"), where="kept", methods=both)
     study.measure("pooled", measures.coverage(truth="mu"), over="item", common=True, methods=both)
     study.measure("against", measures.coverage(truth="nominal"), methods=["hasty"])
+    study.measure("all_kept", measures.coverage(truth="effects"), where="kept", common=True)
+    study.measure("by_step", measures.coverage(truth="offsets"), where="positive")
+    study.measure("some", measures.coverage(truth="effects"), where="positive", over="item")
+    study.measure("gap", measures.difference(reference="hasty"), where="kept")
     study.measure("error", measures.bias(truth="effects"), methods=both)
     study.measure("width", measures.interval_width(), methods=["honest"])
     study.figure("none", "lines", "error", select={"scale": 9})  # saves drawing the defaults
@@ -48,7 +54,10 @@ def results(request, tmp_path_factory):
     return study.run(replications=60, seed=1, out=out, workers=0)
 
 
-@pytest.mark.parametrize(("measure", "n_pooled"), [("each", 1), ("pooled", 2), ("against", 1)])
+@pytest.mark.parametrize(
+    ("measure", "n_pooled"),
+    [("each", 1), ("pooled", 2), ("against", 1), ("all_kept", 1), ("by_step", 1)],
+)
 def test_a_zipper_shows_just_the_intervals_that_the_measure_counted(results, measure, n_pooled):
     select = {"scale": 2} | ({"item": "q"} if n_pooled == 1 else {})
     figure = results.figure("zipper", measure, select=select)
@@ -60,6 +69,26 @@ def test_a_zipper_shows_just_the_intervals_that_the_measure_counted(results, mea
         assert (len(covers), covers.mean()) == (n * n_pooled, pytest.approx(value))
         assert (np.diff(covers * 1) <= 0).all()
         assert [to_hex(colour) == "#d55e00" for colour in intervals.get_colors()] == list(~covers)
+
+
+def test_a_zipper_turns_at_the_coverage_where_replications_pool_unequal_numbers(results):
+    select = {"scale": 2, "method": "hasty"}
+    (intervals,) = results.figure("zipper", "some", select=select).axes[0].collections
+    heights = {True: [], False: []}
+    for (low, height), (high, _) in intervals.get_segments():
+        heights[low <= 0 <= high].append(height)
+    coverage = results.table("some", select=select).frame["some"].item()
+    assert max(heights[True]) < 100 * coverage < min(heights[False])
+
+
+def test_the_distribution_behind_a_difference_shows_the_pairs(results):
+    select = {"item": "p", "method": "honest"}
+    figure = results.figure("distribution", "gap", x="scale", select=select)
+    stored = results.replications.sel(item="p").sortby("scale").compute()
+    paired = stored["estimate"].where(stored["kept"].sel({"method": "hasty"}, drop=True) == 1)
+    dots = [line.get_xydata()[0] for line in figure.axes[0].lines if line.get_marker() == "o"]
+    expected = paired.sel({"method": "honest"}).median("replication")
+    np.testing.assert_allclose([y for _, y in sorted(map(tuple, dots))], expected)
 
 
 def test_a_distribution_marks_the_median_error(results):
