@@ -12,6 +12,8 @@ Names = str | Iterable[object]
 
 # What R, SAS, Stata, pandas and spreadsheets write where there is no value.
 _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!"}
+# What a spreadsheet shows for a formula that has failed.
+FORMULA_ERRORS = frozenset(["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#SPILL!", "#CALC!"])
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf")
 _ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@])")
@@ -80,4 +82,12 @@ def listing(names: Iterable[object], limit: int = 8) -> str:
 
 def as_typed(names: Iterable[str]) -> str:
     """Names as the arguments of a flag, in quotes where a shell needs them."""
-    return " ".join(name if re.fullmatch(r"[\w.=-]+", name) else f'"{name}"' for name in names)
+    return " ".join(name if re.fullmatch(r"[\w.,=-]+", name) else f'"{name}"' for name in names)
+
+
+def split_codes(codes: Names | float) -> list[str]:
+    """The codes given to --missing or --omit. A comma may part two, or belong to a phrase."""
+    listed = [codes] if isinstance(codes, str) or not isinstance(codes, Iterable) else codes
+    texts = [str(code) for code in listed]
+    phrases = [text for text in texts if "," in text and math.isnan(to_number(text))]
+    return [*(part for text in texts for part in text.split(",")), *phrases]

@@ -8,14 +8,19 @@ import numpy as np
 
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
-from simstudy.files.cells import key, listing
+from simstudy.files.cells import FORMULA_ERRORS, as_typed, key, listing
 from simstudy.files.sheet import Column
 
-_USUAL_CATEGORIES = 21  # a column with more is an item only when the user says so
+USUAL_CATEGORIES = 21  # a column with more is an item only when the user says so
 _USUAL_MISSING_CODES = (7, 8, 9, 66, 77, 88, 97, 98, 99)
 _NEVER_AN_ITEM = re.compile(
     r"(.*[\W_])?(id|age)([\W_].*)?|.*(total|sum)|unnamed.*|(case|person|subj|subject|student|patient|p)id"
     r"|person|subject|participant|respondent|student|patient|case|row|index"
+)
+# What REDCap, Qualtrics and their like record about a response.
+_ABOUT_THE_RESPONSE = re.compile(
+    r"(.*[\W_])?(completed?|status|timestamp|consent)|redcap_.*|progress|finished|lastpage"
+    r"|duration \(in seconds\)|location(latitude|longitude)|externalreference|q_recaptchascore"
 )
 _SELDOM_AN_ITEM = re.compile(
     r"(.*[\W_])?(sex|gender|group|race|ethnicity|site|school|class|grade|form|booklet|wave|visit"
@@ -34,21 +39,25 @@ def find_items(
     """
     reasons = {column: "" if column in known else _why_no_item(column) for column in columns}
     likely = [column for column in columns if not reasons[column]]
-    stems = Counter(_stem(column) for column in likely if _is_numbered(column))
+    numbered = _numbered(columns)
+    stems = Counter(_stem(column) for column in likely if column in numbered)
     mostly_numbered = stems.total() >= max(2, 0.6 * len(likely))
     doubtful = []
     for column in (column for column in columns if column not in known):
-        if _is_named_as_no_item(column):
+        if _named_as(column):
             continue
-        if _is_numbered(column) and stems[_stem(column)]:
+        if column in numbered and stems[_stem(column)]:
             reasons[column] = ""  # named like the items, so a fault in it is for the user to see
         elif not reasons[column] and _is_background(column) and mostly_numbered:
             reasons[column] = "background"
         elif not reasons[column] and (
-            _is_background(column) or (mostly_numbered and not _is_numbered(column))
+            _is_background(column) or (mostly_numbered and column not in numbered)
         ):
             doubtful.append(column)
     items = [column for column in columns if not reasons[column]]
+    if not known:
+        _refuse_left_out_words([each for each in columns if reasons[each] == "text"], len(items))
+        _refuse_several_instruments(items)
     if doubtful := doubtful or [each for each in _on_other_scales(items) if each not in known]:
         raise InputError(f"{doubtful[0].place} may or may not be an item. {_NAME_THE_ITEMS}")
     if not items:
@@ -61,14 +70,17 @@ def find_items(
 
 
 def _why_no_item(column: Column) -> str:
-    values = column.values[~column.blank]
-    if _is_named_as_no_item(column):
-        return "an id, age or total"
+    if kind := _named_as(column):
+        return kind
+    failed = np.array([label in FORMULA_ERRORS for label in column.labels])
+    if failed[~column.blank].all() and failed.any():
+        return ""  # there is no telling what it held
+    values = column.values[~column.blank & ~failed]
     if not len(values):
         return "empty"
     if np.isnan(values).mean() > 0.5:
         return "text"
-    if len(np.unique(values)) > _USUAL_CATEGORIES:
+    if len(np.unique(values)) > USUAL_CATEGORIES:
         return "too many different values"
     return ""
 
@@ -87,16 +99,85 @@ def _on_other_scales(columns: Sequence[Column]) -> list[Column]:
     ]
 
 
-def _is_named_as_no_item(column: Column) -> bool:
-    return bool(_NEVER_AN_ITEM.fullmatch(key(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", column.name))))
+def spaced(name: str) -> str:
+    """A column's name as patterns match it, in which "StudentID" is "student_id"."""
+    return key(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", name))
+
+
+def _named_as(column: Column) -> str:
+    """What a column is, if its name alone says that it is no item."""
+    if _NEVER_AN_ITEM.fullmatch(spaced(column.name)):
+        return "an id, age or total"
+    return "a status" if _ABOUT_THE_RESPONSE.fullmatch(key(column.name)) else ""
+
+
+def may_be_counts(column: Column) -> bool:
+    """Whether its name allows that: it is no id or age, and is not numbered as items are."""
+    return not _named_as(column) and not re.search(r"\d", column.name)
 
 
 def _is_background(column: Column) -> bool:
     return bool(_SELDOM_AN_ITEM.fullmatch(key(column.name)))
 
 
-def _is_numbered(column: Column) -> bool:
-    return any(character.isdigit() for character in column.name)
+def _numbered(columns: Sequence[Column]) -> set[Column]:
+    """Those with a number of their own: phq9_difficulty has none, beside phq9_1 and phq9_2."""
+    sizes = Counter(filter(None, map(_instrument, columns)))
+    instruments = [name for name, size in sizes.items() if size > 1]
+
+    def own_part(name: str) -> str:
+        return next((name[len(each) :] for each in instruments if name.startswith(each)), name)
+
+    return {column for column in columns if re.search(r"\d", own_part(key(column.name)))}
+
+
+def _instrument(column: Column) -> str:
+    """As "phq9_" in phq9_1, or nothing."""
+    match = re.match(r"(\D+\d+[_.])[a-z]?\d", key(column.name))
+    return match[1] if match else ""
+
+
+def _refuse_several_instruments(items: Sequence[Column]) -> None:
+    """An export often holds several questionnaires, whose sum means nothing."""
+    names = {_stem(column): _instrument(column) for column in items if _instrument(column)}
+    if len(names) > 1:
+        patterns = [f"{name}*" for name in names.values()]
+        raise InputError(
+            f"{items[0].source} seems to hold several questionnaires: {listing(patterns)}. "
+            f'Name the items, as in --items "{patterns[0]}".'
+        )
+
+
+def _refuse_left_out_words(texts: Sequence[Column], n_items: int) -> None:
+    """Columns that share a few words are the test, unless more columns hold numbers."""
+    worded = [column for column in texts if 1 < len(column.labels) <= USUAL_CATEGORIES]
+    shared = Counter(word for column in worded for word in set(map(key, _words(column))))
+    alike = [each for each in worded if any(shared[key(word)] > 1 for word in _words(each))]
+    if len(alike) > n_items:
+        refuse_words(alike)
+
+
+def _words(column: Column) -> list[str]:
+    unscored = np.flatnonzero(np.isnan(column.values) & ~column.blank)
+    return [column.labels[at] for at in unscored if column.labels[at] not in FORMULA_ERRORS]
+
+
+def refuse_words(items: Sequence[Column]) -> None:
+    """Refuse items that are answered in words, listing the words."""
+    worded = [
+        column
+        for column in items
+        if np.isfinite(column.values).sum() < len(_words(column)) <= USUAL_CATEGORIES
+    ]
+    if worded:
+        words = {key(word): word for column in worded for word in _words(column)}
+        template = as_typed(f"{word}=?" for word in list(words.values())[:USUAL_CATEGORIES])
+        raise InputError(
+            f"{worded[0].source}: the answers in {listing((c.name for c in worded), 2)} are words. "
+            f"Give each its score, in place of the question marks:\n  --labels {template}\n"
+            'Give any that means "no answer" to --missing instead. If those columns are no items, '
+            "name the items with --items."
+        )
 
 
 def _stem(column: Column) -> str:
@@ -106,9 +187,11 @@ def _stem(column: Column) -> str:
 def observed_scores(column: Column) -> FloatArray:
     """An item's distinct scores, in order. A cell that holds no whole number is refused."""
     values = column.values
+    column.refuse_formula_errors()
     column.refuse(
         np.isnan(values) & ~column.blank,
-        ', which is not a number. Correct it, or if it means "no answer", add --missing "{}".',
+        ', which is not a number. Correct it, or score it with --labels, or if it means "no '
+        'answer", add --missing "{}".',
     )
     column.refuse(
         ~column.blank & (np.isinf(values) | (values != np.round(values))),

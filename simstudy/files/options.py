@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self, TypedDict, TypeVar
 
-from simstudy.errors import suggest
-from simstudy.files.cells import Names
+from simstudy.errors import InputError, suggest
+from simstudy.files.cells import Names, key, to_number
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -49,6 +49,25 @@ class Reading:
             if name not in known:
                 raise TypeError(f'There is no keyword "{name}". {suggest(name, known)}')
         return cls(**options)
+
+    @property
+    def label_scores(self) -> dict[str, int]:
+        """The score of each answer in `labels`, by `cells.key`."""
+        if isinstance(self.labels, Mapping):
+            pairs = [f"{label}={score}" for label, score in self.labels.items()]
+        else:
+            pairs = [self.labels] if isinstance(self.labels, str) else list(self.labels)
+        scores: dict[str, int] = {}
+        for pair in pairs:
+            label, _, text = pair.rpartition("=")
+            if not key(label) or not (score := to_number(text)).is_integer():
+                raise InputError(
+                    f'--labels: "{pair}" is not an answer and a whole number. Write each in '
+                    'quotes, as in --labels "Not at all=0" "Several days=1".'
+                )
+            if scores.setdefault(key(label), int(score)) != score:
+                raise InputError(f'--labels gives "{label}" two scores. Keep one.')
+        return scores
 
     @property
     def about_responses(self) -> dict[str, object]:

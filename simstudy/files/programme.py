@@ -10,14 +10,16 @@ from numpy.typing import NDArray
 
 from simstudy.arrays import BoolArray, IntArray
 from simstudy.errors import InputError, suggest
-from simstudy.files.cells import Names, key, listing, tidy
+from simstudy.files.cells import Names, key, listing, split_codes, tidy
 from simstudy.files.columns import find_items
-from simstudy.files.long_format import is_long, widen
+from simstudy.files.keying import refuse_a_broken_test
 from simstudy.files.options import Reading
-from simstudy.files.reader import Source, read_sheet
-from simstudy.files.responses import Responses, read_responses, split_codes
+from simstudy.files.people import read_people
+from simstudy.files.reader import Source
+from simstudy.files.responses import Responses, in_bank, item_columns, score_answers
 from simstudy.files.sheet import Column
 from simstudy.files.subscale_map import (
+    NO_KEY,
     AnswerKey,
     Listing,
     SubscaleMap,
@@ -27,8 +29,6 @@ from simstudy.files.subscale_map import (
 )
 from simstudy.irt.forms import Points
 from simstudy.irt.items import MISSING, MOST_CATEGORIES, Items
-
-_ID_NAMES = ("person", "id")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,25 +57,17 @@ def read_programme(
     omit: Names | float = (),
 ) -> Programme:
     """Read a wide or a long table of responses. `analyse_subscores` explains the arguments."""
-    id, items, missing = reading.id, reading.items, reading.missing
-    mapped = read_subscale_map(subscales)
-    keyed = AnswerKey("", {}, {}) if answer_key is None else read_answer_key(answer_key)
-    sheet, notes = read_sheet(responses), []
-    index = getattr(getattr(responses, "index", None), "name", None)  # a DataFrame's
-    id_names = [*_ID_NAMES, *([] if index is None or is_long(sheet) else [index])]
-    if id is None and (id := next((name for name in id_names if name in sheet), None)):
-        notes.append(f'People are named by the column "{sheet[id].name}".')
-    if is_long(sheet):
-        if id is None:
-            raise InputError(
-                f'{sheet.source} has a row for each answer, but no column "person". '
-                "Name the column of people with --id."
-            )
-        sheet = widen(sheet, id)
+    mapped = read_subscale_map(subscales, reading)
+    keyed = NO_KEY if answer_key is None else read_answer_key(answer_key, reading)
+    people = read_people(
+        responses,
+        reading,
+        known_items=[*mapped.items, *keyed.items, *(bank.names if bank else ())],
+        finds_id=True,
+        has_choices=answer_key is not None,
+    )
+    sheet, notes = people.sheet, [*mapped.notes, *keyed.notes]
 
-    if reading.weights is not None:
-        sheet = sheet.take(sheet[reading.weights].numbers() != 0)
-    ids = [sheet[name] for name in (id, reading.weights) if name is not None]
     if left_out := sheet.select(pretest):
         notes.append(f"Pretest items, left out: {listing(column.name for column in left_out)}.")
     unscored = {key(column.name) for column in left_out}
@@ -83,43 +75,31 @@ def read_programme(
     _require(mapped.source, needed, sheet.source, sheet.names)
     if bank is not None:
         _require(mapped.source, needed, "the item parameters", bank.names)
-    offered = [
-        column
-        for column in (sheet.columns if items is None else sheet.select(items))
-        if key(column.name) not in unscored and column not in ids
-    ]
+    offered = [column for column in people.offered if key(column.name) not in unscored]
     _require(mapped.source, needed, "the chosen items", [column.name for column in offered])
 
-    omit_codes = _omit_codes(omit, missing)
+    omit_codes = _omit_codes(omit, reading.missing)
     omitted = {key(c.name): _is_coded(c, omit_codes) for c in offered} if omit_codes else {}
-    offered = [_blanked(c, omitted.get(key(c.name))).without(split_codes(missing)) for c in offered]
+    answered = [_blanked(column, omitted.get(key(column.name))) for column in offered]
+    offered = item_columns(replace(people, offered=answered), reading)
+    choices = {key(column.name): column for column in offered if key(column.name) in keyed.right}
     if keyed.right:
         offered = _scored(offered, keyed, needed, notes)
     else:
         _refuse_raw_choices([column for column in offered if key(column.name) in needed])
-    if items is None and bank is None:
+    if reading.items is None:
         known = [c for c in offered if key(c.name) in needed or key(c.name) in keyed.items]
-        offered, others = find_items(offered, known)
+        offered, others = in_bank(people, offered, bank) if bank else find_items(offered, known)
         notes += others
-    scored = read_responses(
-        replace(sheet, columns=(*ids, *offered)),
-        Reading(
-            items=None if items is None and bank is not None else [c.name for c in offered],
-            id=id,
-            reverse=reading.reverse,
-            weights=reading.weights,
-        ),
-        bank=bank,
-    )
+    scored = score_answers(people, offered, reading, notes, bank)
+    notes = list(scored.notes)
     names = [key(name) for name in scored.items]
-    by_name = {key(column.name): column for column in offered}
-    columns = [by_name[name] for name in names]
-    _check_range(columns, scored, mapped, has_bank=bank is not None)
-    points, lowest = _points(columns, scored, has_bank=bank is not None)
+    _check_range(offered, scored, mapped, has_bank=bank is not None)
+    points, lowest = _points(offered, scored, has_bank=bank is not None)
     if omit_codes:
-        for position, (name, column) in enumerate(zip(names, columns, strict=True)):
+        for position, (name, column) in enumerate(zip(names, offered, strict=True)):
             points[omitted[name][column.codes], position] = 0
-        n_omitted = sum(int(omitted[key(column.name)][column.codes].sum()) for column in columns)
+        n_omitted = sum(int(omitted[key(column.name)][column.codes].sum()) for column in offered)
         notes.append(f"Omitted answers, which get the lowest score: {n_omitted:,}.")
 
     kept = {name: own for name, own in mapped.subscales.items() if not own <= unscored}
@@ -130,6 +110,9 @@ def read_programme(
     membership = np.array([[name in own for name in names] for own in kept.values()])
     if loose := [scored.items[j] for j in np.flatnonzero(~membership.any(axis=0))]:
         notes.append(f"In no subscale, so counted in the total only: {listing(loose)}.")
+    refuse_a_broken_test(
+        scored, points, membership, bank, keyed.source, list(map(choices.get, names))
+    )
     return Programme(
         source=sheet.source,
         persons=scored.persons,
@@ -139,7 +122,7 @@ def read_programme(
         lowest=lowest,
         subscales=tuple(kept),
         membership=membership,
-        notes=(*notes, *scored.notes),
+        notes=tuple(notes),
     )
 
 
@@ -213,7 +196,12 @@ def _scored(
 def _refuse_raw_choices(columns: Sequence[Column]) -> None:
     for column in columns:
         if not column.blank.all() and np.isnan(column.values).all():
-            column.refuse(~column.blank, ", which is no score. To score choices, add --key FILE.")
+            column.refuse_formula_errors()
+            column.refuse(
+                ~column.blank,
+                ", which is no score. To score choices, add --key FILE. To score words, add "
+                '--labels, as in --labels "{}=1".',
+            )
 
 
 def _refuse_unkeyed(

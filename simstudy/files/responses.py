@@ -1,8 +1,6 @@
-"""People's answers to items, from a sheet with a row for each person."""
+"""People's answers to items, as categories and scores."""
 
-import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +9,11 @@ from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
-from simstudy.files.cells import Names, key, listing
-from simstudy.files.columns import find_items, observed_scores, refuse_stray_codes
+from simstudy.files.cells import choose, key, listing, split_codes
+from simstudy.files.columns import find_items, observed_scores, refuse_stray_codes, refuse_words
 from simstudy.files.options import AS_FOUND, Reading
-from simstudy.files.reader import Source, read_sheet
+from simstudy.files.people import People, read_people
+from simstudy.files.reader import Source
 from simstudy.files.sheet import Column, Sheet
 from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
 
@@ -27,6 +26,7 @@ class Responses:
     items: tuple[str, ...]
     categories: NDArray[np.int8]  # (person, item), MISSING where there is no answer
     scores: tuple[IntArray, ...]  # for each item; after reversing
+    id: str | None  # the column that names people
     persons: NDArray[Any]  # the ids, or else 1, 2, ...
     group_names: tuple[str, ...]  # empty without groups
     groups: IntArray  # each person's index into `group_names`, or 0
@@ -42,15 +42,14 @@ class Responses:
 
 
 def read_responses(
-    source: "Source | Sheet",
+    source: Source,
     reading: Reading = AS_FOUND,
     *,
     group: str | None = None,
     bank: Items | None = None,
     categories: Sequence[int] | None = None,
-    name: str = "the data",
 ) -> Responses:
-    """Read a table with a row for each person and a column for each item.
+    """Read a table with a row for each person, or for each answer.
 
     Parameters
     ----------
@@ -62,31 +61,35 @@ def read_responses(
     categories
         The scores that the user declares every item to have, whether they occur or not.
     """
-    sheet = source if isinstance(source, Sheet) else read_sheet(source, name=name)
-    items, id, missing, reverse = reading.items, reading.id, reading.missing, reading.reverse
-    persons = sheet.positions if id is None else _ids(sheet[id])
-    codes = split_codes(missing)
-    notes = list(sheet.notes)
-    if reading.weights is not None:
-        counted = _counts(sheet[reading.weights]) > 0
-        sheet, persons = sheet.take(counted), persons[counted]
-    group_names: tuple[str, ...] = ()
-    groups: IntArray = np.zeros(len(persons), dtype=int)
-    if group is not None:
-        group_names, groups = _groups(sheet[group].without(codes))
-        if not (grouped := groups >= 0).all():
-            notes.append(f'Left out for having no "{sheet[group].name}": {(~grouped).sum()} rows.')
-            sheet, persons, groups = sheet.take(grouped), persons[grouped], groups[grouped]
+    people = read_people(source, reading, group=group, known_items=bank.names if bank else ())
+    if bank is None:  # or else --ignore may be meant for the bank
+        choose(people.column_names, reading.ignore, f"{people.sheet.source} has no column")
+    columns = item_columns(people, reading)
+    notes: list[str] = []
+    if reading.items is None:
+        columns, notes = find_items(columns) if bank is None else in_bank(people, columns, bank)
+    return score_answers(people, columns, reading, notes, bank, categories)
 
-    reserved = [sheet[each] for each in (id, group, reading.weights) if each is not None]
-    offered = sheet.columns if items is None else sheet.select(items)
-    columns = [column.without(codes) for column in offered if column not in reserved]
-    if items is None:
-        columns, left_out = find_items(columns) if bank is None else _in_bank(sheet, columns, bank)
-        notes += left_out
+
+def item_columns(people: People, reading: Reading) -> list[Column]:
+    """The columns that may be items, with missing codes made blank and words scored."""
+    codes, scores = split_codes(reading.missing), reading.label_scores
+    return [column.without(codes).scored(scores) for column in people.offered]
+
+
+def score_answers(
+    people: People,
+    columns: Sequence[Column],
+    reading: Reading,
+    notes: Sequence[str] = (),
+    bank: Items | None = None,
+    categories: Sequence[int] | None = None,
+) -> Responses:
+    """The answers in `columns`, checked, and reversed where `reading` says so."""
+    sheet, columns, notes = people.sheet, list(columns), [*people.notes, *notes]
     if not columns:
         raise InputError(f"{sheet.source}: no items were chosen. Name some with --items.")
-
+    refuse_words(columns)
     if bank is None and categories is not None:
         names, scores = [column.name for column in columns], _as_declared(columns, categories)
     elif bank is None:
@@ -94,8 +97,10 @@ def read_responses(
     else:
         names, scores = _scores_in_bank(columns, bank)
     ranges = [(own[0], own[-1]) for own in scores if len(own)]
+    if labelled := reading.label_scores.values():  # they give the scale's ends, chosen or not
+        ranges.append((min(labelled), max(labelled)))
     reversed_from = {}
-    for position in _positions(sheet.select(reverse), columns):
+    for position in _positions(sheet.select(reading.reverse), columns):
         if len(own := scores[position]):
             total = own[0] + own[-1] if bank is not None else sum(_scale_of(own, ranges))
             columns[position] = _reversed(columns[position], total)
@@ -103,7 +108,7 @@ def read_responses(
             reversed_from[names[position]] = int(total)
             notes.append(f"{names[position]} is reversed: its score is {total} minus the answer.")
 
-    by_item = np.empty((len(columns), len(persons)), dtype=np.int8)
+    by_item = np.empty((len(columns), len(people.persons)), dtype=np.int8)
     for answers, column, own in zip(by_item, columns, scores, strict=True):
         of_label = _categories_of_labels(column, own)
         if np.array_equal(of_label, np.arange(len(of_label))):
@@ -115,56 +120,24 @@ def read_responses(
         items=tuple(names),
         categories=np.ascontiguousarray(by_item.T),
         scores=tuple(scores),
-        persons=persons,
-        group_names=group_names,
-        groups=groups,
-        weights=None if reading.weights is None else _counts(sheet[reading.weights]),
+        id=people.id,
+        persons=people.persons,
+        group_names=people.group_names,
+        groups=people.groups,
+        weights=people.weights,
         reversed_from=reversed_from,
         notes=tuple(notes),
         sheet=sheet,
     )
 
 
-def split_codes(missing: Names | float) -> list[str]:
-    codes = [missing] if isinstance(missing, str) or not isinstance(missing, Iterable) else missing
-    return [part for code in codes for part in str(code).split(",")]
-
-
-def _counts(column: Column) -> IntArray:
-    values = column.values
-    column.refuse(
-        ~((values >= 0) & (values < np.inf) & (values == np.round(values))),
-        ", but --weights takes numbers of people: whole numbers from 0.",
-    )
-    return values.astype(np.int64)[column.codes]
-
-
-def _ids(column: Column) -> NDArray[Any]:
-    column.refuse(np.array(column.labels, dtype=object) == "", ". Give everyone an id.")
-    if len(set(column.labels)) < len(column.codes):
-        ids = column.texts()
-        repeated = Counter(ids).most_common(1)[0][0]
-        raise InputError(
-            f'{column.place}: "{repeated}" stands in rows {listing(column.rows[ids == repeated])}. '
-            "Give each person one row, and an id of their own."
-        )
-    return column.texts()
-
-
-def _groups(column: Column) -> tuple[tuple[str, ...], IntArray]:
-    codes = (re.sub(r"^(-?\d+)[.,]0+$", r"\1", label) for label in column.labels)
-    names, groups = column.relabel(column.meanings.get(code, code) for code in codes).levels()
-    if not names:
-        raise InputError(f"{column.place} is empty. Name a column that holds each person's group.")
-    return names, groups
-
-
-def _in_bank(sheet: Sheet, columns: list[Column], bank: Items) -> tuple[list[Column], list[str]]:
+def in_bank(people: People, columns: list[Column], bank: Items) -> tuple[list[Column], list[str]]:
+    """The columns that the bank names, and a note on the others."""
     known = set(map(key, bank.names))
     found = [column for column in columns if key(column.name) in known]
     if not found:
         raise InputError(
-            f"{sheet.source} has no column named as an item of the parameters "
+            f"{people.sheet.source} has no column named as an item of the parameters "
             f"({listing(bank.names, 4)}). Give the items the same names in both."
         )
     others = [column.name for column in columns if key(column.name) not in known]

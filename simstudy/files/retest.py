@@ -9,8 +9,9 @@ from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
 from simstudy.files.cells import key, listing
 from simstudy.files.options import Reading
+from simstudy.files.people import read_people
 from simstudy.files.reader import Source
-from simstudy.files.responses import Responses, read_responses
+from simstudy.files.responses import Responses, item_columns, score_answers
 from simstudy.files.sheet import Sheet
 
 _MOST_ANSWERS = 11  # a column with more values, all different, is no item
@@ -27,9 +28,15 @@ class Retest:
 
 def read_retest(source: Source, first: Responses, reading: Reading) -> Retest:
     """People are matched by id, or else by row."""
-    same_items = replace(reading, items=first.items, reverse=(), weights=None, ignore=())
-    later = read_responses(source, same_items, name="the retest")
-    if reading.id is None:
+    same = replace(reading, items=first.items, id=first.id, reverse=(), sheet=None, weights=None)
+    people = read_people(source, same, name="the retest")
+    later = score_answers(people, item_columns(people, same), same)
+    if first.id is None:
+        if later.id is not None:
+            raise InputError(
+                f"{later.source} has a row for each answer, so it cannot be matched by row. "
+                "Name the column that identifies people in both files with --id."
+            )
         _check_same_rows(first.sheet, later.sheet)
     scores = later.item_scores()
     for name, total in first.reversed_from.items():
@@ -42,7 +49,7 @@ def read_retest(source: Source, first: Responses, reading: Reading) -> Retest:
         )
     rows = pd.Index(later.persons).get_indexer(first.persons)
     matched = np.where(rows[:, None] >= 0, scores[rows], np.nan)
-    notes = list(later.sheet.notes)
+    notes = list(people.notes)
     if strangers := len(scores) - int((~np.isnan(matched)).any(axis=1).sum()):
         notes.append(f"Rows of the retest with no match or no answers: {strangers:,}.")
     return Retest(later.source, matched, tuple(notes))
@@ -59,6 +66,6 @@ def _check_same_rows(first: Sheet, second: Sheet) -> None:
     for column in first.columns:
         identifies = len(set(column.labels)) == len(column.codes) > _MOST_ANSWERS
         if identifies and column.name in second:
-            ours, theirs = (list(map(key, c.texts())) for c in (column, second[column.name]))
-            if ours != theirs and len(set(ours) & set(theirs)) > len(ours) / 2:
+            ours, theirs = column.texts().tolist(), second[column.name].texts().tolist()
+            if ours != theirs and len(set(map(key, ours)) & set(map(key, theirs))) > len(ours) / 2:
                 raise InputError(f"{column.place} is in another order in the retest. {advice}")

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, suggest
-from simstudy.files.cells import Names, choose, is_blank, key, tidy, to_number
+from simstudy.files.cells import FORMULA_ERRORS, Names, choose, is_blank, key, tidy, to_number
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +55,7 @@ class Column:
 
     def numbers(self) -> FloatArray:
         """Each row's number, or NaN for a blank. Anything else is refused."""
+        self.refuse_formula_errors()
         self.refuse(np.isnan(self.values) & ~self.blank, ", which is not a number. Correct it.")
         return self.values[self.codes]
 
@@ -63,6 +64,7 @@ class Column:
 
         Spellings that differ only in letter case or spaces are one name, spelt the commonest way.
         """
+        self.refuse_formula_errors()
         counts = np.bincount(self.codes, minlength=len(self.labels))
         first_row = np.unique(self.codes, return_index=True)[1]
         spellings: dict[str, list[int]] = {}
@@ -74,6 +76,15 @@ class Column:
             index[labels] = level
         names = (self.labels[max(each, key=counts.__getitem__)] for each in spellings.values())
         return tuple(names), index[self.codes]
+
+    def ids(self) -> tuple[tuple[str, ...], IntArray]:
+        """The distinct texts in order of appearance, and each row's index. Letter case counts."""
+        self.refuse_formula_errors()
+        in_order = np.argsort(np.unique(self.codes, return_index=True)[1]).tolist()
+        distinct: dict[str, int] = {}
+        index = np.empty(len(self.labels), dtype=int)
+        index[in_order] = [distinct.setdefault(self.labels[at], len(distinct)) for at in in_order]
+        return tuple(distinct), index[self.codes]
 
     def relabel(self, labels: Iterable[str]) -> "Column":
         """The column with each label replaced, as when choices are scored with a key."""
@@ -90,6 +101,12 @@ class Column:
             for label, is_code in zip(self.labels, coded, strict=True)
         )
 
+    def scored(self, scores: Mapping[str, int]) -> "Column":
+        """The column with words replaced by their scores, which go by `cells.key`."""
+        if not scores:
+            return self
+        return self.relabel(str(scores.get(key(label), label)) for label in self.labels)
+
     def take(self, keep: BoolArray) -> "Column":
         """The column with only some rows."""
         codes = self.codes[keep]
@@ -97,6 +114,11 @@ class Column:
         renumbered = (np.cumsum(used) - 1).astype(codes.dtype)
         labels = tuple(label for label, kept in zip(self.labels, used, strict=True) if kept)
         return replace(self, labels=labels, codes=renumbered[codes], rows=self.rows[keep])
+
+    def refuse_formula_errors(self) -> None:
+        if not FORMULA_ERRORS.isdisjoint(self.labels):
+            failed = np.array([label in FORMULA_ERRORS for label in self.labels])
+            self.refuse(failed, ", the mark of a formula that failed. Mend it in the spreadsheet.")
 
     def refuse(self, wrong: BoolArray, reason: str) -> None:
         """Raise for the first label that is marked `wrong`, if any, saying where it stands.
