@@ -12,18 +12,18 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from simstudy.applied import programme_tables as tables
+from simstudy.applied.programme_model import AUTO, calibrated, from_bank, model_name
 from simstudy.applied.programme_results import SubscoreAnalysis
 from simstudy.consistency.population import Population
 from simstudy.errors import InputError, real_number, suggest, whole_number
-from simstudy.files.cells import Names, listing
+from simstudy.files.cells import Names
 from simstudy.files.options import Reading, ReadingKeywords, shows_reading_options
 from simstudy.files.parameters import read_parameters
 from simstudy.files.programme import Programme, read_programme
 from simstudy.files.reader import Source
 from simstudy.files.subscale_map import Listing
-from simstudy.irt import MISSING, Items, ability_at_score
-from simstudy.irt.forms import Forms, sum_over, tally
-from simstudy.irt.jml import fit_jml
+from simstudy.irt import Items, ability_at_score
+from simstudy.irt.forms import sum_over
 from simstudy.subscores import (
     Prior,
     Rule,
@@ -50,6 +50,7 @@ def analyse_subscores(
     *,
     parameters: "Source | Items | None" = None,
     scaling: float = 1.0,
+    model: str = AUTO,
     key: "Listing | None" = None,
     pretest: Names = (),
     omit: Names | float = (),
@@ -73,7 +74,11 @@ def analyse_subscores(
     subscales
         The columns item and subscale, or a mapping from each subscale to a list of its items.
     parameters, scaling
-        The item bank, and the constant D of its slopes. With no bank, Rasch JML is fitted.
+        The item bank, and the constant D of its slopes.
+    model
+        How items are calibrated when there is no bank. "rasch" is the paper's JML. "auto" uses it
+        unless its misfit would raise flags. Or "2pl", "3pl", "grm", "gpcm", or two as in "3pl,grm"
+        for binary items and the rest. With a bank, the model of items for which it names none.
     key
         The columns item and key, or a mapping from item to key, to score raw choices.
     pretest, omit
@@ -96,7 +101,10 @@ def analyse_subscores(
     alpha = real_number("--alpha", alpha, above=0, below=1)
     permutations = whole_number("--permutations", permutations, 0, _MOST_PERMUTATIONS)
     seed = whole_number("--seed", seed, 0, 2**63)
-    bank, notes = _read_bank(parameters, scaling, reading)
+    model = model_name(model)
+    if choice.rule == "exact" and parameters is None and model not in (AUTO, "rasch"):
+        raise InputError("The exact rule needs Rasch items. Give --model rasch, or another --rule.")
+    bank, notes = _read_bank(parameters, scaling, model, reading)
     programme = read_programme(
         responses,
         subscales,
@@ -106,8 +114,14 @@ def analyse_subscores(
         pretest=pretest,
         omit=omit,
     )
-    notes += programme.notes
-    sitting = _calibrate(programme, notes) if bank is None else _score(programme, bank.items)
+    # The matrix products here are many and small. On a busy machine threads slow them tenfold.
+    with threadpool_limits(1, "blas"):
+        if bank is None:
+            scoring = calibrated(programme, model, choice.needs_rasch)
+        else:
+            scoring = from_bank(programme, bank.items)
+    notes += [*programme.notes, *scoring.notes]
+    sitting = scoring.sitting
     judge, compared_with = choice.prepare(programme, sitting, bank)
     n_tests = len(programme.subscales) if adjust else 1
     level = alpha / 2 / n_tests
@@ -116,7 +130,6 @@ def analyse_subscores(
         programme.membership,
         sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule]),
     )
-    # The matrix products here are many and small. On a busy machine threads slow them tenfold.
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
         drawn = beside.submit(
             tables.Null.draw, seed, sitting, sample, membership, judge, level, permutations
@@ -126,11 +139,11 @@ def analyse_subscores(
         by_person = beside.submit(tables.flags, programme, sitting, comparison, level)
         by_form, pooled = tables.value_added(programme, sitting, flags, notes)
         null = drawn.result()
-    if permutations and len(sample) < len(sitting):
+    if permutations and len(sample) < sitting.n_people:
         notes.append(
             f"The null rates are from {len(sample):,} people, evenly spread in order of ability."
         )
-    if (n_extreme := int(np.isinf(sitting.abilities).sum())) and not choice.has_standard:
+    if (n_extreme := int(np.isinf(sitting.abilities) @ sitting.counts)) and not choice.has_standard:
         notes.append(
             f"People at an end of the scale, with no finite ability: {n_extreme:,}. "
             "A zero or perfect total is NS throughout."
@@ -139,7 +152,7 @@ def analyse_subscores(
     adjusted = f", over {n_tests} subscales by Bonferroni" if adjust else ""
     facts = {
         "Data": f"{programme.source}: {_describe(sitting, programme)}",
-        "Items": "from the bank" if bank else "Rasch JML on these data, with mean difficulty 0",
+        "Items": scoring.origin,
         "Rule": f"{choice.rule}, against {compared_with}",
         "Level": f"each tail is tested at {level:.4g} (alpha {alpha:g}, halved{adjusted})",
     }
@@ -156,6 +169,7 @@ def analyse_subscores(
         level=level,
         against_standard=choice.has_standard,
         facts=facts,
+        misfit=scoring.misfit,
         notes=tuple(notes),
         shares=tables.Shares(programme, sitting),
         inputs=tuple(Path(each).resolve() for each in inputs if isinstance(each, str | PathLike)),
@@ -188,6 +202,15 @@ class _Choice:
     def has_standard(self) -> bool:
         return self.standard is not None or self.standard_score is not None
 
+    @property
+    def needs_rasch(self) -> str:
+        """The option, if any, whose meaning a change of model would alter."""
+        if self.rule == "exact":
+            return "--rule exact"
+        if self.standard is not None:
+            return "--standard"
+        return "" if self.prior is None else "--prior"
+
     def prepare(
         self, programme: Programme, sitting: Sitting, bank: Population | None
     ) -> tuple[Rule, str]:
@@ -197,7 +220,7 @@ class _Choice:
         if self.rule == "posterior":
             if self.prior is not None:
                 prior, origin = _stated_prior(self.prior, sitting.items), "as stated"
-            elif bank and len(sitting) < _FEWEST_FOR_PRIOR:
+            elif bank and sitting.n_people < _FEWEST_FOR_PRIOR:
                 prior, origin = Prior(bank.mean, bank.sd), "assumed, with too few people to fit it"
             else:
                 prior, origin = fit_prior(sitting), "fitted to the sample"
@@ -232,13 +255,13 @@ def _stated_prior(stated: Sequence[float], items: Items) -> Prior:
 
 def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
     """The ability with this expected total on the one form that most people took."""
-    counts = np.bincount(sitting.forms.of_person)
-    if counts.max() < 0.5 * len(sitting) or (counts > 0.1 * len(sitting)).sum() > 1:
+    shares = sitting.form_sizes / sitting.n_people
+    if shares.max() < 0.5 or (shares > 0.1).sum() > 1:
         raise InputError(
             "A total score means another ability on each form, and these data have several. "
             "Give the standard as an ability, with --standard."
         )
-    form = sitting.forms.items[counts.argmax(), : sitting.forms.lengths[counts.argmax()]]
+    form = sitting.forms.items[shares.argmax(), : sitting.forms.lengths[shares.argmax()]]
     items, lowest = sitting.items[form], int(programme.lowest[form].sum())
     ability = float(ability_at_score(items, [score - lowest])[0])
     if not np.isfinite(ability):
@@ -251,41 +274,19 @@ def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
 
 
 def _read_bank(
-    parameters: "Source | Items | None", scaling: float, reading: Reading
+    parameters: "Source | Items | None", scaling: float, model: str, reading: Reading
 ) -> tuple[Population | None, list[str]]:
     if parameters is None or isinstance(parameters, Items):
         if scaling != 1:
             raise InputError("--scaling applies to a table of --parameters. Leave it out.")
+        if parameters is not None and model != AUTO:
+            raise InputError("The --parameters name their own models. Leave out --model.")
         return None if parameters is None else Population(parameters), []
-    bank = read_parameters(parameters, reading, scaling=scaling)
+    bank = read_parameters(
+        parameters, reading, scaling=scaling, model=None if model == AUTO else model
+    )
     # No distribution of ability is assumed here, whatever the file leaves unsaid.
     return bank.only_group, [note for note in bank.notes if not note.startswith("Ability")]
-
-
-def _score(programme: Programme, bank: Items) -> Sitting:
-    items = bank[list(programme.items)]
-    items = items.replace(scores=items.scores - programme.lowest[:, None])
-    return Sitting.from_bank(items, programme.points)
-
-
-def _calibrate(programme: Programme, notes: list[str]) -> Sitting:
-    points, forms = programme.points, Forms.find(programme.points)
-    try:
-        fit = fit_jml(points, forms, programme.items)
-    except InputError as error:
-        raise InputError(f"{programme.source}: {error}") from None
-    names, n_scores = np.array(programme.items), fit.items.n_categories
-    taken = points.max(axis=0) != MISSING
-    if not taken.all():
-        notes.append(f"Items that nobody took: {listing(names[~taken])}.")
-    if (constant := taken & ~fit.estimated).any():
-        notes.append(
-            f"Items with no variation, which can raise no flag: {listing(names[constant])}."
-        )
-    if (wide := n_scores > 2).any():
-        which = "every item" if wide.all() else listing(names[wide])
-        notes.append(f"With more than two scores, fitted by the partial credit model: {which}.")
-    return Sitting(fit.items, points, forms, tally(points, 0)[0], fit.abilities)
 
 
 def _on_own_coding(items: Items, programme: Programme) -> Items:
@@ -294,7 +295,7 @@ def _on_own_coding(items: Items, programme: Programme) -> Items:
 
 def _describe(sitting: Sitting, programme: Programme) -> str:
     forms = sitting.forms
-    people = f"{len(sitting):,} {'person' if len(sitting) == 1 else 'people'}"
+    people = f"{sitting.n_people:,} {'person' if sitting.n_people == 1 else 'people'}"
     text = f"{people}, {len(sitting.items):,} item" + "s" * (len(sitting.items) > 1)
     if len(forms) > 1:
         shortest, longest = forms.lengths.min(), forms.lengths.max()

@@ -16,6 +16,8 @@ from simstudy.report.style import save_figure
 
 def write_report(analysis: SubscoreAnalysis, folder: Path) -> None:
     page = Page("Subscore report")
+    if analysis.misfit:
+        page.warning(analysis.misfit)
     page.facts(analysis.facts)
     page.heading("Findings")
     page.bullets(_findings(analysis))
@@ -53,6 +55,11 @@ def _findings(analysis: SubscoreAnalysis) -> list[str]:
     findings = [f"{real:.1f}% of all subscores are flagged as lower or higher than expected."]
     if len(analysis.by_length):
         findings[0] += f" With random sets of items in place of the subscales, {null:.1f}% are."
+    if len(names := _distinct(analysis)):
+        findings.append(
+            "Flagged more often than one ability would allow, so measuring something of their own: "
+            f"{listing(names, 20)}."
+        )
     for verdict, words in {
         "clear": "Worth reporting as scores (a value-added ratio of 1.1 or more)",
         "slight": "Of slight added value (a ratio above 1, but under 1.1)",
@@ -66,12 +73,22 @@ def _findings(analysis: SubscoreAnalysis) -> list[str]:
     return findings
 
 
+def _distinct(analysis: SubscoreAnalysis) -> list[str]:
+    """The subscales flagged clearly more often than the level, which no rule exceeds by chance."""
+    if analysis.misfit or analysis.against_standard:
+        return []
+    table, alpha = analysis.subscales, 2 * analysis.level
+    se = np.sqrt(alpha * (1 - alpha) / table["n_persons"])
+    return list(table["subscale"][1 - table["percent_ns"] / 100 > alpha + 2 * se])
+
+
 def _added_value(page: Page, analysis: SubscoreAnalysis) -> None:
     page.heading("Added value and flag rates")
     page.paragraph(
         "A subscore is flagged L or H when a score so low or so high is unlikely under the rule "
-        "above, and is NS otherwise (Feinberg & von Davier, 2020). A subscale that measures "
-        "something of its own is flagged more often than random sets of as many items."
+        "above, and is NS otherwise (Feinberg & von Davier, 2020). The null shows how often random "
+        "sets of as many items are flagged. A subscale can exceed it a little merely by having "
+        "flatter slopes than the rest."
     )
     page.table(analysis.table())
     page.paragraph(
@@ -109,8 +126,8 @@ def _length(page: Page, analysis: SubscoreAnalysis, folder: Path) -> None:
         figure = figures.length_figure(curves, analysis.level, analysis.subscales)
         page.figure(
             save_figure(figure, folder / "ns_by_length"),
-            "Percent NS against subscale length, with 95% Monte Carlo intervals. A subscale well "
-            "below the line of random sets measures something of its own.",
+            "Percent NS against subscale length, with 95% Monte Carlo intervals. A subscale "
+            "below the line is flagged more often than random sets of as many items.",
         )
     else:
         for suffix in (".pdf", ".png"):  # from an earlier run, which had a null

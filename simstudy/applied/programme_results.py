@@ -45,9 +45,11 @@ class SubscoreAnalysis:
     by_length, by_ability
         Null rates by subscale length, and the number of flags by ability quintile.
     items
-        The Rasch JML estimates, or None where a bank was given.
+        The estimates, or None where a bank was given.
     level
         The level at which each tail is tested.
+    misfit
+        A warning if Rasch items were used although their misfit raises flags. Otherwise empty.
     """
 
     flags: pd.DataFrame
@@ -59,6 +61,7 @@ class SubscoreAnalysis:
     level: float
     against_standard: bool
     facts: Mapping[str, str]
+    misfit: str
     notes: tuple[str, ...]
     shares: Shares
     inputs: tuple[Path, ...]
@@ -119,7 +122,8 @@ class SubscoreAnalysis:
             for name, text in self.facts.items()
         ]
         notes = [textwrap.fill(f"- {note}", width, subsequent_indent="  ") for note in self.notes]
-        parts = ["\n".join(facts), self.table().to_text(), "\n".join(notes)]
+        warning = textwrap.fill(f"Warning: {self.misfit}", width) if self.misfit else ""
+        parts = [warning, "\n".join(facts), self.table().to_text(), "\n".join(notes)]
         return "\n\n".join(filter(None, parts))
 
     @cached_property

@@ -14,6 +14,7 @@ from simstudy.irt import MISSING
 from simstudy.irt.forms import listed, sum_over
 from simstudy.report.model import Table
 from simstudy.subscores import FLAGS, Comparison, Rule, Sitting, haberman, percentages
+from simstudy.subscores.flags import count_people
 from simstudy.subscores.permutation import count_flags, null_flags, null_flags_by_length
 
 RATES = ("percent_low", "percent_ns", "percent_high")
@@ -21,6 +22,7 @@ NULL_RATES = tuple(f"null_{name}" for name in RATES)
 _FEWEST_ON_A_FORM = 20  # people, for reliabilities, when there are several forms
 _FEW = 100
 _N_LENGTHS = 9
+_NULL_STEP = 0.05  # logits of ability: too little to move a mean rate of flags
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Null:
         if not n_permutations:
             empty = pd.DataFrame(columns=["n_items", *NULL_RATES, "null_percent_ns_mcse"])
             return cls(people, np.empty((0, len(membership), len(people)), np.int8), empty)
-        rng, sample = np.random.default_rng(seed), sitting.of(people)
+        rng, sample = np.random.default_rng(seed), sitting.one_each(people).rounded(_NULL_STEP)
         flags = null_flags(rng, sample, membership, rule, level, n_permutations)
         longest = max(1, int(np.median(sample.forms.lengths[sample.forms.of_person])) // 2)
         lengths = np.unique(np.geomspace(min(2, longest), longest, _N_LENGTHS).round().astype(int))
@@ -111,11 +113,13 @@ def subscales(
     null: Null,
 ) -> pd.DataFrame:
     """A row for each subscale, over all forms. n_items is the mean among those who took any."""
-    n_persons = (comparison.n_items > 0).sum(axis=1)
+    weights = programme.weights
+    n_persons = count_people(comparison.n_items > 0, weights).astype(np.int64)
+    answers = comparison.n_items if weights is None else comparison.n_items * weights
     with np.errstate(invalid="ignore"):
-        n_items = comparison.n_items.sum(axis=1) / n_persons
+        n_items = answers.sum(axis=1) / n_persons
         possible = {
-            f"percent_{side}_possible": 100 * (least < level).sum(axis=1) / n_persons
+            f"percent_{side}_possible": 100 * (count_people(least < level, weights) / n_persons)
             for side, least in (("low", comparison.least_p_low), ("high", comparison.least_p_high))
         }
     return pd.DataFrame(
@@ -123,7 +127,7 @@ def subscales(
             "subscale": programme.subscales,
             "n_items": n_items if (n_items % 1).any() else n_items.astype(int),
             **pooled._asdict(),
-            **dict(zip(RATES, percentages(comparison.flags(level)), strict=True)),
+            **dict(zip(RATES, percentages(comparison.flags(level), weights), strict=True)),
             **null_rates(null.flags),
             **possible,
             "n_persons": n_persons,
@@ -140,14 +144,16 @@ def value_added(
     for form, (people, taken) in _usable_forms(sitting, notes).items():
         whole = len(people) == len(sitting) and len(taken) == len(sitting.items)
         points = sitting.points if whole else sitting.points[people][:, taken]
-        covariance, membership = haberman.item_covariance(points), programme.membership[:, taken]
+        weights = None if sitting.weights is None else sitting.weights[people]
+        covariance = haberman.item_covariance(points, weights)
+        membership, size = programme.membership[:, taken], int(sitting.counts[people].sum())
         moments.append(haberman.moments(covariance, membership))
-        sizes.append(len(people))
-        contrary.update(dict.fromkeys(taken[_against_the_rest(covariance, len(people))]))
+        sizes.append(size)
+        contrary.update(dict.fromkeys(taken[_against_the_rest(covariance, size)]))
         found = haberman.value_added(moments[-1])
-        own = {"form": form + 1, "n_persons": len(people), "subscale": programme.subscales}
+        own = {"form": form + 1, "n_persons": size, "subscale": programme.subscales}
         own |= {"n_items": membership.sum(axis=1), **found._asdict()}
-        own |= dict(zip(RATES, percentages(flags[:, people]), strict=True))
+        own |= dict(zip(RATES, percentages(flags[:, people], weights), strict=True))
         rows.append(pd.DataFrame({**own, "added_value": _verdicts(found.value_added_ratio)}))
     if contrary:
         notes.append(
@@ -166,22 +172,26 @@ def value_added(
 
 def by_ability(sitting: Sitting, flags: NDArray[np.int8], null: Null) -> pd.DataFrame:
     """The percentage of each ability quintile with 0, 1, 2, ... flags. Ties stay together."""
-    rank = pd.Series(sitting.abilities).rank().to_numpy()
-    quintile = np.floor(5 * (rank - 0.5) / max(1, np.isfinite(rank).sum())) + 1
+    counts = sitting.counts * ~np.isnan(sitting.abilities)
+    tie = np.unique_inverse(sitting.abilities).inverse_indices
+    tied = np.bincount(tie, counts)
+    below = (np.cumsum(tied) - tied / 2)[tie]
+    quintile = np.where(counts > 0, np.floor(5 * below / max(1, counts.sum())) + 1, np.nan)
     real, permuted = count_flags(flags), count_flags(null.flags)
     size = max(real.max(), permuted.max(initial=0)) + 1
 
-    def shares(counts: IntArray) -> FloatArray:
-        return 100 * np.bincount(counts.ravel(), minlength=size) / (counts.size or np.nan)
+    def shares(n_flags: IntArray, weights: IntArray | None = None) -> FloatArray:
+        people = np.bincount(n_flags.ravel(), weights, minlength=size)
+        return np.asarray(100 * people / (people.sum() or np.nan))
 
     return pd.concat(
         [
             pd.DataFrame(
                 {
                     "quintile": number,
-                    "n_persons": (quintile == number).sum(),
+                    "n_persons": counts[quintile == number].sum(),
                     "n_flags": np.arange(size),
-                    "percent": shares(real[quintile == number]),
+                    "percent": shares(real[quintile == number], counts[quintile == number]),
                     "null_percent": shares(permuted[:, quintile[null.people] == number]),
                 }
             )
@@ -244,13 +254,13 @@ class Shares:
 
 def _usable_forms(sitting: Sitting, notes: list[str]) -> dict[int, tuple[IntArray, IntArray]]:
     """The people and the items of each form that enough people took."""
-    forms = sitting.forms
-    sizes, lengths = np.bincount(forms.of_person), forms.lengths
+    forms, n_people = sitting.forms, sitting.n_people
+    sizes, lengths = sitting.form_sizes, forms.lengths
     usable = (sizes >= (3 if len(forms) == 1 else _FEWEST_ON_A_FORM)) & (lengths > 1)
     covered = int(sizes[usable].sum())
-    if len(forms) > 1 and covered < 0.9 * len(sitting) and len(sitting) >= _FEWEST_ON_A_FORM:
-        takers = (sitting.points != MISSING).sum(axis=0)
-        if usable.sum() < len(forms) / 2 and takers[takers > 0].min() > 0.6 * len(sitting):
+    if len(forms) > 1 and covered < 0.9 * n_people and n_people >= _FEWEST_ON_A_FORM:
+        takers = count_people(sitting.points.T != MISSING, sitting.weights)
+        if usable.sum() < len(forms) / 2 and takers[takers > 0].min() > 0.6 * n_people:
             notes.append(
                 "The blanks are scattered, so the reliabilities are for the whole test, from the "
                 "people who took each pair of items."
@@ -258,14 +268,15 @@ def _usable_forms(sitting: Sitting, notes: list[str]) -> dict[int, tuple[IntArra
             return {0: (np.arange(len(sitting)), np.flatnonzero(takers))}
     if not covered:
         notes.append("Too few people took the same items to give reliabilities or added value.")
-    elif covered < len(sitting):
+    elif covered < n_people:
         notes.append(
-            f"The reliabilities leave out {len(sitting) - covered:,} people whose set of items "
+            f"The reliabilities leave out {n_people - covered:,} people whose set of items "
             f"fewer than {_FEWEST_ON_A_FORM} people took."
         )
-    order, ends = np.argsort(forms.of_person, kind="stable"), np.cumsum(sizes)
+    n_rows = np.bincount(forms.of_person)
+    order, ends = np.argsort(forms.of_person, kind="stable"), np.cumsum(n_rows)
     return {
-        form: (order[ends[form] - sizes[form] : ends[form]], forms.items[form, : lengths[form]])
+        form: (order[ends[form] - n_rows[form] : ends[form]], forms.items[form, : lengths[form]])
         for form in np.flatnonzero(usable).tolist()
     }
 

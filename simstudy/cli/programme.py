@@ -19,6 +19,7 @@ def subscores(
     out: Path,
     parameters: Path | None = None,
     scaling: float = 1.0,
+    model: str = "auto",
     profiles: Several = None,
     reading: ReadingFlags = NO_FLAGS,
     pretest: Annotated[Several, _Reading] = None,
@@ -45,9 +46,12 @@ def subscores(
     out
         The folder for flags.csv, subscales.csv, report.html and the rest.
     parameters
-        The item bank. Without one, Rasch JML is fitted to the responses.
+        The item bank. Without one, the items are calibrated on the responses.
     scaling
         1.7 if the bank's slopes are on the normal metric.
+    model
+        How to calibrate: rasch (the paper's JML), 2pl, 3pl, grm, gpcm, or two as in 3pl,grm for
+        binary items and the rest. auto takes rasch unless its misfit would raise flags.
     profiles
         Write a page for these people (separated by commas), or for "all".
     pretest
@@ -83,6 +87,7 @@ def subscores(
         subscales,
         parameters=parameters,
         scaling=scaling,
+        model=model,
         key=key,
         pretest=pretest or (),
         omit=omit or (),

@@ -38,13 +38,21 @@ class RaschFit:
 
 
 def fit_jml(
-    points: Points, forms: Forms | None = None, names: Sequence[str] | None = None
+    points: Points,
+    forms: Forms | None = None,
+    names: Sequence[str] | None = None,
+    weights: IntArray | None = None,
 ) -> RaschFit:
-    """Calibrate binary and polytomous items together, on one or several linked forms."""
+    """Calibrate binary and polytomous items together, on one or several linked forms.
+
+    `weights` says how many people each row stands for.
+    """
     forms = Forms.find(points) if forms is None else forms
-    totals, counts = tally(np.ascontiguousarray(points), max(2, int(points.max()) + 1))
+    totals, counts = _count_scores(
+        np.ascontiguousarray(points), max(2, int(points.max()) + 1), weights
+    )
     n_steps = np.maximum(_score_range(counts)[1], 1)
-    abilities, counts = _set_extremes_aside(points, forms, totals, counts)
+    abilities, counts = _set_extremes_aside(points, weights, forms, totals, counts)
     kept = np.flatnonzero(np.isfinite(abilities))
     if not kept.size:
         raise InputError(
@@ -61,13 +69,24 @@ def fit_jml(
     floor, ceiling = (sum_over(forms.items, end)[form] for end in (lowest, highest))
     span = highest - lowest
     theta = np.log((total - floor) / (ceiling - total)) * span.sum() / (span @ span)
-    eta = _maximise(counts, forms.items, form, total, np.bincount(group).astype(float), theta)
+    size = np.bincount(group, None if weights is None else weights[kept]).astype(float)
+    eta = _maximise(counts, forms.items, form, total, size, theta)
 
     steps, difficulty = _steps(eta, counts, lowest, highest)
     centre = difficulty[estimated].mean()
     steps[np.arange(len(steps))[:, None] >= n_steps] = np.nan
     abilities[kept] = theta[group] - centre
     return RaschFit(Items("rasch", b=steps.T - centre, names=names), abilities, estimated)
+
+
+def _count_scores(
+    points: Points, n_scores: int, weights: IntArray | None
+) -> tuple[IntArray, IntArray]:
+    """`tally`, for rows that may stand for several people."""
+    totals, counts = tally(points, n_scores)
+    if weights is not None:
+        counts = np.array([np.einsum("p,pj->j", weights, points == k) for k in range(n_scores)])
+    return totals, counts
 
 
 def _score_range(counts: IntArray) -> tuple[IntArray, IntArray]:
@@ -77,7 +96,7 @@ def _score_range(counts: IntArray) -> tuple[IntArray, IntArray]:
 
 
 def _set_extremes_aside(
-    points: Points, forms: Forms, totals: IntArray, counts: IntArray
+    points: Points, weights: IntArray | None, forms: Forms, totals: IntArray, counts: IntArray
 ) -> tuple[FloatArray, IntArray]:
     """Abilities that are 0 unless the total is extreme, and the counts without those people.
 
@@ -94,7 +113,8 @@ def _set_extremes_aside(
             return abilities, counts
         abilities[extreme] = np.where(totals <= floor, -np.inf, np.inf)[extreme]
         abilities[extreme & (floor == ceiling)] = np.nan
-        counts = counts - tally(points[extreme], len(counts))[1]
+        theirs = None if weights is None else weights[extreme]
+        counts = counts - _count_scores(points[extreme], len(counts), theirs)[1]
 
 
 def _check_linked(taken: BoolArray, estimated: BoolArray, names: Sequence[str] | None) -> None:
@@ -154,20 +174,22 @@ def _solve(
         step = step_at(x)
         for _ in range(_MOST_ITERATIONS):
             size = step @ step
-            if not size > tolerance**2 * len(x):
+            if not size > tolerance**2 * len(x):  # also true of NaN, which is passed on
                 return x + step
             move = step
             if remembered:
+                # Take the mix of past moves whose changes best cancel this step. The ridge keeps
+                # the equations solvable when those changes are nearly parallel.
                 past = changes[:remembered]
                 gram = past @ past.T
                 gram.flat[:: len(gram) + 1] *= 1 + 1e-10
                 move = step - np.linalg.solve(gram, past @ step) @ moves[:remembered]
-            move = move / max(1.0, np.abs(move).max() / 2)
+            move = move / max(1.0, np.abs(move).max() / 2)  # at most 2 logits at a time
             x, last = x + move, step
             step = step_at(x)
             change = step - last
             if step @ step > 4 * size or not change.any():
-                remembered = 0
+                remembered = 0  # the step has doubled or stalled, so the past misleads
                 continue
             moves[remembered % _MEMORY], changes[remembered % _MEMORY] = move + change, change
             remembered += 1

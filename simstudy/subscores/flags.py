@@ -45,9 +45,14 @@ def flags_from(
     return flags
 
 
-def percentages(flags: NDArray[np.int8]) -> FloatArray:
+def count_people(marked: BoolArray, weights: IntArray | None) -> IntArray:
+    """Along the last axis, whose rows may stand for several people."""
+    return np.asarray(marked.sum(axis=-1, dtype=np.int32) if weights is None else marked @ weights)
+
+
+def percentages(flags: NDArray[np.int8], weights: IntArray | None = None) -> FloatArray:
     """Percent L, NS and H along a new first axis, of the people (the last axis) with a flag."""
-    counts = np.array([(flags == flag).sum(axis=-1, dtype=np.int32) for flag in (LOW, NS, HIGH)])
+    counts = np.array([count_people(flags == flag, weights) for flag in (LOW, NS, HIGH)])
     with np.errstate(invalid="ignore"):
         return np.asarray(100 * counts / counts.sum(axis=0))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.arrays import BoolArray, FloatArray
+from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.irt import MISSING
 from simstudy.irt.forms import Points
 
@@ -34,7 +34,7 @@ class ValueAdded(NamedTuple):
     value_added_ratio: FloatArray
 
 
-def item_covariance(points: Points) -> FloatArray:
+def item_covariance(points: Points, weights: IntArray | None = None) -> FloatArray:
     """The items' covariances, each from the people who took both; NaN with fewer than two."""
     n_items = points.shape[1]
     products, sums, counts = np.zeros((3, n_items, n_items))
@@ -42,15 +42,17 @@ def item_covariance(points: Points) -> FloatArray:
     size = max(1, min(_BLOCK // n_items + 256, 2**24 // max(1, int(points.max())) ** 2))
     for start in range(0, len(points), size):
         block = points[start : start + size].astype(np.float32)
-        if block.min() > MISSING:
+        if weights is None and block.min() > MISSING:
             sums += block.sum(axis=0)[:, None]
             counts += len(block)
-        else:
-            taken = (block > MISSING).astype(np.float32)
-            block *= taken
-            sums += block.T @ taken
-            counts += taken.T @ taken
-        products += block.T @ block
+            products += block.T @ block
+            continue
+        taken = (block > MISSING).astype(np.float32)
+        block *= taken
+        each = np.float32(1) if weights is None else weights[start : start + size].astype(float)
+        sums += (block.T * each) @ taken
+        counts += (taken.T * each) @ taken
+        products += (block.T * each) @ block
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.asarray((products - sums * sums.T / counts) / (counts - 1))
 

@@ -54,7 +54,7 @@ class Prior:
 def fit_prior(sitting: Sitting) -> Prior:
     """The mean and SD of ability that make the observed totals most likely, given the items."""
     if len(sitting.forms) > _MOST_FORMS:
-        sitting = sitting.of(sitting.sample(len(sitting), _MOST_FORMS))
+        sitting = sitting.one_each(sitting.sample(len(sitting), _MOST_FORMS))
     least, most = (_SD_LIMITS / np.abs(sitting.items.a).mean()).tolist()
     finite = sitting.abilities[np.isfinite(sitting.abilities)]
     prior = (
@@ -66,8 +66,8 @@ def fit_prior(sitting: Sitting) -> Prior:
         for _, block in sitting.blocks():
             table = NodeTable(block, nodes)
             likelihoods.append(table.likelihood)
-            sizes.append(np.bincount(block.score_groups[1]))
-        likelihood, share = np.concatenate(likelihoods), np.concatenate(sizes) / len(sitting)
+            sizes.append(np.bincount(block.score_groups[1], block.weights))
+        likelihood, share = np.concatenate(likelihoods), np.concatenate(sizes) / sitting.n_people
         for _ in range(2000):  # EM: the prior takes the mean and SD of the average posterior
             density = prior.density(nodes)
             posterior = density * ((share / (likelihood @ density)) @ likelihood)

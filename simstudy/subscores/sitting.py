@@ -1,7 +1,7 @@
 """Calibrated items, and the people who took them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -19,6 +19,8 @@ from simstudy.subscores.distributions import ItemPool, ItemSets, ScoreTable, sco
 # What one block of people may hold: item probabilities, and items on its forms.
 _BLOCK_PROBABILITIES = 2**21
 _BLOCK_ITEMS = 2**16
+# With more people, abilities are rounded to this step, which moves a tail of .025 by under .0001.
+_MOST_ABILITIES, _FINEST_STEP = 50_000, 2e-4
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Sitting:
     forms: Forms
     totals: IntArray
     abilities: FloatArray
+    weights: IntArray | None = None
+    """How many people each row stands for, if not one."""
 
     @classmethod
     def calibrated(cls, points: ArrayLike) -> Self:
@@ -40,7 +44,7 @@ class Sitting:
         return cls(fit.items, points, forms, tally(points, 0)[0], fit.abilities)
 
     @classmethod
-    def from_bank(cls, items: Items, points: ArrayLike) -> Self:
+    def from_bank(cls, items: Items, points: ArrayLike, weights: IntArray | None = None) -> Self:
         """With each person's ML ability, given the items."""
         points = np.ascontiguousarray(points, dtype=np.int8)
         forms, totals = Forms.find(points), tally(points, 0)[0]
@@ -49,10 +53,35 @@ class Sitting:
             abilities = _ml_abilities(items, points[first])[group]
         else:
             abilities = _ml_abilities(items, points)
-        return cls(items, points, forms, totals, abilities)
+        sitting = cls(items, points, forms, totals, abilities, weights)
+        return sitting.rounded(_FINEST_STEP) if len(points) > _MOST_ABILITIES else sitting
 
     def __len__(self) -> int:
         return len(self.points)
+
+    @cached_property
+    def counts(self) -> IntArray:
+        """The people in each row."""
+        return np.ones(len(self), dtype=np.int64) if self.weights is None else self.weights
+
+    @property
+    def n_people(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def form_sizes(self) -> IntArray:
+        return np.bincount(self.forms.of_person, self.weights).astype(np.int64)
+
+    def rounded(self, logits: float) -> Self:
+        """With abilities in steps, so that people share work as they do in the Rasch family."""
+        if self.pool.rasch_slope:
+            return self
+        step = 2.0 ** np.floor(np.log2(logits / np.median(np.abs(self.items.a))))
+        return replace(self, abilities=step * np.rint(self.abilities / step))
+
+    def one_each(self, people: IntArray) -> Self:
+        """One person from each of these rows, as `sample` lists them."""
+        return replace(self.of(people), weights=None)
 
     def of(self, people: IntArray) -> Self:
         return type(self)(
@@ -61,6 +90,7 @@ class Sitting:
             self.forms.of(people),
             self.totals[people],
             self.abilities[people],
+            None if self.weights is None else self.weights[people],
         )
 
     def blocks(self) -> Iterator[tuple[IntArray | slice, Self]]:
@@ -77,11 +107,18 @@ class Sitting:
             yield people, self.of(people)
 
     def sample(self, most_people: int, most_forms: int) -> IntArray:
-        """Everyone if the limits allow, else people at even steps through the order of ability."""
-        n_forms = len(self.forms)
-        size = min(len(self), most_people if n_forms <= most_forms else most_forms)
-        ranks = (np.arange(size) + 0.5) * len(self) / size
-        return np.sort(np.argsort(self.abilities, kind="stable")[ranks.astype(int)])
+        """Everyone if the limits allow, else people at even steps through the order of ability.
+
+        A row is listed once for each person taken from it.
+        """
+        size = min(self.n_people, most_people if len(self.forms) <= most_forms else most_forms)
+        ranks = (np.arange(size) + 0.5) * self.n_people / size
+        order = self._by_ability
+        return np.sort(order[np.searchsorted(np.cumsum(self.counts[order]), ranks, side="right")])
+
+    @cached_property
+    def _by_ability(self) -> IntArray:
+        return np.argsort(self.abilities, kind="stable")
 
     def subscores(self, sets: ItemSets) -> IntArray:
         """Each person's points on each set of items, with shape (set, person)."""

@@ -27,7 +27,7 @@ def run(responses, subscales, out, *options):
 @pytest.mark.parametrize("name", ["timss11", "scored"])
 def test_real_data_give_the_reference_answers(reference, name, tmp_path):
     stem = reference / "irt" / f"sub_{name}"
-    assert run(f"{stem}.csv", f"{stem}_map.csv", tmp_path) == 0
+    assert run(f"{stem}.csv", f"{stem}_map.csv", tmp_path, "--model", "rasch") == 0
     answers = json.loads(stem.with_suffix(".json").read_text("utf-8"))
     table, haberman = pd.read_csv(tmp_path / "subscales.csv"), pd.DataFrame(answers["haberman"])
     for ours, theirs in HABERMAN.items():
