@@ -188,7 +188,7 @@ class Calibration:
         b = np.where(between_chosen, -d / a[:, None], np.nan)
         spread = variance[:n_items, steps] + 2 * b * with_slope[:, steps] + b**2 * with_slope[:, :1]
         se, se_b = np.sqrt(variance), np.sqrt(spread) / np.abs(a)[:, None]
-        se_c = np.where(layout.guesses, c * (1 - c) * se[:n_items, -1], np.nan)
+        se_c = np.where(layout.guesses, c * (1 - c) * se[:n_items, layout.guessing_slot], np.nan)
         return tuple(
             StandardErrors(
                 se[:n_items, 0][used],

@@ -30,6 +30,8 @@ _STEEPEST, _NARROWEST, _WIDEST, _FARTHEST = 20.0, 0.05, 10.0, 10.0
 _NEVER = 40.0  # logits: how far off a step is fixed when nobody takes it
 _MOST_PEOPLE_FOR_START = 5000
 
+Part = tuple[slice, slice]
+
 
 @dataclass(frozen=True)
 class Group:
@@ -78,13 +80,19 @@ class Layout:
             row[: len(column.tally)] = column.tally
         self.constant = np.count_nonzero(self.tally, axis=1) == 1
         self.patterns = self._patterns()
-        n_slots = 1 + self.n_steps + self.guesses.any()
-        if flexible:
-            n_slots = max(n_slots, _HEIGHTS.stop)
+        n_item_slots = 1 + self.n_steps + int(self.guesses.any())
+        self.guessing_slot = n_item_slots - 1
+        """The slot of logit c, if any item guesses."""
+        n_slots = max(n_item_slots, _HEIGHTS.stop) if flexible else n_item_slots
         self.is_height = np.zeros((self.patterns.shape[1], n_slots), dtype=bool)
         """Which values are the heights of a flexible shape."""
         self.is_height[len(self.columns) :, _HEIGHTS] = flexible
         self.free = self._free()
+        self.parts: list[Part] = [(slice(None), slice(None))]
+        """Ranges of columns and slots that hold every value, and few of the unused places."""
+        if flexible:
+            items, groups = slice(len(self.columns)), slice(len(self.columns), None)
+            self.parts = [(items, slice(n_item_slots)), (groups, slice(_HEIGHTS.stop))]
         self._low, self._high, self._precision = self._limits()
 
     @property
@@ -100,7 +108,7 @@ class Layout:
         """a, d and c of the item columns, then the groups' means and SDs."""
         items, groups = values[: len(self.columns)], values[len(self.columns) :]
         c = np.zeros(len(items))
-        c[self.guesses] = 1 / (1 + np.exp(-items[self.guesses, -1]))
+        c[self.guesses] = 1 / (1 + np.exp(-items[self.guesses, self.guessing_slot]))
         return items[:, 0], items[:, 1 : 1 + self.n_steps], c, groups[:, 1], np.exp(groups[:, 0])
 
     def shapes(self, values: FloatArray) -> list[Shape]:
@@ -187,7 +195,8 @@ class Layout:
         same &= other.n_categories[source] == self.n_categories
         shared = 1 + min(self.n_steps, other.n_steps)
         start[np.flatnonzero(same), :shared] = values[source[same], :shared]
-        start[np.flatnonzero(same & self.guesses), -1] = values[source[same & self.guesses], -1]
+        guessing = np.flatnonzero(same & self.guesses)
+        start[guessing, self.guessing_slot] = values[source[guessing], other.guessing_slot]
         start[len(self.columns) :, :2] = values[len(other.columns) :, :2]
         if self.flexible and other.flexible:
             start[self.is_height] = values[other.is_height]
@@ -209,7 +218,7 @@ class Layout:
         intercepts[self.constant] = np.where(tally[self.constant, :1] > 0, -_NEVER, _NEVER)
         intercepts[np.arange(self.n_steps) >= self.n_categories[:, None] - 1] = -np.inf
         values = np.zeros(self.free.shape)
-        values[: len(slopes), -1] = np.where(self.constant, -_NEVER, _GUESSING_MEAN)
+        values[: len(slopes), self.guessing_slot] = np.where(self.constant, -_NEVER, _GUESSING_MEAN)
         values[: len(slopes), 0] = slopes
         values[: len(slopes), 1 : 1 + self.n_steps] = intercepts
         return values
@@ -236,7 +245,11 @@ class Layout:
         limits = np.tile([-np.inf, np.inf, 0], (*self.free.shape, 1))
         items, groups = limits[: len(self.columns)], limits[len(self.columns) :]
         items[:, 0] = -_STEEPEST, _STEEPEST, 1
-        items[self.guesses & ~self.constant, -1] = _GUESSING_MEAN, _GUESSING_MEAN, _GUESSING_SD**-2
+        items[self.guesses & ~self.constant, self.guessing_slot] = (
+            _GUESSING_MEAN,
+            _GUESSING_MEAN,
+            _GUESSING_SD**-2,
+        )
         groups[:, 0] = np.log(_NARROWEST), np.log(_WIDEST), 100
         groups[:, 1] = -_FARTHEST, _FARTHEST, 1
         limits[self.is_height] = 0, 0, _HEIGHT_SD**-2
@@ -246,7 +259,7 @@ class Layout:
         rasch = self.models == "rasch"
         free = self.is_height.copy()
         items, groups = free[: len(self.columns)], free[len(self.columns) :]
-        items[:, -1] = self.guesses
+        items[:, self.guessing_slot] = self.guesses
         items[:, 0] = ~rasch
         items[:, 1 : 1 + self.n_steps] = self.tally[:, 1:] > 0
         items[self.constant] = False

@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.arrays import FloatArray
 from simstudy.irt import curves
-from simstudy.irt.layout import Layout
+from simstudy.irt.layout import Layout, Part
 from simstudy.irt.likelihood import (
     add_counts,
     blocks,
@@ -46,15 +46,16 @@ def tabulate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Tables:
     scores[1 : 1 + n_steps, :, :n_items] = by_step = curves.log_derivatives(*arguments, table)
     scores[0, :, :n_items] = by_step.sum(axis=0) * nodes
     if layout.guesses.any():
-        scores[-1, 0, :n_items] = -c[:, None]
-        scores[-1, 1, :n_items] = c[:, None] * table[0] / np.maximum(table[1], curves.TINY)
+        scores[layout.guessing_slot, 0, :n_items] = -c[:, None]
+        if_right = c[:, None] * table[0] / np.maximum(table[1], curves.TINY)
+        scores[layout.guessing_slot, 1, :n_items] = if_right
 
     for group, shape in enumerate(layout.shapes(values)):
         z = (nodes - mean[group]) / sd[group]
         probabilities[0, n_items + group] = weights = shape.weights(z)
         fall = -shape.log_slope(z)
         score = np.array([fall * z, fall / sd[group], *shape.by_height(z)])
-        scores[: len(score), 0, n_items + group] = score - (score @ weights)[:, None]
+        scores[: len(score), 0, n_items + group] = score - (weights * score).sum(axis=1)[:, None]
     return Tables(probabilities, scores)
 
 
@@ -69,20 +70,21 @@ def evaluate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Point:
         log_likelihood += float(frequency @ log_marginal)
     excess, precision = layout.penalty(values)
     objective = log_likelihood - float((precision * excess**2).sum()) / 2
-    gradient = (_gradient(scores, counts) - precision * excess) * layout.free
+    gradient = (_gradient(layout, scores, counts) - precision * excess) * layout.free
     return Point(values, log_likelihood, objective, gradient, counts, scores)
 
 
-def complete_information(layout: Layout, point: Point) -> FloatArray:
+def complete_information(layout: Layout, point: Point, part: Part) -> FloatArray:
     """Roughly the information if abilities were known, with shape (column, slot, slot)."""
-    n_columns, n_slots = point.values.shape
+    columns, slots = part
+    n_columns, n_slots = point.values[part].shape
     rooted = np.multiply(
-        point.scores.transpose(2, 0, 1, 3),
-        np.sqrt(point.counts).transpose(1, 0, 2)[:, None],
+        point.scores[slots, :, columns].transpose(2, 0, 1, 3),
+        np.sqrt(point.counts[:, columns]).transpose(1, 0, 2)[:, None],
         order="C",
     ).reshape(n_columns, n_slots, -1)
     information: FloatArray = rooted @ rooted.transpose(0, 2, 1)
-    information[:, range(n_slots), range(n_slots)] += layout.penalty(point.values)[1]
+    information[:, range(n_slots), range(n_slots)] += layout.penalty(point.values)[1][part]
     return information
 
 
@@ -102,7 +104,7 @@ def observed_information(layout: Layout, values: FloatArray, nodes: FloatArray) 
     every, precision = np.arange(n_columns), layout.penalty(values)[1]
     for slot, nudge in enumerate(size * np.eye(n_slots)):
         below, above = (tabulate(layout, values + sign * nudge, nodes).scores for sign in (-1, 1))
-        information[every, slot, every] += _gradient(below - above, counts) / (2 * size)
+        information[every, slot, every] += _gradient(layout, below - above, counts) / (2 * size)
         information[every, slot, every, slot] += precision[:, slot]
     matrix = information.reshape(values.size, values.size)
     return np.asarray((matrix + matrix.T) / 2)
@@ -129,8 +131,12 @@ def pattern_slopes(
     return slopes
 
 
-def _gradient(scores: FloatArray, counts: FloatArray) -> FloatArray:
-    return np.asarray(np.einsum("skjq,kjq->js", scores, counts))
+def _gradient(layout: Layout, scores: FloatArray, counts: FloatArray) -> FloatArray:
+    gradient = np.zeros(layout.free.shape)
+    for columns, slots in layout.parts:
+        own = scores[slots, :, columns], counts[:, columns]
+        gradient[columns, slots] = np.einsum("skjq,kjq->js", *own)
+    return gradient
 
 
 def _score_covariance(layout: Layout, tables: Tables) -> FloatArray:

@@ -85,9 +85,12 @@ def maximise(layout: Layout, start: FloatArray, nodes: FloatArray | None = None)
 def _em_step(layout: Layout, point: Point) -> Callable[[FloatArray], FloatArray]:
     """The map from a gradient to the step that parameter-expanded EM would take."""
     free, n_items = layout.free, len(layout.columns)
-    both_free = free[:, :, None] & free[:, None]
-    information = complete_information(layout, point) * both_free
-    inverse = np.linalg.inv(information + 1e-6 * np.eye(free.shape[1])) * both_free
+    inverse = np.zeros((*free.shape, free.shape[1]))
+    for columns, slots in layout.parts:
+        both_free = free[columns, slots, None] & free[columns, None, slots]
+        information = complete_information(layout, point, (columns, slots)) * both_free
+        ridge = 1e-6 * np.eye(both_free.shape[1])
+        inverse[columns, slots, slots] = np.linalg.inv(information + ridge) * both_free
 
     # Moving or stretching the reference group's abilities, written as changes to all else.
     a, _, _, means, _ = layout.split(point.values)
