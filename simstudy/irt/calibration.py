@@ -15,7 +15,7 @@ from simstudy.arrays import BoolArray, FloatArray
 from simstudy.errors import InputError, suggest
 from simstudy.irt.categories import steps_on_scale
 from simstudy.irt.items import Items, Rows
-from simstudy.irt.layout import Group, Layout
+from simstudy.irt.layout import HEIGHT_SD, Group, Layout
 from simstudy.irt.marginal import observed_information, pattern_slopes
 from simstudy.irt.optimiser import ConvergenceError, Optimum, maximise
 from simstudy.irt.sample import Sample
@@ -30,10 +30,7 @@ __all__ = [
 ]
 
 LATENTS = ("auto", "normal", "flexible")
-# On normal data a flexible shape adds about a chi-square on this many df to twice the
-# log-likelihood: the prior holds back the rest of its heights.
-_DF_OF_A_SHAPE = 4
-_LEVEL_FOR_A_SHAPE = 0.005
+_LEVEL_FOR_A_SHAPE = 0.01  # strict, since a shape that is not needed costs precision
 
 Statistic = Callable[[tuple[Group, ...]], ArrayLike]
 
@@ -336,10 +333,19 @@ def fit_invariant(sample: Sample) -> Calibration:
 
 
 def _calls_for(flexible: Calibration, normal: Calibration) -> bool:
-    """A likelihood-ratio test, and a strict one: a shape that is not needed costs precision."""
-    df = _DF_OF_A_SHAPE * len(flexible.layout.sample.labels)
+    """A likelihood-ratio test that allows for the prior on the heights.
+
+    On normal data, twice the gain is a sum of chi-squares on 1 df, one for each direction in which
+    the heights can move. Each counts as far as the data, and not the prior, settle that direction.
+    """
     gain = 2 * (flexible.log_likelihood - normal.log_likelihood)
-    return bool(gain > special.chdtri(df, _LEVEL_FOR_A_SHAPE))
+    is_height = flexible.layout.is_height[flexible._estimated]
+    if gain > special.chdtri(is_height.sum(), _LEVEL_FOR_A_SHAPE):  # even if all count in full
+        return True
+    unsettled = np.linalg.eigvalsh(flexible.covariance[np.ix_(is_height, is_height)]) / HEIGHT_SD**2
+    shares = np.clip(1 - unsettled**2, 1e-9, 1)
+    scale = shares @ shares / shares.sum()  # Satterthwaite's approximation
+    return bool(gain > scale * special.chdtri(shares.sum() / scale, _LEVEL_FOR_A_SHAPE))
 
 
 def _lost_categories(sample: Sample) -> list[str]:

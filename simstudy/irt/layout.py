@@ -23,10 +23,12 @@ from simstudy.irt.sample import Sample
 from simstudy.irt.shape import N_HEIGHTS, NORMAL, Shape
 
 _GUESSING_MEAN, _GUESSING_SD = -1.4, 0.5  # of the normal prior on logit c
-_HEIGHT_SD = 2.0  # of the normal prior on each height of a flexible shape
+HEIGHT_SD = 2.0  # of the normal prior on each height of a flexible shape
 _HEIGHTS = slice(2, 2 + N_HEIGHTS)
 # Past these limits a penalty begins, so that a value which runs away comes to rest.
 _STEEPEST, _NARROWEST, _WIDEST, _FARTHEST = 20.0, 0.05, 10.0, 10.0
+# Many people far below the rest widen the unit of ability, and so raise every slope.
+_STEEPEST_IF_FLEXIBLE = 50.0
 _NEVER = 40.0  # logits: how far off a step is fixed when nobody takes it
 _MOST_PEOPLE_FOR_START = 5000
 
@@ -244,7 +246,8 @@ class Layout:
         """The range of each value that goes unpenalised, and the penalty's precision beyond."""
         limits = np.tile([-np.inf, np.inf, 0], (*self.free.shape, 1))
         items, groups = limits[: len(self.columns)], limits[len(self.columns) :]
-        items[:, 0] = -_STEEPEST, _STEEPEST, 1
+        steepest = _STEEPEST_IF_FLEXIBLE if self.flexible else _STEEPEST
+        items[:, 0] = -steepest, steepest, 1
         items[self.guesses & ~self.constant, self.guessing_slot] = (
             _GUESSING_MEAN,
             _GUESSING_MEAN,
@@ -252,7 +255,7 @@ class Layout:
         )
         groups[:, 0] = np.log(_NARROWEST), np.log(_WIDEST), 100
         groups[:, 1] = -_FARTHEST, _FARTHEST, 1
-        limits[self.is_height] = 0, 0, _HEIGHT_SD**-2
+        limits[self.is_height] = 0, 0, HEIGHT_SD**-2
         return limits[..., 0], limits[..., 1], limits[..., 2]
 
     def _free(self) -> BoolArray:

@@ -3,6 +3,10 @@
 The method is L-BFGS whose first guess at the inverse Hessian is a step of parameter-expanded EM
 (Liu, Rubin & Wu, 1998). EM gives each step its scale, and the memory learns the few directions in
 which EM would crawl. SciPy's L-BFGS takes no such guess, and needs many times the iterations.
+
+A flexible shape adds directions that the data hardly settle, such as how far down the people with
+no symptoms lie. Those are too many and too flat for the memory, so once the climb has gone on for a
+while, the guess is the observed curvature instead.
 """
 
 from collections import deque
@@ -14,7 +18,7 @@ import numpy as np
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
 from simstudy.irt.layout import Layout
-from simstudy.irt.marginal import Point, complete_information, evaluate
+from simstudy.irt.marginal import Point, complete_information, evaluate, observed_information
 from simstudy.irt.quadrature import Grid
 
 MOST_ITERATIONS = 1000
@@ -22,6 +26,7 @@ _TOLERANCE = 1e-9  # twice the gain still expected: the values are then within 1
 _LEAST_PROGRESS = 1e-3  # between two looks at the grid, once a value has run away
 _MEMORY = 30
 _ITERATIONS_A_GRID = 15
+_ITERATIONS_A_CURVATURE = 60
 
 Memory = deque[tuple[FloatArray, FloatArray, float]]
 
@@ -48,9 +53,12 @@ def maximise(layout: Layout, start: FloatArray, nodes: FloatArray | None = None)
     nodes = needed(start).nodes() if nodes is None else nodes
     point = evaluate(layout, start, nodes)
     memory: Memory = deque(maxlen=_MEMORY)
-    earlier = -np.inf
+    earlier, newton = -np.inf, None
     for iteration in range(1, MOST_ITERATIONS + 1):
-        direction = _direction(point.gradient, memory, _em_step(layout, point))
+        if layout.flexible and iteration % _ITERATIONS_A_CURVATURE == 0:
+            newton = _newton_step(layout, point, nodes)
+            memory.clear()
+        direction = _direction(point.gradient, memory, newton or _em_step(layout, point))
         arrived = np.vdot(direction, point.gradient) < _TOLERANCE
         if due := iteration % _ITERATIONS_A_GRID == 0:
             stalled = abs(point.objective - earlier) < _LEAST_PROGRESS
@@ -64,9 +72,10 @@ def maximise(layout: Layout, start: FloatArray, nodes: FloatArray | None = None)
             if arrived:
                 return Optimum(point.values, nodes, point.log_likelihood, iteration)
         if (found := _line_search(layout, point, direction, nodes)) is None:
-            if not memory:
+            if not memory and newton is None:
                 break
             memory.clear()
+            newton = None
             continue
         step, better = found
         change = point.gradient - better.gradient
@@ -104,6 +113,23 @@ def _em_step(layout: Layout, point: Point) -> Callable[[FloatArray], FloatArray]
     def apply(gradient: FloatArray) -> FloatArray:
         expanded = (expansion @ gradient.ravel() @ expansion).reshape(free.shape)
         return np.asarray((inverse @ gradient[..., None])[..., 0] + expanded)
+
+    return apply
+
+
+def _newton_step(
+    layout: Layout, point: Point, nodes: FloatArray
+) -> Callable[[FloatArray], FloatArray]:
+    """The map from a gradient to Newton's step, turned uphill where the surface curves up."""
+    free = layout.free.ravel()
+    information = observed_information(layout, point.values, nodes)[np.ix_(free, free)]
+    curvatures, axes = np.linalg.eigh(information)
+    inverse = axes / np.maximum(np.abs(curvatures), 1e-3) @ axes.T
+
+    def apply(gradient: FloatArray) -> FloatArray:
+        step = np.zeros(gradient.shape)
+        step[layout.free] = inverse @ gradient[layout.free]
+        return step
 
     return apply
 
