@@ -28,14 +28,8 @@ Scales = Mapping[str, IntArray]
 
 def populations_of(groups: Sequence[Group]) -> dict[str, Population]:
     """A calibration's groups by name, the reference group first."""
-    return with_one_standard(
-        {
-            EVERYONE if group.label is None else str(group.label): Population(
-                group.items, group.mean, group.sd, group.shape
-            )
-            for group in groups
-        }
-    )
+    names = [EVERYONE if group.label is None else str(group.label) for group in groups]
+    return with_one_standard(dict(zip(names, map(Population.of, groups), strict=True)))
 
 
 def with_one_standard(groups: Populations) -> dict[str, Population]:

@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from simstudy.applied import screener_report
-from simstudy.applied.calibration_report import fit_warnings, is_flexible
+from simstudy.applied.calibration_report import is_flexible
 from simstudy.applied.calibration_sample import Sample, declared_categories
 from simstudy.applied.calibration_tables import distribution_frame, fit_frame, items_frame
 from simstudy.applied.screener_estimates import Estimates, Rule
@@ -23,8 +23,9 @@ from simstudy.applied.screener_model import (
     new_answers,
     stated_model,
 )
-from simstudy.applied.screener_observed import observed_frame, rate_warnings, retest_frame
+from simstudy.applied.screener_observed import observed_frame, retest_frame
 from simstudy.applied.screener_people import people_frame
+from simstudy.applied.screener_warnings import model_warnings, rate_warnings
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import checked_cuts
 from simstudy.errors import InputError, real_number, suggest, whole_number
@@ -228,7 +229,7 @@ def _analysis(
     if model.calibrations:
         names = ["invariant", "partial"] if len(model.calibrations) > 1 else ["fitted"]
         fit, fit_notes = fit_frame(dict(zip(names, model.calibrations.values(), strict=True)))
-    warnings = [*_doubts_about(model, fit), *warnings]
+    warnings = [*model_warnings(model, fit, marginal), *warnings]
     scores = observed = retest = tests = None
     if sample is not None:
         scores = people_frame(sample, model.groups, model.scales, cuts, estimates.level)
@@ -260,19 +261,6 @@ def _analysis(
         model=model,
         sources=tuple(sources),
     )
-
-
-def _doubts_about(model: ScreenerModel, fit: pd.DataFrame | None) -> list[str]:
-    """The warnings that the model gives ground for, the gravest first."""
-    warnings = [model.dif.weak_link] if model.dif else []
-    if fit is not None:
-        warnings += fit_warnings(fit)
-    if len({group.items.names for group in model.groups.values()}) > 1:
-        warnings.append(
-            "The groups took different items. Each group's summed score is over its own items, so "
-            "the cut does not mean the same for all. To compare like with like, use --items."
-        )
-    return [warning for warning in warnings if warning]
 
 
 def _cuts(

@@ -12,9 +12,6 @@ from simstudy.consistency.intervals import Estimate
 from simstudy.consistency.observed import coefficient_alpha, retest_agreement, summed_scores
 from simstudy.errors import InputError
 from simstudy.files.parameters import EVERYONE
-from simstudy.report.numbers import percent
-
-_FEWEST_FOR_A_RATE = 50
 
 
 def observed_frame(sample: Sample, groups: Populations, cuts: FloatArray) -> pd.DataFrame:
@@ -34,21 +31,6 @@ def observed_frame(sample: Sample, groups: Populations, cuts: FloatArray) -> pd.
     if len(frame) > len(groups) and (sizes := frame["n_complete"][:-1]).any():
         frame.loc[len(groups), "model_positive_rate"] = np.average([*rates.values()], weights=sizes)
     return frame
-
-
-def rate_warnings(observed: pd.DataFrame) -> list[str]:
-    """Where the model's positive rate is further from the observed one than chance explains."""
-    model, seen, n = (observed[c] for c in ("model_positive_rate", "positive_rate", "n_complete"))
-    gap, se = (seen - model).abs(), np.sqrt(model * (1 - model) / n)
-    # Those who answered everything speak for the rest only if they are most of them.
-    typical = (n >= _FEWEST_FOR_A_RATE) & (n >= 0.8 * observed["n"])
-    return [
-        f"The model has {percent(row.model_positive_rate)} of people"
-        f"{'' if row.group == EVERYONE else f' in group {row.group}'} at or above the cut, but "
-        f"{percent(row.positive_rate)} are. Its distribution of the trait does not describe these "
-        "people, so its consistency may not either. Calibrate on them, with --latent flexible."
-        for row in observed[typical & (gap > 3 * se) & (gap > 0.02)].itertuples()
-    ]
 
 
 def retest_frame(

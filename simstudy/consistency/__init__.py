@@ -7,6 +7,7 @@ from simstudy.consistency.estimators import (
     simulated_classes,
 )
 from simstudy.consistency.indices import conditional_consistency, marginal_indices
+from simstudy.consistency.intervals import probability_interval
 from simstudy.consistency.population import Population, density_weights
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "conditional_consistency",
     "density_weights",
     "marginal_indices",
+    "probability_interval",
     "rule_classes",
     "simulated_classes",
 ]

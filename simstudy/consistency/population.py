@@ -1,7 +1,7 @@
 """A group of people, the items as they work for it, and ways to average over its abilities."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,9 @@ from simstudy.consistency.estimators import analytic_classes, checked_cuts, clas
 from simstudy.consistency.indices import Indices, marginal_indices
 from simstudy.irt import Items, ability_at_score, information
 from simstudy.irt.shape import NORMAL, Shape
+
+if TYPE_CHECKING:
+    from simstudy.irt.calibration import Group
 
 PAPER_THETA = np.arange(-20, 21) / 10
 _REACH = 8  # SDs each side of a normal's mean; 1e-15 of the people lie beyond
@@ -38,6 +41,11 @@ class Population:
     shape: Shape = NORMAL
     standard: Items | None = None
     """The items that define the true classes, if not `items`: the reference group's."""
+
+    @classmethod
+    def of(cls, group: "Group") -> Self:
+        """One of a calibration's groups."""
+        return cls(group.items, group.mean, group.sd, group.shape)
 
     def theta(self, z: ArrayLike) -> FloatArray:
         """The abilities that lie `z` SDs from the mean."""

@@ -17,6 +17,7 @@ from simstudy.irt.categories import steps_on_scale
 from simstudy.irt.items import Items, Rows
 from simstudy.irt.layout import HEIGHT_SD, Group, Layout
 from simstudy.irt.marginal import observed_information, pattern_slopes
+from simstudy.irt.notes import gaps_in_the_data, lost_categories, runaways
 from simstudy.irt.optimiser import ConvergenceError, Optimum, maximise
 from simstudy.irt.sample import Sample
 
@@ -30,7 +31,7 @@ __all__ = [
 ]
 
 LATENTS = ("auto", "normal", "flexible")
-_LEVEL_FOR_A_SHAPE = 0.01  # strict, since a shape that is not needed costs precision
+_LEVEL_FOR_A_SHAPE = 0.005  # strict, since a shape that is not needed costs precision
 
 Statistic = Callable[[tuple[Group, ...]], ArrayLike]
 
@@ -113,36 +114,15 @@ class Calibration:
     @property
     def runaways(self) -> tuple[str, ...]:
         """A sentence for each parameter that is held at its limit."""
-        layout, values = self.layout, self.optimum.values
-        sentences = []
-        for column in np.flatnonzero(layout.ran_away(values).any(axis=1)).tolist():
-            if column in np.flatnonzero(layout.is_flat(values)):
-                sentences.append(
-                    f"The difficulty of {layout.describe(column)} did not converge: nobody does "
-                    "better on it than by guessing. Check its key, or leave it out."
-                )
-            elif column < len(layout.columns):
-                sentences.append(
-                    f"The slope of {layout.describe(column)} did not converge: it grows without "
-                    f"limit, and is held at {values[column, 0]:.0f}. The item may repeat another, "
-                    "or the sample may be too small. Leave it out, or use the Rasch model."
-                )
-            else:
-                sentences.append(
-                    f"The distribution of {layout.describe(column)} did not converge, and is held "
-                    f"at mean {values[column, 1]:.2g} and SD {math.exp(values[column, 0]):.2g}. "
-                    "Check that the items measure one trait in one direction, and that there are "
-                    "enough people whose answers vary."
-                )
-        return tuple(sentences)
+        return runaways(self.layout, self.optimum.values)
 
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader of the results must be told."""
         return (
             *self.runaways,
-            *_lost_categories(self.layout.sample),
-            *_gaps_in_the_data(self.layout),
+            *lost_categories(self.layout.sample),
+            *gaps_in_the_data(self.layout),
         )
 
     @property
@@ -342,41 +322,11 @@ def _calls_for(flexible: Calibration, normal: Calibration) -> bool:
     is_height = flexible.layout.is_height[flexible._estimated]
     if gain > special.chdtri(is_height.sum(), _LEVEL_FOR_A_SHAPE):  # even if all count in full
         return True
-    unsettled = np.linalg.eigvalsh(flexible.covariance[np.ix_(is_height, is_height)]) / HEIGHT_SD**2
+    try:
+        of_heights = flexible.covariance[np.ix_(is_height, is_height)]
+    except ConvergenceError:  # the data cannot carry a shape
+        return False
+    unsettled = np.linalg.eigvalsh(of_heights) / HEIGHT_SD**2
     shares = np.clip(1 - unsettled**2, 1e-9, 1)
     scale = shares @ shares / shares.sum()  # Satterthwaite's approximation
     return bool(gain > scale * special.chdtri(shares.sum() / scale, _LEVEL_FOR_A_SHAPE))
-
-
-def _lost_categories(sample: Sample) -> list[str]:
-    return [
-        f'Nobody answered {" or ".join(map(str, lost))} to item "{name}", so it has no threshold '
-        "for that."
-        for name, codes, scale in zip(sample.names, sample.codes, sample.scales, strict=True)
-        if (lost := np.setdiff1d(scale, codes).tolist())
-    ]
-
-
-def _gaps_in_the_data(layout: Layout) -> list[str]:
-    sample = layout.sample
-    own = {(column.group, column.item) for column in layout.columns}
-    notes = []
-    for group, label in enumerate(sample.labels):
-        if absent := [sample.names[item] for item in np.flatnonzero(~sample.took[group])]:
-            notes.append(
-                f'Nobody in group "{label}" answered {", ".join(absent)}, so that group has no '
-                f"parameters for {'it' if len(absent) == 1 else 'them'}."
-            )
-        for item in np.flatnonzero(sample.took[group]).tolist():
-            codes = sample.codes[item]
-            if unchosen := codes[sample.tallies[group, item, : len(codes)] == 0].tolist():
-                outcome = (
-                    "That group's own parameters give it no chance."
-                    if (group, item) in own
-                    else "The other groups' answers supply its threshold."
-                )
-                notes.append(
-                    f'Nobody in group "{label}" answered {" or ".join(map(str, unchosen))} to '
-                    f'item "{sample.names[item]}". {outcome}'
-                )
-    return notes
