@@ -1,7 +1,8 @@
 """Time a calibration with a flexible distribution of ability against R mirt's empirical histogram.
 
 The models differ, so both answers are printed: the histogram has a free weight at every node, and
-should reach a slightly higher log-likelihood.
+should reach a slightly higher log-likelihood. The peer's time depends on how soon its EM settles,
+which varies tenfold with the data.
 """
 
 import tempfile
@@ -40,7 +41,8 @@ def compare(trait: str, n_persons: int, n_items: int) -> str:
 
 def main() -> None:
     print_header()
-    cases = [("skewed", 1000, 9), ("symptom-free", 1000, 9), ("clinical", 5000, 20)]
+    cases = [("normal", 1000, 9), ("skewed", 1000, 9), ("skewed", 750, 29)]
+    cases += [("symptom-free", 1000, 9), ("symptom-free", 750, 29), ("clinical", 5000, 20)]
     print("", *[compare(*case) for case in cases], sep="\n")
 
 

@@ -52,9 +52,9 @@ def tabulate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Tables:
 
     for group, shape in enumerate(layout.shapes(values)):
         z = (nodes - mean[group]) / sd[group]
-        probabilities[0, n_items + group] = weights = shape.weights(z)
-        fall = -shape.log_slope(z)
-        score = np.array([fall * z, fall / sd[group], *shape.by_height(z)])
+        weights, slope, by_height = shape.with_derivatives(z)
+        probabilities[0, n_items + group] = weights
+        score = np.vstack([-slope * z, -slope / sd[group], by_height])
         scores[: len(score), 0, n_items + group] = score - (weights * score).sum(axis=1)[:, None]
     return Tables(probabilities, scores)
 

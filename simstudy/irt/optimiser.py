@@ -26,6 +26,7 @@ _TOLERANCE = 1e-9  # twice the gain still expected: the values are then within 1
 _LEAST_PROGRESS = 1e-3  # between two looks at the grid, once a value has run away
 _MEMORY = 30
 _ITERATIONS_A_GRID = 15
+_ITERATIONS_A_SCALE = 10
 _ITERATIONS_A_CURVATURE = 60
 
 Memory = deque[tuple[FloatArray, FloatArray, float]]
@@ -58,7 +59,10 @@ def maximise(layout: Layout, start: FloatArray, nodes: FloatArray | None = None)
         if layout.flexible and iteration % _ITERATIONS_A_CURVATURE == 0:
             newton = _newton_step(layout, point, nodes)
             memory.clear()
-        direction = _direction(point.gradient, memory, newton or _em_step(layout, point))
+        # In the long climb of a flexible shape, one EM step's scale serves several iterations.
+        if newton is None and (not layout.flexible or iteration % _ITERATIONS_A_SCALE == 1):
+            em = _em_step(layout, point)
+        direction = _direction(point.gradient, memory, newton or em)
         arrived = np.vdot(direction, point.gradient) < _TOLERANCE
         if due := iteration % _ITERATIONS_A_GRID == 0:
             stalled = abs(point.objective - earlier) < _LEAST_PROGRESS

@@ -69,19 +69,19 @@ class Shape:
         """The density, scaled to sum to 1."""
         return _scaled(self.log_density(z))
 
-    def by_height(self, z: FloatArray) -> FloatArray:
-        """The derivatives of `log_density` in the heights, laid out (height, z).
-
-        A height also changes u's mean and SD, and with them the u that each z stands for.
-        """
+    def with_derivatives(self, z: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        """`weights`, `log_slope`, and the derivatives of `log_density` laid out (height, z)."""
         if self.is_normal:
-            return np.empty((0, len(z)))
-        mean, sd = self._moments
-        standard = (_U - mean) / sd
+            return self.weights(z), -z, np.empty((0, len(z)))
+        u, heights = self._u(z), np.array(self.heights)
+        bumps, slopes = _bumps(u)
+        slope = (slopes @ heights - u) * self._moments[1]
+        # A height also changes u's mean and SD, and with them the u that each z stands for.
+        standard = self.z_at(_U)
         shift = self._weights * standard @ _BUMPS_AT_U
         stretch = self._weights * (standard**2 - 1) / 2 @ _BUMPS_AT_U
-        moves = shift[:, None] + stretch[:, None] * z
-        return np.asarray(_bumps(self._u(z))[0].T + self.log_slope(z) * moves)
+        by_height = bumps.T + slope * (shift[:, None] + stretch[:, None] * z)
+        return _scaled(bumps @ heights - u**2 / 2), slope, by_height
 
     def z_at(self, u: FloatArray) -> FloatArray:
         """Where values of u lie. Whatever the heights, u's tails beyond ±6 are the normal's."""
