@@ -1,6 +1,7 @@
 """What a reader of a calibration must be told, in sentences."""
 
 import math
+from collections import defaultdict
 
 import numpy as np
 
@@ -34,11 +35,14 @@ def runaways(layout: Layout, values: FloatArray) -> tuple[str, ...]:
 
 
 def lost_categories(sample: Sample) -> list[str]:
+    losers = defaultdict(list)
+    for name, codes, scale in zip(sample.names, sample.codes, sample.scales, strict=True):
+        if lost := " or ".join(map(str, np.setdiff1d(scale, codes))):
+            losers[lost].append(f'"{name}"')
     return [
-        f'Nobody answered {" or ".join(map(str, lost))} to item "{name}", so it has no threshold '
-        "for that."
-        for name, codes, scale in zip(sample.names, sample.codes, sample.scales, strict=True)
-        if (lost := np.setdiff1d(scale, codes).tolist())
+        f"Nobody answered {lost} to {'item' if len(names) == 1 else 'items'} {', '.join(names)}, "
+        "so there is no threshold for that."
+        for lost, names in losers.items()
     ]
 
 
