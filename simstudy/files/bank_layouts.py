@@ -19,6 +19,7 @@ _SLOPE = ("a", "a1", "slope", "discrimination", "alpha")
 _GUESSING = ("c", "g", "guessing", "guess")
 _LOCATION = ("b", "difficulty", "location")
 _TAU = r"tau(?:[._]?cat)?"
+_SUMMARIES = ("total", "sum", "mean", "average", "m", "median", "sd", "min", "max")
 _MODEL_SPELLINGS = {"1pl": "rasch", "pcm": "rasch", "graded": "grm"}
 
 
@@ -80,6 +81,7 @@ def in_own_layout(sheet: Sheet, model: str | None) -> Sheet:
 
     `model` is for items that name none: one, or two for binary items and the rest.
     """
+    _refuse_summary_rows(sheet["item"])
     unread = _Unread(sheet)
     slope, guessing = unread.take(*_SLOPE), unread.take(*_GUESSING)
     for column, usual, meaning in ((slope, "a", "slope"), (guessing, "c", "guessing")):
@@ -107,6 +109,14 @@ def in_own_layout(sheet: Sheet, model: str | None) -> Sheet:
     columns = [sheet.new_column(name, values) for name, values in own.items()]
     columns += [column for column in unread.columns.values() if not column.blank.all()]
     return replace(sheet, columns=tuple(columns), notes=(*sheet.notes, *unread.notes))
+
+
+def _refuse_summary_rows(items: Column) -> None:
+    """A published table often ends in a row of means, which would pass for one more item."""
+    summary = np.array([key(label) in _SUMMARIES for label in items.labels])
+    has_number = np.array([bool(re.search(r"\d", label)) for label in items.labels])
+    if has_number.any() and (summary | has_number).all():
+        items.refuse(summary, ", which seems to be no item. If it is one, rename it.")
 
 
 def _no_difficulties(sheet: Sheet) -> InputError:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from simstudy.errors import InputError, suggest
 
@@ -16,6 +17,7 @@ _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!"}
 FORMULA_ERRORS = frozenset(["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!", "#SPILL!", "#CALC!"])
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?|[+-]?inf")
+_PLAIN = re.compile(r"[A-Za-z0-9_.@-]*")
 _ESCAPED_FORMULA = re.compile(r"^'(?=[=+\-@])")
 _INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\ufeff]")
 
@@ -33,6 +35,13 @@ def tidy(value: object) -> str:
     return _ESCAPED_FORMULA.sub("", text)
 
 
+def tidy_all(cells: Sequence[Any]) -> tuple[str, ...]:
+    """Each cell tidied. A million ids that need nothing are passed at one look."""
+    if set(map(type, cells)) == {str} and _PLAIN.fullmatch("".join(cells)):
+        return tuple(cells)
+    return tuple(map(tidy, cells))
+
+
 def key(name: object) -> str:
     """The form in which names are compared, so that "Female." and "female" are one."""
     return unicodedata.normalize("NFKC", tidy(name)).casefold().rstrip(".")
@@ -47,6 +56,11 @@ def to_number(text: str) -> float:
     """The number in a cell, with a decimal point or comma; NaN where there is none."""
     plain = key(text).replace("\N{MINUS SIGN}", "-").replace(",", ".")
     return float(plain) if _NUMBER.fullmatch(plain) else _TRUTH.get(plain, math.nan)
+
+
+def listed(given: Names | float) -> list[object]:
+    """One value or several, as a list."""
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def choose(names: Sequence[str], patterns: Names, lacking: str | None) -> list[str]:
@@ -69,8 +83,8 @@ def choose(names: Sequence[str], patterns: Names, lacking: str | None) -> list[s
             return matches
         raise InputError(f'{lacking} "{tidy(pattern)}". {suggest(tidy(pattern), names)}')
 
-    listed = [patterns] if isinstance(patterns, str) else patterns
-    return list(dict.fromkeys(names[at] for pattern in listed for at in matching(tidy(pattern))))
+    chosen = (at for pattern in listed(patterns) for at in matching(tidy(pattern)))
+    return list(dict.fromkeys(names[at] for at in chosen))
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
@@ -87,7 +101,6 @@ def as_typed(names: Iterable[str]) -> str:
 
 def split_codes(codes: Names | float) -> list[str]:
     """The codes given to --missing or --omit. A comma may part two, or belong to a phrase."""
-    listed = [codes] if isinstance(codes, str) or not isinstance(codes, Iterable) else codes
-    texts = [str(code) for code in listed]
+    texts = [str(code) for code in listed(codes)]
     phrases = [text for text in texts if "," in text and math.isnan(to_number(text))]
     return [*(part for text in texts for part in text.split(",")), *phrases]

@@ -19,12 +19,12 @@ _NEVER_AN_ITEM = re.compile(
 )
 # What REDCap, Qualtrics and their like record about a response.
 _ABOUT_THE_RESPONSE = re.compile(
-    r"(.*[\W_])?(completed?|status|timestamp|consent)|redcap_.*|progress|finished|lastpage"
+    r".+[\W_]completed?|.*\d[\W_]status|(.*[\W_])?timestamp|redcap_.*|lastpage"
     r"|duration \(in seconds\)|location(latitude|longitude)|externalreference|q_recaptchascore"
 )
 _SELDOM_AN_ITEM = re.compile(
     r"(.*[\W_])?(sex|gender|group|race|ethnicity|site|school|class|grade|form|booklet|wave|visit"
-    r"|year|education)|weight|score|time"
+    r"|year|education|status|consent)|weight|score|time|completed?|progress|finished"
 )
 _NAME_THE_ITEMS = "Name the items with --items, as in --items q1:q9."
 
@@ -56,7 +56,9 @@ def find_items(
             doubtful.append(column)
     items = [column for column in columns if not reasons[column]]
     if not known:
-        _refuse_left_out_words([each for each in columns if reasons[each] == "text"], len(items))
+        texts = [column for column in columns if reasons[column] == "text"]
+        # Beside items that are not numbered, there is no telling them from these by their names.
+        _refuse_left_out_words(texts, allowed=len(items) if mostly_numbered else min(len(items), 2))
         _refuse_several_instruments(items)
     if doubtful := doubtful or [each for each in _on_other_scales(items) if each not in known]:
         raise InputError(f"{doubtful[0].place} may or may not be an item. {_NAME_THE_ITEMS}")
@@ -121,14 +123,18 @@ def _is_background(column: Column) -> bool:
 
 
 def _numbered(columns: Sequence[Column]) -> set[Column]:
-    """Those with a number of their own: phq9_difficulty has none, beside phq9_1 and phq9_2."""
+    """Those with a number of their own: unlike phq9_effort beside phq9_1, or q4_rev beside q4."""
     sizes = Counter(filter(None, map(_instrument, columns)))
     instruments = [name for name, size in sizes.items() if size > 1]
 
-    def own_part(name: str) -> str:
-        return next((name[len(each) :] for each in instruments if name.startswith(each)), name)
+    names = {key(column.name) for column in columns}
 
-    return {column for column in columns if re.search(r"\d", own_part(key(column.name)))}
+    def is_numbered(name: str) -> bool:
+        derived = re.fullmatch(r"(.*\d)([\W_]?r|[\W_]?[a-z]{3}\D*)", name)
+        own = next((name[len(each) :] for each in instruments if name.startswith(each)), name)
+        return bool(re.search(r"\d", own)) and not (derived and derived[1] in names)
+
+    return {column for column in columns if is_numbered(key(column.name))}
 
 
 def _instrument(column: Column) -> str:
@@ -148,12 +154,12 @@ def _refuse_several_instruments(items: Sequence[Column]) -> None:
         )
 
 
-def _refuse_left_out_words(texts: Sequence[Column], n_items: int) -> None:
-    """Columns that share a few words are the test, unless more columns hold numbers."""
+def _refuse_left_out_words(texts: Sequence[Column], allowed: int) -> None:
+    """Columns that share a few words are items, if there are more than `allowed` of them."""
     worded = [column for column in texts if 1 < len(column.labels) <= USUAL_CATEGORIES]
     shared = Counter(word for column in worded for word in set(map(key, _words(column))))
     alike = [each for each in worded if any(shared[key(word)] > 1 for word in _words(each))]
-    if len(alike) > n_items:
+    if len(alike) > allowed:
         refuse_words(alike)
 
 

@@ -37,10 +37,14 @@ def long_columns(
             f'{sheet.source} has a column "item", but no column "score". If it has a row for each '
             "answer, name the column of answers, as in --long item correct. If not, rename it."
         )
-    people_recur = person is not None and len(person.labels) < len(person.codes)
-    if "item" in sheet or (items and answers and people_recur):
+    # A wide table may have a "name" and a "score" too, but its names and people do not recur.
+    if "item" in sheet or (items and answers and person and _recurs(person) and _recurs(items[0])):
         return items[0], answers[0]
     return None
+
+
+def _recurs(column: Column) -> bool:
+    return len(column.labels) < 0.75 * len(column.codes)
 
 
 def widen(
@@ -50,9 +54,8 @@ def widen(
 
     Messages still give the long table's rows.
     """
-    advice = ". Every row needs a person and an item."
-    person.refuse(np.array(person.labels, dtype=object) == "", advice)
-    item.refuse(item.blank, advice)
+    for column in (person, item):
+        column.refuse(column.blank, ". Every row needs a person and an item.")
     (persons, who), (items, what) = person.ids(), item.levels()
     if len(persons) * len(items) > _MOST_CELLS:
         raise InputError(

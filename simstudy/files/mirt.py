@@ -13,15 +13,17 @@ _GROUP = "GroupPars"
 
 def with_item_rows(sheet: Sheet) -> Sheet:
     """Any other table comes back as it is, but for row names, which become the column item."""
-    first, *others = sheet.columns
-    if "item" in sheet or not first.is_unnamed:
+    unnamed = [column for column in sheet.columns if column.is_unnamed]
+    if "item" in sheet or not unnamed:
         return sheet
+    names = unnamed[0]
+    others = [column for column in sheet.columns if column is not names]
     if "par" in sheet:  # coef(m, as.data.frame = TRUE)
-        return _from_list(sheet, first.texts().tolist(), sheet["par"].numbers().tolist())
-    if first.texts()[0] == "par":  # coef(m)
-        estimates = sheet.take(first.texts() == "par").columns[1:]
+        return _from_list(sheet, names.texts().tolist(), sheet["par"].numbers().tolist())
+    if names.texts()[0] == "par":  # coef(m)
+        estimates = sheet.take(names.texts() == "par").columns[1:]
         return _from_list(sheet, sheet.names[1:], [column.numbers()[0] for column in estimates])
-    columns = [replace(first, name="item"), *others]
+    columns = [replace(names, name="item"), *others]
     if "means" in sheet and others[0].name.startswith(_ITEMS):  # coef(m, simplify = TRUE)
         columns = [replace(column, name=column.name.removeprefix(_ITEMS)) for column in columns]
         *columns, mean, variance = columns

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self, TypedDict, TypeVar
 
 from simstudy.errors import InputError, suggest
-from simstudy.files.cells import Names, key, to_number
+from simstudy.files.cells import Names, key, listed, to_number
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -45,10 +45,15 @@ class Reading:
     def of(cls, options: ReadingKeywords) -> Self:
         """From the keywords that an analysis did not take for itself."""
         known = [field.name for field in fields(cls)]
-        for name in options:
+        given: dict[str, Any] = {}
+        for name, value in options.items():
             if name not in known:
                 raise TypeError(f'There is no keyword "{name}". {suggest(name, known)}')
-        return cls(**options)
+            if isinstance(value, Iterable) and not isinstance(value, str | Mapping):
+                given[name] = tuple(value)  # an iterator would be spent by the first file
+            elif value is not None:
+                given[name] = value
+        return cls(**given)
 
     @property
     def label_scores(self) -> dict[str, int]:
@@ -56,7 +61,7 @@ class Reading:
         if isinstance(self.labels, Mapping):
             pairs = [f"{label}={score}" for label, score in self.labels.items()]
         else:
-            pairs = [self.labels] if isinstance(self.labels, str) else list(self.labels)
+            pairs = [str(pair) for pair in listed(self.labels)]
         scores: dict[str, int] = {}
         for pair in pairs:
             label, _, text = pair.rpartition("=")
@@ -72,9 +77,8 @@ class Reading:
     @property
     def about_responses(self) -> dict[str, object]:
         """The options given that mean nothing without a file of responses."""
-        given = {name: getattr(self, name) for name in ("id", "weights", "long")}
-        lists = {name: getattr(self, name) for name in ("reverse", "labels")}
-        return given | {name: value if len(value) else None for name, value in lists.items()}
+        names = ("id", "reverse", "weights", "labels", "long", "sheet")
+        return {name: getattr(self, name) or None for name in names}
 
 
 AS_FOUND = Reading()

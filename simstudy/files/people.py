@@ -79,9 +79,7 @@ def read_people(
 
     chosen = [] if reading.items is None else sheet.select(reading.items)
     known = set(map(key, known_items))
-    ignored = [each.name for each in sheet.matching(reading.ignore) if key(each.name) not in known]
-    if ignored:
-        notes.append(f"Ignored: {listing(ignored)}.")
+    ignored = _ignored(sheet, reading, known, notes)
     if id is None and finds_id:
         index = getattr(getattr(source, "index", None), "name", None)  # a DataFrame's
         usual = [each for each in ("person", "id", index) if each is not None and each in sheet]
@@ -150,6 +148,16 @@ def _with_person_rows(
     return widen(sheet, ids[0], *long, [sheet[each] for each in personal]), ids[0].name
 
 
+def _ignored(sheet: Sheet, reading: Reading, known: Collection[str], notes: list[str]) -> list[str]:
+    """The columns that --ignore names. An item called d1 does not go with a bank's column d1."""
+    names = [column.name for column in sheet.matching(reading.ignore)]
+    if items := [name for name in names if key(name) in known]:
+        notes.append(f"Kept in spite of --ignore, as another file names them: {listing(items)}.")
+    if ignored := [name for name in names if name not in items]:
+        notes.append(f"Ignored: {listing(ignored)}.")
+    return ignored
+
+
 def _may_name_people(column: Column) -> bool:
     name = spaced(column.name)
     named = _PERSON_ID.fullmatch(name) or _PERSON.fullmatch(name)
@@ -198,13 +206,14 @@ def _groups(column: Column) -> tuple[tuple[str, ...], IntArray]:
 
 def _refuse_fixed_width(sheet: Sheet) -> None:
     """Refuse a table whose answers stand side by side in one cell, as in 0110101."""
-    # Ids can look the same, but a table with those has columns of single answers too.
-    samples = [column.labels[:100] for column in sheet.columns]
-    if sum(max(map(len, labels)) <= 4 for labels in samples) > 2 or "item" in sheet:
+    if sum(len(column.labels) <= USUAL_CATEGORIES for column in sheet.columns) > 2:
         return
-    for column, labels in zip(sheet.columns, samples, strict=True):
-        strings = [label for label in labels if re.search(r"[0-5.]{5}|[A-E.]{5}", label)]
-        if len(strings) > 0.9 * len(labels) and not _may_name_people(column):
+    for column in sheet.columns:
+        strings = column.labels[:100]
+        # Ids and times can look the same, but they end in more kinds of character.
+        ends = "".join(text[-5:] for text in strings)
+        is_answers = re.fullmatch(r"[0-9A-E.]+", ends) and len(set(ends)) < 8
+        if len(strings) > 15 and len(ends) == 5 * len(strings) and is_answers:
             raise InputError(
                 f'{sheet.source} seems to be fixed-width: "{strings[0][:40]}" has no separator '
                 "between the answers. Give each answer a column of its own, under a header row. "

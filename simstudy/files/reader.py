@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.files.cells import key, tidy
+from simstudy.files.cells import key, tidy, tidy_all
 from simstudy.files.raw_table import RawColumn, RawTable, narrow
 from simstudy.files.sheet import Column, Sheet
 from simstudy.files.text import read_text
@@ -79,7 +79,7 @@ def _assemble(source: str, table: RawTable) -> Sheet:
     columns = []
     filled = np.zeros(len(table.rows), dtype=bool)
     for position, (name, cells, codes) in enumerate(table.columns, start=1):
-        labels = tuple(map(tidy, cells))
+        labels = tidy_all(cells)
         if not tidy(name) and not any(labels):
             continue
         meanings = {tidy(v): tidy(text) for v, text in table.value_labels.get(name, {}).items()}

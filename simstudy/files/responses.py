@@ -17,6 +17,8 @@ from simstudy.files.reader import Source
 from simstudy.files.sheet import Column, Sheet
 from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
 
+_BLOCK = 1000
+
 
 @dataclass(frozen=True, eq=False)
 class Responses:
@@ -72,9 +74,9 @@ def read_responses(
 
 
 def item_columns(people: People, reading: Reading) -> list[Column]:
-    """The columns that may be items, with missing codes made blank and words scored."""
+    """The columns that may be items, with words scored and missing codes made blank."""
     codes, scores = split_codes(reading.missing), reading.label_scores
-    return [column.without(codes).scored(scores) for column in people.offered]
+    return [column.scored(scores).without(codes) for column in people.offered]
 
 
 def score_answers(
@@ -118,7 +120,7 @@ def score_answers(
     return Responses(
         source=sheet.source,
         items=tuple(names),
-        categories=np.ascontiguousarray(by_item.T),
+        categories=_transposed(by_item),
         scores=tuple(scores),
         id=people.id,
         persons=people.persons,
@@ -129,6 +131,14 @@ def score_answers(
         notes=tuple(notes),
         sheet=sheet,
     )
+
+
+def _transposed(by_item: NDArray[np.int8]) -> NDArray[np.int8]:
+    """In blocks of people that stay in the processor's cache, which is several times as fast."""
+    by_person = np.empty(by_item.shape[::-1], dtype=np.int8)
+    for start in range(0, len(by_person), _BLOCK):
+        by_person[start : start + _BLOCK] = by_item[:, start : start + _BLOCK].copy().T
+    return by_person
 
 
 def in_bank(people: People, columns: list[Column], bank: Items) -> tuple[list[Column], list[str]]:

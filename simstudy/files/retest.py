@@ -7,7 +7,7 @@ import pandas as pd
 
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
-from simstudy.files.cells import key, listing
+from simstudy.files.cells import key, listed, listing
 from simstudy.files.options import Reading
 from simstudy.files.people import read_people
 from simstudy.files.reader import Source
@@ -29,6 +29,8 @@ class Retest:
 def read_retest(source: Source, first: Responses, reading: Reading) -> Retest:
     """People are matched by id, or else by row."""
     same = replace(reading, items=first.items, id=first.id, reverse=(), sheet=None, weights=None)
+    if reading.weights is not None:  # the first file's hold for both
+        same = replace(same, ignore=[reading.weights, *listed(reading.ignore)])
     people = read_people(source, same, name="the retest")
     later = score_answers(people, item_columns(people, same), same)
     if first.id is None:

@@ -140,10 +140,7 @@ def _read(source: Source, reading: Reading, second: str, name: str) -> Sheet:
                 f"{column.place} would not be used. Items are not weighted, and an item has a row "
                 f"for each subscale or right choice. Rewrite it so, {otherwise}"
             )
-        if (
-            _ABOUT_REVERSING.fullmatch(key(column.name))
-            and reading.about_responses["reverse"] is None
-        ):
+        if _ABOUT_REVERSING.fullmatch(key(column.name)) and not reading.reverse:
             raise InputError(f"{column.place} reverses nothing. Use --reverse, {otherwise}")
     return sheet
 

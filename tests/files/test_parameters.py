@@ -60,6 +60,7 @@ def test_groups_have_their_own_items_scores_and_abilities(read):
         ("item,a1,ak0,ak1,ak2,d0,d1,d2\nx,1,0,1.4,2,0,1,1\n", "nominal"),
         ("item,model,a1,d0,d1,d2\nx,grm,1,0,1,-1\n", 'as a "gpcm" item does'),
         ("item,a1,a2,d\nx,1,1,0\n", "--ignore a2"),
+        ("item,a,b\nq1,1,0\nq2,2,1\nMean,1.5,0.5\n", 'row 4 holds "Mean"'),
         ("item,b1,b3\nx,1,2\n", "no b2"),
         ("item,a,b1,b2\nx,1,0,1\n", "no column model"),
         ("item,model,b1\nx,2pl,0\n", 'Item "x": its slope'),
@@ -93,6 +94,7 @@ def test_items_written_by_the_first_release_read_as_they_did(command):
     [
         ("graded_intercepts.csv", None),
         ("graded_intercepts.csv", "grm"),
+        ("graded_table.txt", None),
         ("graded_difficulties.csv", "grm"),
         ("gpcm_intercepts.csv", None),
         ("gpcm_difficulties.csv", "gpcm"),

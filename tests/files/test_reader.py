@@ -1,4 +1,5 @@
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -45,7 +46,10 @@ def saved(folder, content, name="data.csv"):
         f"```csv\n{CLEAN}```\n",
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
         CLEAN.encode("cp1252"),
+        CLEAN.replace(",", " "),
+        CLEAN.replace("\n", ",\n").replace("q2,", "q2"),
     ],
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, content):
@@ -121,6 +125,8 @@ def test_messages_count_rows_as_a_spreadsheet_does(tmp_path):
         ("a,b\n", "a.csv", "no rows of data"),
         ("a,b", "a.csv", "no rows of data"),
         ("0,1,1\n1,0,1\n", "a.csv", "names the columns"),
+        ("p1,2,0,1\np2,2,1,1\np3,1,0,0\n", "a.csv", "names the columns"),
+        ("a,b,c\np1,1,2,0\np2,0,1,1\n", "a.csv", "the header has 3 cells"),
         ("a,A\n1,2\n", "a.csv", '2 columns are named "a"'),
         ("a,b,c\n1,2,3\n1,2,3\n1,2\n", "a.csv", "row 4: the header has 3 cells"),
         (bytes(range(256)) * 9, "a.csv", "not readable text"),
@@ -136,3 +142,97 @@ def test_an_absent_file_or_a_folder_is_refused(tmp_path):
     for path in (tmp_path / "absent.csv", tmp_path / "absent.xlsx", tmp_path):
         with pytest.raises(InputError, match="cannot be read"):
             read_sheet(path)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id q1 q2\nann 1 10\nbo NA 0\n",
+        "  id   q1  q2 \r\n ann    1  10\r\n\r\n  bo   NA   0\r\n",
+        "id q1 q2\nann  1 10\n bo NA  0",
+        '"id" "q1" "q2"\n"1" "ann" 1 10\n"2" "bo" NA 0\n',
+        "id q1 q2\nann 1,0 10,0\nbo NA 0,0\n",
+        "Wave one spring\nid, q1, q2\nann, 1, 10\nbo, NA, 0\n",
+    ],
+)
+def test_spaces_separate_only_where_nothing_else_does(tmp_path, text):
+    sheet = read_sheet(saved(tmp_path, text))
+    assert sheet["id"].texts().tolist() == ["ann", "bo"]
+    np.testing.assert_array_equal(
+        [sheet["q1"].numbers(), sheet["q2"].numbers()], [[1, np.nan], [10, 0]]
+    )
+
+
+@pytest.mark.parametrize("word", ["Größe", "Maß", "Año", "ÄÖÜ", "Genève", "Søren", "é", "5 €"])
+@pytest.mark.parametrize("layout", ["id,{}\n1,0\n", "id,x\n" + "1,{0}\n" * 30])
+def test_western_text_is_read_as_western_and_that_is_said(tmp_path, word, layout):
+    sheet = read_sheet(saved(tmp_path, layout.format(word).encode("cp1252")))
+    assert word in (sheet.names[1], sheet.columns[1].labels[0])
+    assert "read as cp1252" in sheet.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"),
+    [("м", "cp1251"), ("男性", "cp932"), ("男", "gbk"), ("mąż", "windows-1250"), ("ä", "latin-1")],
+)
+def test_a_stated_encoding_leaves_utf8_files_alone(tmp_path, word, encoding):
+    for saved_as in (encoding, "utf-8"):
+        sheet = read_sheet(saved(tmp_path, f"id,x\n1,{word}\n".encode(saved_as)), encoding=encoding)
+        assert sheet["x"].labels == (word,)
+        assert len(sheet.notes) == (saved_as != "utf-8")
+
+
+def test_bytes_that_fit_no_encoding_are_never_replaced(tmp_path):
+    path = saved(tmp_path, "id,x\n1,女性\n".encode("cp932"))
+    with pytest.raises(InputError, match="--encoding"):
+        read_sheet(path)
+    with pytest.raises(InputError, match='no --encoding "klingon"'):
+        read_sheet(path, encoding="klingon")
+
+
+def workbook(folder, sheets, change=lambda book: None):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    change(book)
+    book.save(folder / "book.xlsx")
+    return folder / "book.xlsx"
+
+
+@pytest.mark.parametrize("state", ["hidden", "veryHidden"])
+def test_a_hidden_sheet_is_never_read(tmp_path, state):
+    sheets = {"now": [["a", "b"], [1, 2]], "old": [["a", "b"], [3, 4], [5, 6]]}
+    path = workbook(tmp_path, sheets, lambda book: setattr(book["old"], "sheet_state", state))
+    assert cells(read_sheet(path)) == {"a": ["1"], "b": ["2"]}
+    with pytest.raises(InputError, match='no visible sheet "old"'):
+        read_sheet(path, sheet="old")
+
+
+def test_a_sheet_is_chosen_by_its_columns_or_its_name_and_never_among_twins(tmp_path):
+    wave, key = [["a", "b"], [1, 2], [3, 4]], [["item", "key"], ["a", 1]]
+    path = workbook(tmp_path, {"first": wave, "second": wave[:2], "key": key})
+    with pytest.raises(InputError, match=r"first, second.*--sheet"):
+        read_sheet(path)
+    assert cells(read_sheet(path, sheet="Second")) == {"a": ["1"], "b": ["2"]}
+    assert read_sheet(path, expected=["item", "key"]).notes == (
+        'Of the sheets in book.xlsx, "key" was read.',
+    )
+    with pytest.raises(InputError, match="no workbook"):
+        read_sheet(saved(tmp_path, CLEAN), sheet="first")
+
+
+@pytest.mark.parametrize("error", ["#REF!", "#DIV/0!", "#VALUE!", "#NAME?", "#NUM!"])
+def test_a_failed_formula_is_no_blank_and_no_name(tmp_path, error):
+    column = read_sheet(workbook(tmp_path, {"data": [["a", "b"], [1, 2], [3, error]]}))["b"]
+    for use in (column.numbers, column.levels, column.ids):
+        with pytest.raises(InputError, match=r"row 3 holds .* a formula that failed"):
+            use()
+
+
+def test_a_cell_merged_down_several_rows_holds_for_them_all(tmp_path):
+    rows = [["item", "subscale"], ["q1", "A"], ["q2", None], ["q3", None]]
+    path = workbook(tmp_path, {"map": rows}, lambda book: book["map"].merge_cells("B2:B3"))
+    assert cells(read_sheet(path))["subscale"] == ["A", "A", ""]
