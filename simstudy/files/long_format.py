@@ -29,9 +29,9 @@ def long_columns(
                 "--long takes two columns: that of the items, and that of the answers."
             )
         return columns[0], columns[1]
-    items = sheet.matching(_ITEM_NAMES)
+    items = [sheet[name] for name in _ITEM_NAMES if name in sheet]
     names = _ANSWER_NAMES + _SCORE_NAMES if has_choices else _SCORE_NAMES + _ANSWER_NAMES
-    answers = sheet.matching(names)
+    answers = [sheet[name] for name in names if name in sheet]
     if "item" in sheet and not answers:
         raise InputError(
             f'{sheet.source} has a column "item", but no column "score". If it has a row for each '

@@ -17,7 +17,7 @@ from simstudy.files.reader import Source
 from simstudy.files.sheet import Column, Sheet
 from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
 
-_BLOCK = 1000
+_BLOCK = 30_000  # people
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,17 +110,10 @@ def score_answers(
             reversed_from[names[position]] = int(total)
             notes.append(f"{names[position]} is reversed: its score is {total} minus the answer.")
 
-    by_item = np.empty((len(columns), len(people.persons)), dtype=np.int8)
-    for answers, column, own in zip(by_item, columns, scores, strict=True):
-        of_label = _categories_of_labels(column, own)
-        if np.array_equal(of_label, np.arange(len(of_label))):
-            answers[:] = column.codes  # the usual case, and ten times quicker than a look-up
-        else:
-            of_label.take(column.codes, out=answers, mode="clip")
     return Responses(
         source=sheet.source,
         items=tuple(names),
-        categories=_transposed(by_item),
+        categories=_categories(columns, scores),
         scores=tuple(scores),
         id=people.id,
         persons=people.persons,
@@ -131,14 +124,6 @@ def score_answers(
         notes=tuple(notes),
         sheet=sheet,
     )
-
-
-def _transposed(by_item: NDArray[np.int8]) -> NDArray[np.int8]:
-    """In blocks of people that stay in the processor's cache, which is several times as fast."""
-    by_person = np.empty(by_item.shape[::-1], dtype=np.int8)
-    for start in range(0, len(by_person), _BLOCK):
-        by_person[start : start + _BLOCK] = by_item[:, start : start + _BLOCK].copy().T
-    return by_person
 
 
 def in_bank(people: People, columns: list[Column], bank: Items) -> tuple[list[Column], list[str]]:
@@ -219,6 +204,22 @@ def _scale_of(scores: IntArray, ranges: Sequence[tuple[int, int]]) -> tuple[int,
 
 def _reversed(column: Column, total: int) -> Column:
     return column.relabel(map(str, total - column.values))
+
+
+def _categories(columns: Sequence[Column], scores: Sequence[IntArray]) -> NDArray[np.int8]:
+    """The answers (person, item), turned from columns to rows in blocks, to spare memory."""
+    tables = [_categories_of_labels(*pair) for pair in zip(columns, scores, strict=True)]
+    categories = np.empty((len(columns[0].codes), len(columns)), dtype=np.int8)
+    for start in range(0, len(categories), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        by_item = np.empty(categories[block].shape[::-1], dtype=np.int8)
+        for answers, column, of_label in zip(by_item, columns, tables, strict=True):
+            if of_label.tolist() == list(range(len(of_label))):
+                answers[:] = column.codes[block]  # the usual case, ten times quicker than a look-up
+            else:
+                of_label.take(column.codes[block], out=answers, mode="clip")
+        categories[block] = by_item.T
+    return categories
 
 
 def _categories_of_labels(column: Column, scores: IntArray) -> NDArray[np.int8]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import simstudy
 from simstudy.cli import main
 
 CASES = Path(__file__).parent / "cases"
@@ -29,13 +30,23 @@ def nothing_saved(monkeypatch, here):
     [
         ("location_steps.csv", "--cut 6 --parameters", ".874", ".778"),
         ("mirt_mixed.csv", "--cut 10 --model grm --parameters", ".838", ".248"),
-        ("counts.csv", "--cut 4 --weights Freq --model rasch", ".768", None),
         ("half_reversed.csv", "--cut 6 --reverse s1 s3 s5 s7 s9 --model grm", None, ".138"),
         ("redcap.csv", "--cut 10 --model grm", ".833", ".356"),
     ],
 )
 def test_files_as_they_were_saved(capsys, file, options, consistency, positive):
     assert_printed(capsys, [*options.split(), CASES / file], consistency, positive)
+
+
+def test_counts_give_what_a_row_for_each_person_gives():
+    table = pd.read_csv(CASES / "counts.csv")
+    people = table.loc[table.index.repeat(table["Freq"])].drop(columns="Freq")
+    counted, listed = (
+        simstudy.analyse_consistency(data, cut=4, model="rasch", n_draws=2, weights=weights)
+        for data, weights in ((table, "Freq"), (people, None))
+    )
+    pd.testing.assert_frame_equal(counted.marginal, listed.marginal)
+    assert counted.marginal["consistency"][0] == pytest.approx(0.768, abs=0.001)  # from mirt
 
 
 def test_words_in_a_long_file_with_spaces_in_another_encoding(capsys):

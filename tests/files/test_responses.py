@@ -125,3 +125,12 @@ def test_people_are_numbered_as_pandas_and_r_count_rows(tmp_path):
     (path := tmp_path / "data.csv").write_text("q1,q2\n\n0,1\n,\n\n\n1,0\n", encoding="utf-8")
     assert read_responses(path).persons.tolist() == [1, 3]
     assert read_responses(pd.read_csv(path)).persons.tolist() == [1, 3]
+
+
+def test_more_people_than_one_block_holds():
+    frame = pd.DataFrame(
+        np.random.default_rng(1).choice([0, 1, 2], (70_000, 2)), columns=["q1", "q2"]
+    )
+    frame.loc[:2, "q1"] = [0, 1, 2]  # so that one column's codes are its categories already
+    frame.loc[69_999, "q2"] = None
+    np.testing.assert_array_equal(read_responses(frame).item_scores(), frame)
