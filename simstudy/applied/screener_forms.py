@@ -8,6 +8,7 @@ import numpy as np
 from simstudy.applied.calibration_sample import Sample
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError
+from simstudy.files.parameters import EVERYONE
 
 _FEWEST_PEOPLE = 20  # with fewer, a design cannot be told from blanks
 _MOST_LISTED = 20
@@ -28,7 +29,7 @@ def check_forms(sample: Sample) -> list[str]:
         answered, counts = ~np.isnan(sample.item_scores[members]), sample.counts[members]
         if answered.all() or counts.sum() < _FEWEST_PEOPLE or not answered.any():
             continue
-        whom = f' in group "{group}"' if sample.responses.group_names else ""
+        whom = "" if group == EVERYONE else f' in group "{group}"'
         given = answered.any(axis=0)
         patterns, counts = _distinct(answered, counts)
         if _is_split(patterns[:, given], counts):
