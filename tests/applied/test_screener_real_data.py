@@ -1,6 +1,7 @@
 """`fit` and `consistency` on data as users have them, against a known truth or a second route."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -246,3 +247,13 @@ def test_legends_fit_with_four_long_names():
         for box in (legend.get_window_extent() for legend in figure.legends):
             assert box.x0 >= 0 and box.x1 <= figure.bbox.x1
             assert not any(box.overlaps(axes.get_tightbbox()) for axes in figure.axes)
+
+
+def test_parameters_that_version_0_1_0_wrote_give_its_estimates():
+    """Two groups, with a category that one of them lost and another that both did."""
+    folder = Path(__file__).parent / "from_0_1_0"
+    analysis = simstudy.analyse_consistency(parameters=folder / "items.csv", cut=6)
+    expected = pd.read_csv(folder / "marginal.csv")
+    found = where(analysis.marginal, estimator="analytic")[expected.columns]
+    pd.testing.assert_frame_equal(found.reset_index(drop=True), expected, rtol=1e-10)
+    assert_same_estimates(simstudy.analyse_consistency(parameters=analysis.items, cut=6), analysis)
