@@ -179,16 +179,16 @@ def analyse_consistency(
     )
     declared, latent = declared_categories(categories), key(latent)
     sample, second, sources, notes, warnings = None, None, [], [], []
-    stated = bank = None
+    stated = None
     if parameters is not None:
         file = read_parameters(parameters, reading, scaling=scaling, model=_one_model(model))
         stated = stated_model(file, reading.items, reference, declared)
         _check_stated_latent(file.source, stated, latent)
-        bank = stated.answer_sheet
         if reading.items is not None:
-            reading = replace(reading, items=bank.names)
+            reading = replace(reading, items=list(stated.scales))
         sources.append(file.source)
     if responses is not None:
+        bank = None if stated is None else stated.answer_sheet
         read = read_responses(responses, reading, group=group, bank=bank, categories=declared)
         sample = Sample.of(read)
         if stated is not None:

@@ -31,7 +31,7 @@ def presumed_scales(chosen: Sequence[IntArray]) -> tuple[IntArray, ...]:
 
 def by_place_on_scale(values: FloatArray, items: Items, scales: Sequence[IntArray]) -> FloatArray:
     """Move values laid out (item, category) to their places on the scales, with NaN between."""
-    placed = np.full((len(items), max(map(len, scales))), np.nan)
+    placed = np.full((len(items), max(values.shape[1], *map(len, scales))), np.nan)
     for item, (n, scale) in enumerate(zip(items.n_categories, scales, strict=True)):
         scores = items.scores[item, :n]
         has_gaps = n < len(scale) and (np.diff(scores) > 0).all()

@@ -257,3 +257,10 @@ def test_parameters_that_version_0_1_0_wrote_give_its_estimates():
     found = where(analysis.marginal, estimator="analytic")[expected.columns]
     pd.testing.assert_frame_equal(found.reset_index(drop=True), expected, rtol=1e-10)
     assert_same_estimates(simstudy.analyse_consistency(parameters=analysis.items, cut=6), analysis)
+
+
+def test_categories_may_share_a_score_or_run_downwards():
+    scores = {f"score{k}": [k // 2] * 5 + [3 - k] for k in range(4)}  # 0-0-1-1, as on the GHQ
+    items = ITEMS.replace(a=ITEMS.a * [1, 1, 1, 1, 1, -1], b=np.r_[ITEMS.b[:5], -ITEMS.b[5:]])
+    analysis = simstudy.analyse_consistency(parameters=bank(items, **scores), cut=3)
+    assert analysis.items[list(scores)].to_dict("list") == scores
