@@ -45,11 +45,14 @@ def one_group(model: str, n_items: int, n_categories: int) -> str:
     return answer
 
 
-def two_groups() -> str:
+def two_groups(n_biased: int) -> str:
     groups = np.repeat([0, 1], 500)
     responses = simulate("grm", 20, 4, 0.5 * groups)
-    dif = analyse_dif(responses, "grm", groups)
-    answer = f"Two groups: log-likelihood {dif.invariant.log_likelihood:.4f}"
+    # The same people with less ability answer as if the items were harder.
+    responses[:, :n_biased] = simulate("grm", 20, 4, 0 * groups)[:, :n_biased]
+    dif = analyse_dif(responses, "grm", groups, procedure="one-pass")
+    job = f"Two groups, {n_biased} items biased"
+    answer = f"{job}: log-likelihood {dif.invariant.log_likelihood:.4f}"
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "responses.csv")
         np.savetxt(path, np.column_stack([groups, responses]), fmt="%d", delimiter=",")
@@ -60,10 +63,12 @@ def two_groups() -> str:
         their_scan = their_fit + some_tests * 20 / R_TESTS
         gap = max(abs(test.chi2 - other) for test, other in zip(dif.tests, chi2, strict=False))
         answer += f", the peer's {log_likelihood:.4f}; chi-squares differ by up to {gap:.4f}"
-    fit = best_time(lambda: calibrate(responses, "grm", groups=groups), 20)
-    print_row("Two-group GRM, 2 x 500 x 20", "R mirt", their_fit, fit, "30x")
+    if not n_biased:
+        fit = best_time(lambda: calibrate(responses, "grm", groups=groups), 20)
+        print_row("Two-group GRM, 2 x 500 x 20", "R mirt", their_fit, fit, "30x")
     scan = best_time(lambda: analyse_dif(responses, "grm", groups))
-    print_row("Its DIF scan", f"R mirt, scaled up from {R_TESTS} items", their_scan, scan, "30x")
+    peer = f"R mirt's one pass, scaled up from {R_TESTS} items"
+    print_row(f"Its purified DIF scan, with {n_biased} items biased", peer, their_scan, scan, "50x")
     return answer
 
 
@@ -89,7 +94,7 @@ def main() -> None:
     if not find_spec("mirt"):
         print("Skipped PyPI's mirt: pip install mirt.")
     print_header()
-    answers = [one_group("2pl", 40, 2), one_group("grm", 20, 4), two_groups()]
+    answers = [one_group("2pl", 40, 2), one_group("grm", 20, 4), two_groups(0), two_groups(8)]
     if find_spec("resource"):
         subprocess.run([sys.executable, __file__, "large"], check=True)
     else:

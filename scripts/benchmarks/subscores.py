@@ -80,22 +80,31 @@ def test_1(rng: np.random.Generator, folder: Path) -> None:
     print(f"| {job} | none | {duration(seconds)} | | seconds |", flush=True)
 
 
-def million(rng: np.random.Generator, folder: Path) -> None:
-    items = Items("rasch", b=rng.normal(size=200))
-    with (path := folder / "million.csv").open("wb") as file:
+def write_million(rng: np.random.Generator, items: Items, path: Path) -> None:
+    with path.open("wb") as file:
         file.write(f"{','.join(items.names)}\n".encode())
         text = np.full((50_000, 400), ord(","), dtype=np.uint8)
         text[:, -1] = ord("\n")
         for _ in range(20):
             text[:, ::2] = ord("0") + simulate_responses(rng, items, rng.normal(size=len(text)))
             file.write(text)
+
+
+def million(rng: np.random.Generator, folder: Path) -> None:
+    items, path = Items("2pl", b=rng.normal(size=200)), folder / "million.csv"
+    write_million(rng, items, path)
     write_map({name: items.names[at::4] for at, name in enumerate("ABCD")}, folder / "map.csv")
     peer = best_time(lambda: pd.read_csv(path), repeats=2)
     ours = best_time(lambda: simstudy.analyse_subscores(path, folder / "map.csv"), repeats=2)
     job = "A million people x 200 items, from the CSV to the flags, with JML and the null"
     print_row(job, "pandas.read_csv alone", peer, ours, "0.5x")
+    flatter = folder / "flatter.csv"
+    write_million(rng, items.replace(a=np.tile([0.5, 1, 1, 1], 50)), flatter)
+    richer = best_time(lambda: simstudy.analyse_subscores(flatter, folder / "map.csv"), repeats=2)
+    job = "The same when one subscale is flatter, so that a 2PL is fitted"
+    print_row(job, "the Rasch case", ours, richer, "0.67x")
     ours, peak = command(path, "--subscales", folder / "map.csv", "--out", folder / "million")
-    job = f"The same as a whole command, writing every output ({peak:.1f} GB at peak)"
+    job = f"The Rasch case as a whole command, writing every output ({peak:.1f} GB at peak)"
     reading = [sys.executable, "-c", f"import pandas; pandas.read_csv({str(path)!r})"]
     peer = best_time(lambda: subprocess.run(reading, check=True), repeats=2)
     print_row(job, "a process that only reads it with pandas", peer, ours, "0.5x, within 4 GB")
