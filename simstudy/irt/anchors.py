@@ -4,7 +4,8 @@ Anchors are the items held equal in all groups, which put the groups on one scal
 shifts that scale, so that fair items look biased the other way.
 """
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import special
@@ -17,19 +18,26 @@ from simstudy.irt.marginal import tabulate
 _MOST_SCANS = 10  # a search settles in two or three
 
 
+Effect = tuple[Hashable, float, float, float]
+"""A group; its signed and unsigned difference from the reference; and the latter in SDs."""
+
+
 class Comparison(NamedTuple):
-    """Two models that differ in whether one item is held equal."""
+    """Of two models that differ in whether one item is held equal. It keeps neither in memory."""
 
-    equal: Calibration
-    free: Calibration
+    chi2: float
+    df: int
+    effect: Effect
+    runaways: tuple[str, ...]
 
-    @property
-    def chi2(self) -> float:
-        return max(2 * (self.free.log_likelihood - self.equal.log_likelihood), 0.0)
-
-    @property
-    def df(self) -> int:
-        return self.free.n_parameters - self.equal.n_parameters
+    @classmethod
+    def of(cls, item: int, equal: Calibration, free: Calibration) -> Self:
+        return cls(
+            max(2 * (free.log_likelihood - equal.log_likelihood), 0.0),
+            free.n_parameters - equal.n_parameters,
+            _effect(free, item),
+            (*equal.runaways, *free.runaways),
+        )
 
     @property
     def p(self) -> float:
@@ -39,7 +47,7 @@ class Comparison(NamedTuple):
 class Scan(NamedTuple):
     """The items' tests against one set of anchors. An anchor is tested against the others."""
 
-    anchors: BoolArray
+    model: Calibration
     tests: dict[int, Comparison]
     p_adjusted: FloatArray
     """For every item, and NaN for one that was not tested."""
@@ -54,12 +62,15 @@ class Models:
         self.sample = invariant.layout.sample
         self.shared: BoolArray = self.sample.took.sum(axis=0) > 1
         """The items that several groups took. No other can be an anchor, or be tested."""
+        self._thinned: dict[bytes, tuple[BoolArray, Calibration]] = {}
 
     def fit(self, anchors: BoolArray, near: Calibration | None = None) -> Calibration:
         """The model with these anchors, started from a similar one."""
         freed = self.shared & ~anchors
         if not freed.any():
             return self.invariant
+        if near is not None and np.array_equal(near.layout.freed, freed):
+            return near
         return (near or self.invariant).freeing(freed)
 
     def links(self, anchors: BoolArray) -> bool:
@@ -71,12 +82,11 @@ class Models:
         for item in np.flatnonzero(items).tolist():
             if self.links(others := _toggled(anchors, item)):
                 other = self.fit(others, model)
-                tests[item] = (
-                    Comparison(model, other) if anchors[item] else Comparison(other, model)
-                )
+                equal, free = (model, other) if anchors[item] else (other, model)
+                tests[item] = Comparison.of(item, equal, free)
         adjusted = np.full(len(anchors), np.nan)
         adjusted[list(tests)] = benjamini_hochberg(np.array([test.p for test in tests.values()]))
-        return Scan(anchors, tests, adjusted, adjusted < self.alpha)
+        return Scan(model, tests, adjusted, adjusted < self.alpha)
 
     def unflagged(self, scan: Scan) -> BoolArray:
         """The items that passed, and the least biased of the rest where groups need a link."""
@@ -91,22 +101,28 @@ class Models:
 
     def thin(self, anchors: BoolArray) -> tuple[BoolArray, Calibration]:
         """Free the worst anchor, again and again, until those that remain agree."""
+        if (key := anchors.tobytes()) not in self._thinned:
+            self._thinned[key] = self._thin(anchors)
+        return self._thinned[key]
+
+    def _thin(self, anchors: BoolArray) -> tuple[BoolArray, Calibration]:
         model = self.fit(anchors)
         while True:
             misfit, held = _misfit_by_group(model), np.flatnonzero(anchors).tolist()
             spare = [item for item in held if self.links(_toggled(anchors, item))]
             if not spare:
                 return anchors, model
-            fewer = _toggled(anchors, max(spare, key=misfit.__getitem__))
-            test = Comparison(model, self.fit(fewer, model))
+            worst = max(spare, key=misfit.__getitem__)
+            fewer = _toggled(anchors, worst)
+            freer = self.fit(fewer, model)
             # Benjamini and Hochberg's level, were this the last item to be flagged.
-            if test.p >= self.alpha * (self.shared & ~fewer).sum() / self.shared.sum():
+            level = self.alpha * (self.shared & ~fewer).sum() / self.shared.sum()
+            if Comparison.of(worst, model, freer).p >= level:
                 return anchors, model
-            anchors, model = fewer, test.free
+            anchors, model = fewer, freer
 
-    def settle(self, candidates: BoolArray) -> Scan:
-        """Thin the candidates. Then test every item against those that passed, until none moves."""
-        anchors, model = self.thin(candidates)
+    def settle(self, anchors: BoolArray, model: Calibration) -> Scan:
+        """Test every item against the anchors, then against those that pass, until none moves."""
         tried = set()
         for _ in range(_MOST_SCANS):
             tried.add(anchors.tobytes())
@@ -119,13 +135,16 @@ class Models:
 
     def purify(self) -> Scan:
         """The tests against the largest set of items found to agree with each other."""
-        scan = self.settle(self.shared)
+        scan = self.settle(*self.thin(self.shared))
+        n_flagged, n_shared = scan.flagged.sum(), self.shared.sum()
+        if 3 * n_flagged <= n_shared or not self.links(scan.flagged):
+            return scan
         # Steep biased items can outweigh a majority of fair ones, which are then the ones flagged.
-        if 3 * scan.flagged.sum() > self.shared.sum() and self.links(scan.flagged):
-            rival = self.settle(scan.flagged)
-            if rival.flagged.sum() < scan.flagged.sum():
-                return rival
-        return scan
+        anchors, model = self.thin(scan.flagged)
+        if 2 * anchors.sum() <= n_shared - n_flagged:  # too few to grow into the larger set
+            return scan
+        rival = self.settle(anchors, model)
+        return rival if rival.flagged.sum() < n_flagged else scan
 
 
 def benjamini_hochberg(p: FloatArray) -> FloatArray:
@@ -140,6 +159,26 @@ def _toggled(anchors: BoolArray, item: int) -> BoolArray:
     changed = anchors.copy()
     changed[item] = not anchors[item]
     return changed
+
+
+def _effect(model: Calibration, item: int) -> Effect:
+    """Differences in expected item score over each group's own abilities (Meade, 2010)."""
+    layout, sample = model.layout, model.layout.sample
+    table = tabulate(layout, model.optimum.values, model.optimum.nodes).probabilities
+    codes, groups = sample.codes[item], np.flatnonzero(sample.took[:, item])
+    curves = []
+    for column in np.flatnonzero(layout.item == item):
+        scores = codes[layout.columns[column].categories]
+        curves.append(scores @ table[: len(scores), column])
+    differences = np.array(curves) - curves[0]
+    abilities = table[0, len(layout.columns) + groups]
+    signed = (differences * abilities).sum(axis=1)
+    unsigned = (np.abs(differences) * abilities).sum(axis=1)
+    tally = sample.tallies[:, item, : len(codes)].sum(axis=0)
+    sd = np.sqrt(np.cov(codes, aweights=tally, bias=True))
+    most = 1 + unsigned[1:].argmax()
+    label = sample.labels[groups[most]]
+    return label, float(signed[most]), float(unsigned[most]), float(unsigned[most] / sd)
 
 
 def _misfit_by_group(model: Calibration) -> FloatArray:

@@ -12,7 +12,6 @@ from simstudy.arrays import BoolArray
 from simstudy.errors import InputError, suggest
 from simstudy.irt.anchors import Models, Scan, benjamini_hochberg
 from simstudy.irt.calibration import Calibration, fit_invariant
-from simstudy.irt.marginal import tabulate
 from simstudy.irt.sample import Sample
 
 __all__ = [
@@ -146,11 +145,11 @@ def scan_dif(
     else:
         scan = models.scan(models.shared, models.shared, invariant)
     equal = models.unflagged(scan)
-    partial = models.fit(equal)
+    partial = models.fit(equal, scan.model)
     (invariant if partial.converged else partial).warn_of_runaways()
     notes = [*invariant.runaways, *_notes(models, scan, named, equal), *partial.notes]
     return DifAnalysis(
-        tests=tuple(_result(scan, item) for item in scan.tests),
+        tests=tuple(_result(sample, scan, item) for item in scan.tests),
         invariant=invariant,
         partial=partial,
         notes=tuple(dict.fromkeys(notes)),
@@ -164,37 +163,13 @@ def _names(sample: Sample, items: BoolArray) -> tuple[str, ...]:
     return tuple(sample.names[item] for item in np.flatnonzero(items))
 
 
-def _result(scan: Scan, item: int) -> DifTest:
-    test = scan.tests[item]
-    return DifTest(
-        test.free.layout.sample.names[item],
-        test.chi2,
-        test.df,
-        test.p,
+def _result(sample: Sample, scan: Scan, item: int) -> DifTest:
+    test, adjusted, flagged = (
+        scan.tests[item],
         float(scan.p_adjusted[item]),
         bool(scan.flagged[item]),
-        *_effect(test.free, item),
     )
-
-
-def _effect(model: Calibration, item: int) -> tuple[Hashable, float, float, float]:
-    """Differences in expected item score over each group's own abilities (Meade, 2010)."""
-    layout, sample = model.layout, model.layout.sample
-    table = tabulate(layout, model.optimum.values, model.optimum.nodes).probabilities
-    codes, groups = sample.codes[item], np.flatnonzero(sample.took[:, item])
-    curves = []
-    for column in np.flatnonzero(layout.item == item):
-        scores = codes[layout.columns[column].categories]
-        curves.append(scores @ table[: len(scores), column])
-    differences = np.array(curves) - curves[0]
-    abilities = table[0, len(layout.columns) + groups]
-    signed = (differences * abilities).sum(axis=1)
-    unsigned = (np.abs(differences) * abilities).sum(axis=1)
-    tally = sample.tallies[:, item, : len(codes)].sum(axis=0)
-    sd = np.sqrt(np.cov(codes, aweights=tally, bias=True))
-    most = 1 + unsigned[1:].argmax()
-    label = sample.labels[groups[most]]
-    return label, float(signed[most]), float(unsigned[most]), float(unsigned[most] / sd)
+    return DifTest(sample.names[item], test.chi2, test.df, test.p, adjusted, flagged, *test.effect)
 
 
 def _notes(models: Models, scan: Scan, named: BoolArray, equal: BoolArray) -> list[str]:
@@ -206,7 +181,7 @@ def _notes(models: Models, scan: Scan, named: BoolArray, equal: BoolArray) -> li
     ]
     told = set(models.invariant.runaways)
     for item, test in scan.tests.items():
-        for sentence in (*test.equal.runaways, *test.free.runaways):
+        for sentence in test.runaways:
             if sentence not in told:
                 told.add(sentence)
                 notes.append(f'In the DIF test of "{names[item]}": {sentence}')
