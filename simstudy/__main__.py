@@ -1,5 +1,30 @@
-"""`python -m simstudy` is the `simstudy` command."""
+"""The `simstudy` command, which `python -m simstudy` is too."""
 
-from simstudy.cli import program
+import gc
+import os
+import sys
 
-raise SystemExit(program())
+_LOADING_A_STUDY = {"run", "plan", "replay", "report", "merge"}
+
+
+def program() -> int:
+    """Run the command that the arguments name, and return its exit status."""
+    if _LOADING_A_STUDY.intersection(sys.argv[1:2]):
+        _order_sets_as_workers_do()
+    from simstudy.cli import main
+
+    status = main()
+    gc.freeze()  # Or Python spends a third of a second tidying up before it exits.
+    return status
+
+
+def _order_sets_as_workers_do() -> None:
+    """Start again with a fixed hash seed, which Python takes only as it starts."""
+    # Windows has no true exec. There a run compares this process with a worker, as a script's does.
+    if os.name == "posix" and not os.getenv("PYTHONHASHSEED"):
+        os.environ["PYTHONHASHSEED"] = "1"
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+if __name__ == "__main__":
+    raise SystemExit(program())

@@ -11,10 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
+from simstudy.design.fingerprint import STUDY_MODULE
 from simstudy.errors import InputError, located, suggest
 from simstudy.study import Study, on_run
-
-_MODULE_NAME = "__study__"
 
 
 def bundled() -> dict[str, Path]:
@@ -75,7 +74,7 @@ def _from_python(path: Path) -> Study:
     def stop(study: Study) -> NoReturn:
         raise _RunReachedError(study)
 
-    module = sys.modules[_MODULE_NAME] = ModuleType(_MODULE_NAME)
+    module = sys.modules[STUDY_MODULE] = ModuleType(STUDY_MODULE)
     module.__file__ = str(path.absolute())
     linecache.checkcache()
     token = on_run.set(stop)

@@ -52,13 +52,14 @@ class Request:
         sized = precision is None
         try:
             with run:
-                run.reconcile()
+                run.reconcile(int(manifest.replications.max()))
                 if precision is not None:
                     pilot = partial(self._sizing_pilot, run, precision)
                     counts, sized = precision.size(len(manifest), pilot), True
                     manifest = replace(manifest, replications=counts)
                 publish = partial(manifest.save, store.manifest_path)
                 run.complete(manifest.replications, self.check_outputs, when_sound=publish)
+                run.compare_redone()
         except OutOfTimeError:
             if not sized:
                 raise
@@ -77,6 +78,8 @@ class Request:
         for problem in results.report(force=False):
             say(f"Left out: {problem}")
         say(f"{results!r}\n{took.capitalize()}. See {results.folder / 'report.html'}")
+        for remark in results.remarks:
+            say(remark)
         for method in self._unmeasured(results) if run.n_computed else ():
             say(f'No measure has a value for "{method}". Check the names of its outputs.')
         if results.status["n_failed"].any():

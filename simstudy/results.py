@@ -213,9 +213,10 @@ def open(folder: str | os.PathLike[str], study: Any = None) -> Results:
     """
     store = Store(Path(folder))
     manifest, functions = store.read_manifest(), None
+    store.scan()
     if study is not None:
-        manifest, functions = study._analysis_of(manifest)
-    for path in store.scan().damaged:
+        manifest, functions = study._analysis_of(manifest, store)
+    for path in store.damaged:
         warnings.warn(
             f"{path} is damaged, and left out. Run the study to recompute it.", stacklevel=2
         )

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -17,6 +18,7 @@ from simstudy.analysis import binding
 from simstudy.analysis.measure import Measure, names_of
 from simstudy.design.cells import Design
 from simstudy.design.grid import Exclusion, make_grid
+from simstudy.design.spellings import History
 from simstudy.design.steps import Step, find_defaults
 from simstudy.errors import InputError, whole_number
 from simstudy.report.specs import FigureSpec, TableSpec
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
     from simstudy.request import Request
     from simstudy.results import Results
     from simstudy.store.manifest import Manifest
+    from simstudy.store.store import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
 Folder = str | os.PathLike[str]
@@ -92,7 +95,7 @@ class Study:
         caller = inspect.currentframe().f_back.f_globals.get("__file__")  # type: ignore[union-attr]
         self.file = Path(caller).absolute() if caller else None
         self.out = Path("results", name)
-        self._last_seed: int | None = None
+        self._last_run: tuple[int, Path] | None = None
         self._cells: dict[tuple[str, str], int | None] = {}
 
     @overload
@@ -266,6 +269,7 @@ class Study:
 
         from simstudy.analysis.precision import Precision
         from simstudy.engine.options import Options
+        from simstudy.engine.reconcile import NotTheSameSettingError
         from simstudy.store.store import Store
 
         parsed, precision = Options.parse(options), None
@@ -288,9 +292,14 @@ class Study:
             seed = store.drawn_seed()
         if replications is None and self.replications is None and earlier is not None:
             replications = int(earlier.replications.max())
-        request = self._request(seed, replications)
-        self._last_seed = seed
-        return request.fulfil(store, parsed, precision, began)
+        history = store.history(seed)
+        request = self._request(seed, replications, history)
+        self._last_run = seed, store.folder.parent.absolute()
+        try:
+            return request.fulfil(store, parsed, precision, began)
+        except NotTheSameSettingError:
+            request = self._request(seed, replications, replace(history, exact_only=True))
+            return request.fulfil(store.scan(), parsed, precision, began)
 
     def plan(self, replications: int | None = None, *, workers: int | None = None) -> "Plan":
         """Check the design, and estimate core-hours, memory, disk and wall time from a pilot."""
@@ -324,30 +333,30 @@ class Study:
 
         The value of a step that raises is its exception. With `debug`, the debugger opens there;
         if none raises, at the start of the method. The seed is that of the run in `out`, or else
-        of this study's last run.
+        of this study's last run. It says so if the values are not those that the run stored.
         """
         from simstudy.engine import replay
-        from simstudy.engine.progress import say
         from simstudy.store.store import Store
 
+        last_seed, last_out = self._last_run or (None, self.out)
+        store = Store(Path(last_out if out is None else out))
         if seed is None and out is None:
-            seed = self.seed if self._last_seed is None else self._last_seed
-        stored = None
+            seed = self.seed if last_seed is None else last_seed
         if seed is None:
-            stored = Store(Path(self.out if out is None else out)).read_manifest()
-            seed = stored.seed
-        design = self._request(seed, 1).design
-        for name in design.methods.keys() & (stored.methods if stored else {}).keys():
-            if stored and stored.methods[name].code != design.code(name):
-                say(f'The code of "{name}" has changed since the run; this replays the new code.')
+            seed = store.read_manifest().seed
+        design = self._request(seed, 1, store.scan().history(seed)).design
         number = replay.find_condition(design, condition or levels)
         replication = whole_number("replication", replication, 0, MAX_REPLICATIONS)
-        return replay.replay(design, number, replication, method, debug=debug)
+        return replay.replay(design, store, number, replication, method, debug=debug)
 
-    def _analysis_of(self, stored: "Manifest") -> tuple["Manifest", "Functions"]:
+    def _analysis_of(self, stored: "Manifest", store: "Store") -> tuple["Manifest", "Functions"]:
         """A folder's manifest with this study's measures, tables and figures, for `open`."""
-        request = self._request(stored.seed, 1)
-        return request.manifest.applied_to(stored), request.binding.functions
+        from simstudy.engine.changes import Changes
+
+        request = self._request(stored.seed, 1, store.history(stored.seed))
+        manifest = request.manifest.applied_to(stored)
+        Changes(request.design, store).check_none_since(stored)
+        return manifest, request.binding.functions
 
     def _declare(self, function: F | None, name: str | None, **options: Any) -> Any:
         if function is None:
@@ -371,7 +380,9 @@ class Study:
         earlier, self._cells[kind, name] = self._cells.get((kind, name), cell), cell
         return bool(earlier != cell)
 
-    def _request(self, seed: int, replications: int | None) -> "Request":
+    def _request(
+        self, seed: int, replications: int | None, history: History | None = None
+    ) -> "Request":
         from simstudy.request import Request
         from simstudy.store.manifest import Manifest
 
@@ -385,7 +396,7 @@ class Study:
         steps = self._steps | binding.recorders(measures, self._steps)
         folder = self.file.parent if self.file else Path.cwd()
         seed = whole_number("seed", seed, 0, _MAX_SEED)
-        design = Design.of(steps, self._grid, seed, self.batch_size, folder)
+        design = Design.of(steps, self._grid, seed, self.batch_size, folder, history or History())
         bound = binding.bind(measures, design)
         design.check_all_read(bound.settings_read)
         dims = binding.measure_dims(bound, design)

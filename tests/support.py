@@ -58,6 +58,11 @@ def write(path, text):
     return path
 
 
+def n_computed(said):
+    """The count in a run's closing message."""
+    return int(said.split(" new results")[0].split()[-1].replace(",", ""))
+
+
 def cli(*arguments, status=0, **options):
     """Run the command in the current folder, and return all that it printed."""
     with started(*arguments, **options) as process:

@@ -1,5 +1,7 @@
 """The public interface of a study: wiring, streams, outputs and mistakes."""
 
+import os
+import random
 import subprocess
 import sys
 import warnings
@@ -386,7 +388,7 @@ def declare(study, **functions):
         ({"m": lambda rng, n: {"x": "text"}}, "real numbers"),
         ({"m": lambda rng, n: {"x": np.ones(n)}}, "declare it"),
         ({"m": lambda rng, n: {}["key"]}, r"(?s)failed in every one.*n=3.*test_study.*KeyError"),
-        ({"a": lambda n: np.random.default_rng().random(), "m": lambda a: {}}, 'step "a" gave two'),
+        ({"a": lambda n: os.urandom(8), "m": lambda a: {}}, 'step "a" gave two'),
     ],
 )
 def test_mistakes_in_a_study(functions, message):
@@ -406,7 +408,7 @@ def test_a_step_can_refuse_one_condition_among_many_before_any_long_work(quick):
 
 
 def test_an_unrepeatable_method_is_reported(capsys):
-    run(declare(Study("s"), m=lambda rng: {"x": np.random.default_rng().random()}))
+    run(declare(Study("s"), m=lambda rng: {"x": random.SystemRandom().random()}))
     assert 'method "m" does not repeat itself' in capsys.readouterr().err
 
 

@@ -55,12 +55,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def program() -> int:
-    """The `simstudy` command."""
-    status = main()
-    gc.freeze()  # Or Python spends a third of a second tidying up before it exits.
-    return status
-
-
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     print(f"Warning: {message}", file=sys.stderr)

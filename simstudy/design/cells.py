@@ -1,22 +1,26 @@
 """A design ready to run: wired functions, a grid, and the identity of every result."""
 
 import inspect
-import linecache
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simstudy.design.digest import digest
-from simstudy.design.files import file_digests
-from simstudy.design.fingerprint import OUR_FOLDER, Reach, formula_words
+from simstudy.design.digests import Digests, NamedFiles
+from simstudy.design.fingerprint import OUR_FOLDER, Reach
+from simstudy.design.folder import StudyFolder
 from simstudy.design.grid import RESERVED, Grid, Position, apply_to_settings
+from simstudy.design.outline import Outline
 from simstudy.design.settings import Label, Setting, as_label
+from simstudy.design.source import mentions_sets, text_of
+from simstudy.design.spellings import History, Speller, named_settings
 from simstudy.design.steps import Node, Step, find_defaults, wire
 from simstudy.design.streams import SCHEME
+from simstudy.design.survey import Survey
 from simstudy.errors import InputError, suggest
 
 Labels = tuple[tuple[str, tuple[Label, ...]], ...]
@@ -48,10 +52,12 @@ class Design:
 
     Attributes
     ----------
-    folder
-        Where the study's file is.
     float_errors
         What NumPy was told to do on a floating-point error, for the workers to do the same.
+    spellings, borrowed
+        As the `Speller` of its grid has them.
+    written
+        As in the `History` of its results folder.
     """
 
     nodes: Mapping[str, Node]
@@ -59,15 +65,44 @@ class Design:
     defaults: Mapping[str, Setting]
     seed: int
     batch_size: int | None
-    folder: Path
+    folder: StudyFolder
     float_errors: Mapping[str, Any]
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    borrowed: frozenset[str] = frozenset()
+    written: Mapping[str, str | None] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, steps: Mapping[str, Step], grid: Grid, seed: int, batch_size: int | None, folder: Path
+        cls,
+        steps: Mapping[str, Step],
+        grid: Grid,
+        seed: int,
+        batch_size: int | None,
+        folder: Path,
+        history: History,
     ) -> "Design":
-        nodes = wire(steps, grid, batch_size)
-        return cls(nodes, grid, find_defaults(steps), seed, batch_size, folder, np.geterr())
+        nodes, defaults, home = (
+            wire(steps, grid, batch_size),
+            find_defaults(steps),
+            StudyFolder(folder),
+        )
+        codes = (
+            getattr(inspect.unwrap(step.function), "__code__", None) for step in steps.values()
+        )
+        any_order = _any_order({code.co_filename for code in codes if code})
+        speller = Speller(home, history, any_order=any_order)
+        return cls(
+            nodes,
+            speller.respell(grid, defaults),
+            defaults,
+            seed,
+            batch_size,
+            home,
+            np.geterr(),
+            speller.spellings,
+            frozenset(speller.borrowed),
+            history.written,
+        )
 
     @property
     def methods(self) -> dict[str, Node]:
@@ -92,76 +127,89 @@ class Design:
                     f"its name. {hint}"
                 )
 
-    @cached_property
-    def home(self) -> str:
-        return f"{self.folder.as_posix().rstrip('/')}/"
-
-    def key(self, node: Node, settings: Mapping[str, Setting]) -> str:
-        """The settings that decide a step's value, the same wherever the study's folder is."""
-        return self.relative(node.key(settings))
-
-    def relative(self, text: str) -> str:
-        return text.replace(f'"{self.home}', '"')
-
     def block_size(self, method: str) -> int:
         """How many replications one call of a method gives."""
         return (self.batch_size or 1) if self.nodes[method].random else 1
 
     @cached_property
-    def reaches(self) -> dict[str, Reach]:
-        """What each step's own function depends on."""
-        reaches = {}
-        for name, node in self.nodes.items():
-            step = node.step
-            reach = reaches[name] = Reach(self._packages, self.home)
-            ranks = {output: len(dims) for output, dims in sorted(step.dims.items())}
-            declared = [step.function, sorted(step.bind.items()), step.fixed, ranks, node.inputs]
-            files = list(file_digests([*step.bind.values()], self.folder))
-            reach.fingerprint(declared)
-            reach.parts[f"the declaration of {name}"] = reach.describe([declared, files])
-        return reaches
+    def named_files(self) -> NamedFiles:
+        return NamedFiles(self.folder, self.written)
 
-    @property
-    def all_reaches(self) -> list[Reach]:
-        """What the steps depend on, and what the code and formulas among the settings do."""
-        return [*self.reaches.values(), *(reach for _, reach in self._contents.values() if reach)]
+    @cached_property
+    def exact(self) -> Digests[Reach]:
+        new_reach = partial(Reach, self._packages, self.folder)
+        return Digests(self.nodes, self._all_settings, self.named_files, new_reach)
 
-    def code_parts(self, method: str) -> dict[str, str]:
-        """A digest of each function, class and constant that decides a method's results."""
-        return {
-            f"{step}: {part}": value
-            for step in self.nodes[method].lineage
-            for part, value in self.reaches[step].parts.items()
-        }
+    @cached_property
+    def in_outline(self) -> Digests[Outline]:
+        new_reach = partial(
+            Outline, self._packages, self.folder, any_order=_any_order(self.sources)
+        )
+        return Digests(self.nodes, self._all_settings, self.named_files, new_reach)
+
+    def survey(self, method: str | None = None) -> Survey:
+        """What the code of one method, or of all, holds at this moment."""
+        survey = Survey(self._packages)
+        for name in self.nodes[method].lineage if method else self.nodes:
+            step = self.nodes[name].step
+            survey.visit(name, step.function)
+            for parameter, value in step.bind.items():
+                survey.visit(parameter, value)
+        for name, setting in [*self.defaults.items(), *named_settings(self.grid)]:
+            if setting.opaque and (method is None or name in self.nodes[method].reads):
+                survey.visit(name, setting.value)
+        return survey
 
     @cached_property
     def sources(self) -> dict[str, str]:
         """The text of each of the user's files that the study reaches."""
-        files = sorted({file for reach in self.all_reaches for file in reach.files})
-        own = [f for f in files if not f.startswith(OUR_FOLDER) or Path(f).parent.name == "studies"]
-        return {file: text for file in own if (text := "".join(linecache.getlines(file)))}
+        files = sorted({file for reach in self.exact.reaches for file in reach.files})
+        bundled = ("studies", "conditions")
+        own = [f for f in files if not f.startswith(OUR_FOLDER) or Path(f).parent.name in bundled]
+        return {file: text for file in own if (text := text_of(file))}
 
     def code(self, method: str) -> str:
         """The first two thirds of the fingerprint of all a method's cells."""
-        node = self.nodes[method]
-        draws = any(self.nodes[name].draws or self.nodes[name].batched for name in node.lineage)
-        basis = digest(*([self.seed, self.batch_size, SCHEME] if draws else []))
-        raising = sorted(kind for kind, action in self.float_errors.items() if action == "raise")
-        return f"{basis}-{digest(*sorted(self.code_parts(method).items()), *raising)}"
+        return self._code(method, self.exact)
 
     @cached_property
     def cells(self) -> dict[str, list[Cell | None]]:
         """Each method's cell in each condition; None where it does not apply."""
         return {name: self._cells(node) for name, node in self.methods.items()}
 
+    @cached_property
+    def outlines(self) -> dict[str, str]:
+        """For each of the cells' fingerprints, the same in outline."""
+        outlines = {}
+        for name, cells in self.cells.items():
+            code = self._code(name, self.in_outline)
+            for cell, position in zip(cells, self.grid.positions, strict=True):
+                if cell is not None and cell.fingerprint not in outlines:
+                    content = self.in_outline.content(self.read_by(name, position.tolist()))
+                    outlines[cell.fingerprint] = digest(code, content, cell.labels)
+        return outlines
+
+    def read_by(self, name: str, position: Position) -> Iterable[Setting]:
+        """The settings that a step reads, itself or through others."""
+        return map(self.settings(position).__getitem__, self.nodes[name].reads)
+
+    def code_digest(self, parts: Mapping[str, str]) -> str:
+        raising = sorted(kind for kind, action in self.float_errors.items() if action == "raise")
+        return digest(*sorted(parts.items()), *raising)
+
+    def _code(self, method: str, digests: Digests[Any]) -> str:
+        lineage = [self.nodes[name] for name in self.nodes[method].lineage]
+        draws = any(node.draws or node.batched or node.step.fixed for node in lineage)
+        basis = digest(*([self.seed, self.batch_size, SCHEME] if draws else []))
+        return f"{basis}-{self.code_digest(digests.code_parts(method))}"
+
     def _cells(self, node: Node) -> list[Cell | None]:
         name, code = node.step.name, self.code(node.step.name)
-        contents = self._contents
 
         def identify(position: Position) -> tuple[str, str]:
             settings = self.settings(position)
-            content = [contents.get(id(settings[each]), ("",))[0] for each in node.reads]
-            return self.key(node, settings), "".join(content)
+            read = [settings[each] for each in node.reads]
+            return node.key(settings), self.exact.content(read) + "".join(s.detail for s in read)
 
         fingerprints: dict[tuple[str, Labels], str] = {}
         cells: list[Cell | None] = []
@@ -215,35 +263,20 @@ class Design:
             columns.append([parsed[id(each)] for each in raw])
         return list(zip(*columns, strict=True)) or [()] * len(self.grid)
 
-    @cached_property
-    def _contents(self) -> dict[int, tuple[str, Reach | None]]:
-        """By id, a digest for each setting whose text is not the whole of it."""
-        namespaces = [each for reach in self.reaches.values() for each in reach.namespaces.values()]
-        names = set().union(*namespaces)
-        contents = {}
-        for setting in self._all_settings():
-            content, reach = list(file_digests(setting.value, self.folder)), None
-            if setting.partial or formula_words(repr(setting.value)) & names:
-                reach = Reach(self._packages, self.home)
-                fingerprint = reach.fingerprint(setting.value, namespaces)
-                if setting.partial or reach.parts:
-                    content.append(fingerprint)
-            if content:
-                contents[id(setting)] = digest(*content), reach
-        return contents
-
-    def _all_settings(self) -> Iterator[Setting]:
-        yield from self.defaults.values()
-        yield from self.grid.constants.values()
-        for levels in self.grid.factors.values():
-            for level in levels:
-                yield from level.settings.values()
+    @property
+    def _all_settings(self) -> list[Setting]:
+        return [*self.defaults.values(), *(setting for _, setting in named_settings(self.grid))]
 
     @cached_property
     def _packages(self) -> frozenset[str]:
         """The packages that the study's own functions live in: its code, even if installed."""
         modules = (getattr(node.step.function, "__module__", "") for node in self.nodes.values())
         return frozenset(name.partition(".")[0] for name in modules if name) - {"functools"}
+
+
+def _any_order(files: Iterable[str]) -> bool:
+    """Whether some of the user's files make sets, so that a list of names may be in any order."""
+    return any(mentions_sets(text_of(file)) for file in files if not file.startswith(OUR_FOLDER))
 
 
 def _parse_labels(given: Any, place: str) -> tuple[Label, ...]:

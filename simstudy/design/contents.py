@@ -3,6 +3,7 @@
 import functools
 import gc
 import logging
+import random
 import weakref
 from pathlib import PurePath
 from types import FunctionType, MappingProxyType, MethodType
@@ -13,6 +14,10 @@ import numpy as np
 from simstudy.design.digest import bytes_digest
 
 ATOMS = {type(None), bool, int, float, complex, str, bytes, range, slice, type(...)}
+
+# The objects behind `np.random.normal` and `random.random`. SciPy's distributions hold the first.
+NUMPY_GLOBAL = np.random.mtrand._rand
+PYTHON_GLOBAL: random.Random = random.seed.__self__  # type: ignore[attr-defined]
 
 
 def contents(value: Any, *, of_library: bool) -> list[Any]:
@@ -40,6 +45,8 @@ def contents(value: Any, *, of_library: bool) -> list[Any]:
         return []
     if of_library and kind.__name__ in ("DataFrame", "Series") and hasattr(value, "axes"):
         return _pandas_contents(value)
+    if of_library and kind.__name__ in ("Dataset", "DataArray") and hasattr(value, "coords"):
+        return _xarray_contents(value)
     if of_library and hasattr(value, "__wrapped__") and not isinstance(value, functools.partial):
         # A cached, compiled or vectorised function: its cache is no part of its meaning.
         options = [getattr(value, name, None) for name in ("targetoptions", "otypes")]
@@ -51,7 +58,8 @@ def is_incidental(value: Any) -> bool:
     return (
         isinstance(value, logging.Logger | weakref.WeakKeyDictionary)
         or type(value).__module__ in ("simstudy.study", "simstudy.results")
-        or value is np.random.mtrand._rand  # SciPy's distributions all hold this generator.
+        or value is NUMPY_GLOBAL
+        or value is PYTHON_GLOBAL
     )
 
 
@@ -67,6 +75,13 @@ def _pandas_contents(table: Any) -> list[Any]:
         for each in [table.index, *columns]
         for part in (each.name, repr(each.dtype), each.to_numpy())
     ]
+
+
+def _xarray_contents(data: Any) -> list[Any]:
+    """Names and values, which stay the same whether or not they have been read from a file yet."""
+    dataset = data if hasattr(data, "data_vars") else data.to_dataset(name=data.name or "values")
+    variables = dataset.variables.items()
+    return [dataset.attrs, *((k, v.dims, v.attrs, v.to_numpy()) for k, v in variables)]
 
 
 def _pickled_state(value: Any) -> list[Any]:

@@ -1,11 +1,13 @@
 """Fingerprint a value together with all the user's code and data that it reaches.
 
-Installed libraries are not entered. Their names are noted, so that their versions can be recorded.
+Installed libraries are not entered, and neither are simstudy's own numerics. Their names are noted,
+so that their versions can be recorded.
 """
 
 import dataclasses
 import importlib
 import os
+import pickle
 import re
 import sys
 import sysconfig
@@ -13,11 +15,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
+
+import numpy as np
 
 from simstudy.design.contents import ATOMS, contents, is_incidental
 from simstudy.design.digest import digest
+from simstudy.design.folder import StudyFolder
 from simstudy.design.source import global_paths, inner_imports, normal_form, strings
 
 Namespace = dict[str, Any]
@@ -26,6 +31,7 @@ _DYNAMIC_LOOKUPS = {("globals",), ("eval",), ("exec",), ("sys", "modules")}
 _NOTEBOOK_NAMES = {"In", "Out", "exit", "quit", "get_ipython", "open"}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 OUR_FOLDER = f"{Path(__file__).parents[1]}{os.sep}"
+STUDY_MODULE = "__study__"  # What a study's file is loaded as.
 _WORD = re.compile(r"(?<![\w.])[^\W\d]\w*")
 _CALLED_WORD = re.compile(r"(?<![\w.])[^\W\d]\w*(?=[\w.]*\()")
 
@@ -37,8 +43,8 @@ class Reach:
     ----------
     packages
         Packages that count as the user's code even where they are installed like a library.
-    home
-        The study's folder, ending in a slash. Paths count from there, so that it can be moved.
+    folder
+        The study's folder. Paths count from there, so that it can be moved.
 
     Attributes
     ----------
@@ -48,7 +54,9 @@ class Reach:
         The globals that are reached by name alone, which pickling a function would leave behind.
     """
 
-    def __init__(self, packages: frozenset[str] = frozenset(), home: str = "") -> None:
+    def __init__(
+        self, packages: frozenset[str] = frozenset(), folder: StudyFolder | None = None
+    ) -> None:
         self.parts: dict[str, str] = {}
         self.libraries: set[str] = set()
         self.modules: set[str] = set()
@@ -56,7 +64,7 @@ class Reach:
         self.inner_imports: set[str] = set()
         self.namespaces: dict[int, Namespace] = {}
         self.named: list[tuple[Namespace, str]] = []
-        self._packages, self._home = packages | {"simstudy"}, home
+        self._packages, self._folder = packages | {"simstudy"}, folder
         self._labels: dict[Hashable, str] = {}
         self._name_counts: Counter[str] = Counter()
         self._words: set[str] = set()
@@ -86,9 +94,9 @@ class Reach:
         """Text that changes when the value does. Code appears by name, and goes into `parts`."""
         if type(value) is str:
             self._words |= formula_words(value)
-            return repr(value.removeprefix(self._home) if value != self._home[:-1] else "")
+            return self._atom(self._folder.without_prefix(value) if self._folder else value)
         if type(value) in ATOMS:
-            return repr(value)
+            return self._atom(value)
         if isinstance(value, ModuleType):
             return self._module(value)
         if isinstance(value, type | FunctionType):
@@ -99,22 +107,35 @@ class Reach:
             self._described[id(value)] = value, f"<cycle {self._depth}>"
             self._depth += 1
             kind = type(value)
-            if kind in (set, frozenset):
-                inside = sorted(map(self.describe, value))
-            else:
-                found = contents(value, of_library=self._is_library(kind.__module__))
-                inside = [self.describe(each) for each in found]
+            inside = self._inside(value)
             self._depth -= 1
             name = "" if is_incidental(value) else self._definition(kind)
             self._described[id(value)] = value, digest(name, *inside)
         return self._described[id(value)][1]
 
+    def _atom(self, value: object) -> str:
+        return repr(value)
+
+    def _inside(self, value: Any) -> list[str]:
+        if type(value) in (set, frozenset):
+            return sorted(map(self.describe, value))
+        if isinstance(value, np.ufunc):  # Most do not say which library they are from.
+            self._is_library(pickle.whichmodule(value, value.__name__))  # type: ignore[attr-defined]
+        found = contents(value, of_library=self._is_library(type(value).__module__))
+        return [self.describe(each) for each in found]
+
+    def _code(self, code: CodeType) -> str:
+        return normal_form(code)
+
     def _definition(self, value: type | FunctionType) -> str:
         # A user's function can bear a library's name through functools.wraps.
         namespace = {} if isinstance(value, type) else value.__globals__
         homes = value.__module__, namespace.get("__name__", "builtins")
-        if all(map(self._is_library, homes)) and "<locals>" not in value.__qualname__:
+        is_local = "<locals>" in value.__qualname__
+        if all(map(self._is_library, homes)) and not is_local:
             return _public_name(value)
+        if all(is_numerics(name) or name == "builtins" for name in homes) and not is_local:
+            return value.__name__
         self._described[id(value)] = value, ""
         if isinstance(value, type):
             return self._part(value.__name__, id(value), lambda: self._class(value))
@@ -139,7 +160,7 @@ class Reach:
         content = [self.describe(held)]
         if self._is_library(namespace.get("__name__")):
             return [code.co_name, *content]
-        content.append(normal_form(code))
+        content.append(self._code(code))
         self.files.add(code.co_filename)
         if not code.co_filename.startswith(OUR_FOLDER):
             self.namespaces[id(namespace)] = namespace
@@ -185,7 +206,7 @@ class Reach:
         return self.describe(getattr(module, name, None))
 
     def _module(self, module: ModuleType) -> str:
-        if self._is_library(module.__name__) or module.__name__ == "simstudy":
+        if self._is_library(module.__name__) or is_numerics(module.__name__):
             return module.__name__
         namespace = vars(module)
 
@@ -200,7 +221,7 @@ class Reach:
         generated = dataclasses.is_dataclass(kind) or issubclass(kind, tuple)
         if dataclasses.is_dataclass(kind):
             content += [(f.name, f.default, f.default_factory) for f in dataclasses.fields(kind)]
-        for name, member in sorted(vars(kind).items()):
+        for name, member in self._members(kind):
             code = getattr(getattr(member, "__wrapped__", member), "__code__", None)
             if code is None:
                 matters = not name.startswith(("__", "_abc_"))
@@ -209,6 +230,10 @@ class Reach:
             if matters:
                 content.append((name, member))
         return [self.describe(each) for each in content]
+
+    def _members(self, kind: type) -> list[tuple[str, Any]]:
+        # From Python 3.14 on, annotations are kept in a function.
+        return sorted(each for each in vars(kind).items() if not each[0].startswith("__annotate"))
 
     def _is_library(self, name: str | None) -> bool:
         """Whether a module is installed code. Notes it on the one list or the other."""
@@ -229,8 +254,16 @@ def formula_words(text: str) -> set[str]:
     return set(_CALLED_WORD.findall(text)) if "(" in text else set()
 
 
+def is_numerics(name: str | None) -> bool:
+    """Whether a module is simstudy's own, but no bundled study."""
+    package, _, rest = (name or "").partition(".")
+    return package == "simstudy" and not rest.startswith(("studies", "conditions"))
+
+
 def is_installed(name: str) -> bool:
     """Whether an imported module is part of Python or of an installed package."""
+    if name == STUDY_MODULE:  # No other process can import it, wherever its file lies.
+        return False
     module = sys.modules[name]
     place = vars(module).get("__file__") or next(iter(vars(module).get("__path__", [])), None)
     if place is None:

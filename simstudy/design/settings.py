@@ -32,12 +32,16 @@ class Setting:
         Whether the text is only a label.
     partial
         Whether the text leaves out anything, if only an array's type, for the fingerprint to cover.
+    detail
+        What the text was made to ignore, so that the draws stay the same: where a folder lies, or
+        the last bits of a number. The fingerprint covers this too.
     """
 
     value: Any
     text: str
     opaque: bool
     partial: bool
+    detail: str = ""
 
     @classmethod
     def of(cls, value: Any, label: Label | None = None) -> "Setting":

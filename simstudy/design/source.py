@@ -5,8 +5,11 @@ import copy
 import dis
 import linecache
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
+from typing import Any
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _PADDING = {"NOP", "RESUME", "EXTENDED_ARG", "CACHE"}
@@ -14,7 +17,7 @@ _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
 def normal_form(code: CodeType) -> str:
-    """The tidied source, which is the same in every Python version; else the instructions."""
+    """The tidied source; or the instructions, where that is not at hand."""
     return source_of(code) or _instructions(code)
 
 
@@ -23,8 +26,74 @@ def source_of(code: CodeType) -> str | None:
 
     A file that was edited after its import no longer describes the code that will run.
     """
+    tree = _tree_of(code)
+    return None if tree is None else ast.unparse(tree)
+
+
+def portable_form(code: CodeType) -> str:
+    """As `normal_form`, but also without local annotations, and in no Python version's spelling."""
+    tree = _tree_of(code)
+    return _instructions(code) if tree is None else _spell(tree)
+
+
+def portable_text(text: str) -> str:
+    """A whole module in the same form."""
+    try:
+        return _spell(ast.parse(text))
+    except SyntaxError:
+        return text
+
+
+@lru_cache(maxsize=128)
+def assignments(text: str) -> dict[str, list[str]]:
+    """For each name that a module assigns at its top level, the statements that do so."""
+    found: dict[str, list[str]] = {}
+    with suppress(SyntaxError):
+        for statement in ast.parse(text).body:
+            if isinstance(statement, ast.Assign | ast.AnnAssign | ast.AugAssign):
+                for node in ast.walk(statement):
+                    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+                        found.setdefault(node.id, []).append(_spell(statement))
+    return found
+
+
+@lru_cache(maxsize=128)
+def mentions_sets(text: str) -> bool:
+    """Whether a module's text makes a set."""
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Set | ast.SetComp):
+                return True
+            if isinstance(node, ast.Name) and node.id in ("set", "frozenset"):
+                return True
+            if isinstance(node, ast.BinOp) and ".keys()" in ast.unparse(node.left):
+                return True
+    return False
+
+
+def text_of(file: str) -> str:
+    return "".join(linecache.getlines(file))
+
+
+def _tree_of(code: CodeType) -> _Function | None:
     linecache.checkcache(code.co_filename)
-    return _find(code, "".join(linecache.getlines(code.co_filename)))
+    return _find(code, text_of(code.co_filename))
+
+
+def _spell(node: Any) -> str:
+    """A syntax tree, less the empty parts that Python's versions differ in."""
+    if isinstance(node, list):
+        return f"[{', '.join(filter(None, map(_spell, node)))}]"
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+        return ""  # A docstring.
+    if isinstance(node, ast.AnnAssign):
+        return "" if node.value is None else _spell(ast.Assign([node.target], node.value))
+    if isinstance(node, ast.JoinedStr):
+        return "f" + _spell([each for each in node.values if getattr(each, "value", None) != ""])
+    fields = [(name, each) for name, each in ast.iter_fields(node) if each not in (None, [])]
+    return f"{type(node).__name__}({', '.join(f'{name}={_spell(each)}' for name, each in fields)})"
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -43,14 +112,14 @@ def strings(code: CodeType) -> set[str]:
 
 
 @lru_cache(maxsize=4096)
-def _find(code: CodeType, text: str) -> str | None:
+def _find(code: CodeType, text: str) -> _Function | None:
     compiled, functions = _parse(text)
     if code not in compiled and code not in _compile_as_a_notebook_does(text):
         return None
     candidates = functions.get((code.co_name, code.co_firstlineno), [])
     if len(candidates) > 1:  # Several lambdas on one line: take the innermost that holds the code.
         candidates = [node for node in candidates if _holds(node, code)]
-    return ast.unparse(_bare(candidates[-1])) if candidates else None
+    return _bare(candidates[-1]) if candidates else None
 
 
 @lru_cache(maxsize=128)
@@ -136,6 +205,42 @@ def global_paths(code: CodeType) -> list[tuple[str, ...]]:
             elif each.opname not in _PADDING:
                 reading = False
     return sorted(set(map(tuple, paths)))
+
+
+@lru_cache(maxsize=4096)
+def makes_sets(code: CodeType) -> bool:
+    """Whether the code makes a set, other than one of constants to test membership in."""
+    for inner in nested(code):
+        if {"set", "frozenset"} & set(inner.co_names):
+            return True
+        kept = [each for each in dis.get_instructions(inner) if each.opname not in _PADDING]
+        for each, following in pairwise(kept):
+            is_set = each.opname == "BUILD_SET" or isinstance(each.argval, frozenset)
+            if is_set and following.opname != "CONTAINS_OP":
+                return True
+            if "keys" in inner.co_names and each.argrepr in ("&", "|", "^", "-"):
+                return True
+    return False
+
+
+def assigns_globals(code: CodeType) -> bool:
+    """Whether the code has a `global` or a `nonlocal` that it assigns to."""
+    return any(
+        each.opname == "STORE_GLOBAL"
+        or (each.opname == "STORE_DEREF" and each.argval in code.co_freevars)
+        for inner in nested(code)
+        for each in dis.get_instructions(inner)
+    )
+
+
+def ignores(code: CodeType, parameter: str) -> bool:
+    """Whether the code never reads a parameter's value, or replaces it before it does."""
+    for each in dis.get_instructions(code):
+        names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
+        local = "FAST" in each.opname or "DEREF" in each.opname or each.opname == "LOAD_CLOSURE"
+        if local and parameter in names:
+            return each.opname.startswith("STORE") and names[0] == parameter
+    return True
 
 
 @lru_cache(maxsize=4096)

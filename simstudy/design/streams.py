@@ -40,6 +40,11 @@ def stream(key: bytes, replication: int) -> Generator:
     return Generator(PCG64DXSM(HashedSeed(key + _word(replication))))  # type: ignore[arg-type]
 
 
+def global_seed(key: bytes, replication: int) -> bytes:
+    """The 64 bytes that a call seeds the global generators with. Its `rng` shares none of them."""
+    return blake2b(key + _word(replication), person=b"global").digest()
+
+
 def _word(number: int) -> bytes:
     # Fixed width, so that no two lists of numbers run together into the same bytes.
     return number.to_bytes(8, "little", signed=True)

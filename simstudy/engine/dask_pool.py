@@ -27,6 +27,9 @@ class DaskPool:
     ----------
     tend
         Called about once a second, for a cluster that needs care.
+    foreign
+        Whether others started the workers. Those may run tasks in threads, which would share the
+        global generators, or order a set in their own way. So each task gets a sandbox.
     """
 
     def __init__(
@@ -36,6 +39,8 @@ class DaskPool:
         versions: Mapping[str, str],
         timeout: float | None,
         tend: Callable[[], None] | None = None,
+        *,
+        foreign: bool = False,
     ) -> None:
         self.n_workers = 0
         self._client = client
@@ -44,7 +49,7 @@ class DaskPool:
         self._program_bytes = pickle.dumps((packed, versions, timeout))
         self._program = self._send_program()
         self._entry = _entry_point()
-        self._guard_all = timeout is not None
+        self._guard_all = foreign or timeout is not None
         self._flying: set[Future[Any]] = set()
         self._done: queue.Queue[tuple[Future[Any], Task, Any]] = queue.Queue()
         self._counted = -_CENSUS_SECONDS

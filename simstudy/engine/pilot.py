@@ -28,6 +28,11 @@ class Pilot:
         For each method that has succeeded before, the names of its outputs.
     check_outputs
         Raises InputError if the measures need more than such outputs.
+
+    Attributes
+    ----------
+    unrepeatable
+        The steps that gave two different values from the same arguments.
     """
 
     def __init__(
@@ -46,12 +51,16 @@ class Pilot:
         self._order = [pieces[k] for k in spread([piece.jobs[0] for piece in pieces])]
         self._tries: Counter[str] = Counter()
         self._failures: dict[str, tuple[str, Note]] = {}
-        self._reported: set[str] = set()
+        self.unrepeatable: set[str] = set()
+        self._seeded: set[str] = set()
 
-    def run(self, save: Callable[[list[Rows]], None], *, whole: bool = True) -> None:
+    def run(
+        self, save: Callable[[list[Rows]], None], *, whole: bool = True, replicated: bool = True
+    ) -> None:
         """Its results are part of the run's, and are saved once their method has succeeded.
 
         A pilot that sees less than the `whole` design cannot judge it, and only looks for slips.
+        `replicated` says whether more than one replication is asked for.
         """
         began = time.monotonic()
         held: list[Rows] = []
@@ -62,6 +71,8 @@ class Pilot:
             outcome = self._checked(Task(pieces, _SAMPLE_SECONDS, twice=untried))
             self._backlog.settle(outcome)
             self._learn(pieces, outcome)
+            if replicated:
+                self._check_something_varies()
             held += outcome.rows
             save([rows for rows in held if rows.cell.method in self._outputs])
             held = [rows for rows in held if rows.cell.method not in self._outputs]
@@ -110,6 +121,16 @@ class Pilot:
                 place = self._design.grid.describe(positions[rows.cell])
                 self._failures[method] = place, rows.notes[0][1]
 
+    def _check_something_varies(self) -> None:
+        """A step with a seed of its own may be a fixed design; but not if it is all the data."""
+        if self._seeded and not any(node.random for node in self._design.methods.values()):
+            raise InputError(
+                f"The {self._design.nodes[min(self._seeded)].step} seeds itself, and nothing else "
+                "in the study is random, so every replication would be the same. Remove the seed, "
+                "and draw from the parameter `rng`. If one data set is what you mean, ask for one "
+                "replication."
+            )
+
     def _check_settings(self) -> None:
         """Compute what needs no random numbers, where a step may refuse its settings."""
         if self._order and not all(node.random for node in self._design.nodes.values()):
@@ -118,7 +139,8 @@ class Pilot:
 
     def _checked(self, task: Task) -> Outcome:
         outcome = self._execute(task)
-        for name in sorted(outcome.unrepeatable - self._reported):
+        self._seeded |= outcome.seeded_steps
+        for name in sorted(outcome.unrepeatable - self.unrepeatable):
             node = self._design.nodes[name]
             if not node.random:
                 raise InputError(
@@ -126,10 +148,11 @@ class Pilot:
                     "computed only once, so every replication would get the same data. If it draws "
                     "random numbers, give it the parameter `rng` and draw them all from that."
                 )
-            self._reported.add(name)
+            self.unrepeatable.add(name)
             self._say(
-                f"Warning: the {node.step} does not repeat itself, so its results cannot be "
-                "reproduced. Draw every random number from `rng`, or from a seed taken from it."
+                f"Warning: the {node.step} does not repeat itself, so not all its results can be "
+                "reproduced. Unless it only reports a time, take the seed of every generator that "
+                "it uses from `rng`."
             )
         return outcome
 

@@ -3,10 +3,12 @@
 import queue
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Protocol
 
 from simstudy.design.cells import Design
 from simstudy.engine.evaluate import Evaluator
+from simstudy.engine.fresh import as_a_new_process
 from simstudy.engine.sandbox import Sandbox
 from simstudy.engine.tasks import Outcome, Task
 
@@ -44,6 +46,8 @@ class ThisProcess:
     n_workers = capacity = 1
 
     def __init__(self, design: Design) -> None:
+        self._fresh = ExitStack()
+        self._fresh.enter_context(as_a_new_process(design))
         self._evaluator = Evaluator(design)
         self._tasks: list[Task] = []
 
@@ -54,7 +58,7 @@ class ThisProcess:
         return [self._evaluator.run(self._tasks.pop())]
 
     def close(self) -> None:
-        pass
+        self._fresh.close()
 
 
 class ChildProcess:

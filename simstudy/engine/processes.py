@@ -11,9 +11,10 @@ _PR_SET_PDEATHSIG = 1
 def worker_environment() -> dict[str, str]:
     libraries = ["OMP", "MKL", "OPENBLAS", "NUMBA", "NUMEXPR"]
     threads = [*(f"{name}_NUM_THREADS" for name in libraries), "VECLIB_MAXIMUM_THREADS"]
+    given = os.getenv("PYTHONHASHSEED", "")
     return dict.fromkeys(threads, "1") | {
         # So that a set's members come in the same order in every worker.
-        "PYTHONHASHSEED": os.getenv("PYTHONHASHSEED") or "1",
+        "PYTHONHASHSEED": given if given.isdigit() else "1",
         # So that each replication's arrays reuse the last one's memory, with no page faults.
         "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),

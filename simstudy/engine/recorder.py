@@ -9,7 +9,7 @@ from simstudy.arrays import FloatArray, pick
 from simstudy.design.cells import Cell
 from simstudy.design.settings import as_label
 from simstudy.design.steps import Step
-from simstudy.store.rows import Note, Rows
+from simstudy.store.rows import Note, Origin, Rows
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
 
@@ -44,7 +44,7 @@ class Recorder:
         self._blocks.append(outputs)
         self._seconds.append(seconds)
 
-    def rows(self) -> Rows:
+    def rows(self, origin: Origin) -> Rows:
         size = self._batch_size or 1
         names = dict.fromkeys(name for outputs in self._blocks for name in outputs)
         return Rows(
@@ -53,6 +53,7 @@ class Recorder:
             np.repeat(np.array(self._seconds) / size, size),
             {name: self._stack([block.get(name) for block in self._blocks]) for name in names},
             [(range(block * size, (block + 1) * size), note) for block, note in self._notes],
+            origin,
         )
 
     def _convert(self, value: Any) -> dict[str, Any]:

@@ -5,7 +5,9 @@ import pickle
 import platform
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 
+from simstudy.design.libraries import library_versions
 from simstudy.engine.evaluate import Evaluator
 from simstudy.engine.sandbox import Sandbox
 from simstudy.engine.shipping import unpack
@@ -42,11 +44,9 @@ def release(token: str) -> None:
 def _check_versions(wanted: Mapping[str, str]) -> None:
     """Another release of a library may draw other numbers from the same seed."""
     for name, version in wanted.items():
-        try:
-            module = None if name == "python" else importlib.import_module(name)
-            found = str(module.__version__) if module else platform.python_version()
-        except ImportError:
-            found = "none"
+        with suppress(ImportError, ValueError):
+            importlib.import_module(name)
+        found = library_versions([name]).get(name, "none")
         if found.split(".")[:2] != version.split(".")[:2]:
             has = f"no {name}" if found == "none" else f"{name} {found}"
             raise InputError(

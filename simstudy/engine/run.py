@@ -2,34 +2,36 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from simstudy.arrays import IntArray
-from simstudy.design.cells import Design
-from simstudy.design.grid import parse_selection
-from simstudy.engine import changes
+from simstudy.design.cells import Cell, Design
+from simstudy.engine import redo
 from simstudy.engine.backlog import Backlog, find_families, find_missing
+from simstudy.engine.fresh import differs_from_a_worker
 from simstudy.engine.interrupts import Interrupts
 from simstudy.engine.options import Options
 from simstudy.engine.pilot import Outputs, Pilot
 from simstudy.engine.pools import PATIENCE_SECONDS, Pool, execute
 from simstudy.engine.progress import Progress, say
-from simstudy.engine.tasks import Outcome, Task
+from simstudy.engine.reconcile import Reconciler
+from simstudy.engine.tasks import Outcome, Piece, Task
 from simstudy.engine.workers import Workers
-from simstudy.errors import InputError, UnfinishedError
-from simstudy.store.provenance import RunRecord, describe_moves, git_commit
+from simstudy.errors import UnfinishedError
+from simstudy.store.provenance import RunRecord, git_commit
 from simstudy.store.rows import Rows
+from simstudy.store.segments import Span
 from simstudy.store.store import Store
 
 # A task is long enough that the client keeps up with all the workers, and short enough that
 # little is lost with it.
 _USUAL_TASK, _TASK_PER_WORKER, _LONGEST_TASK = 1.0, 0.02, 7.0
 _SILENT_SECONDS = 5.0
+_GRACE_SECONDS = 60.0  # Past the time limit, for the replays that decide what a folder shows.
+_RESCANS = 5
 _RESUME = "Finished work is stored: run the same command again to go on."
 
 
@@ -61,10 +63,14 @@ class Run(ExitStack):
         self._piloted = False
         self._recorded = False
         self._announced = False
+        self._grace = 0.0
+        self._written: set[str] = set()
+        self._replaced: dict[Cell, list[Span]] = {}
         generations = [r.generation for r in store.records] + [
             segment.generation for segment in store.segments.values()
         ]
         superseding = options.retry_failed or options.redo is not None
+        named = design.named_files.digests
         self.record = RunRecord(
             number=max((record.number for record in store.records), default=0) + 1,
             generation=max(generations, default=0) + superseding,
@@ -72,9 +78,11 @@ class Run(ExitStack):
             design=description,
             source={Path(file).name: text for file, text in design.sources.items()},
             versions=self._workers.versions,
-            git_commit=git_commit(design.folder),
-            code={f"{m} {design.code(m)}": design.code_parts(m) for m in design.methods},
+            git_commit=git_commit(design.folder.path),
+            code={f"{m} {design.code(m)}": design.exact.code_parts(m) for m in design.methods},
             options=options.describe(),
+            files={k: v for k, v in named.items() if v and k not in design.written},
+            spellings=dict(design.spellings),
         )
         self._writer = store.writer(self.record)
 
@@ -84,15 +92,38 @@ class Run(ExitStack):
         self.push(self._finish)
         return self
 
-    def reconcile(self) -> None:
-        """Settle which stored rows count: after damage, --redo, and changed code or libraries."""
+    def reconcile(self, n_replications: int) -> None:
+        """Settle which stored rows count: after damage, --redo, and any change to the study."""
         # Shards leave this to the merge, or each of a thousand would read the whole store.
         for path in self.store.set_aside_damaged() if self.options.shard is None else ():
             say(f"The segment {path.stem} is damaged. It is now {path}, and will be recomputed.")
-        self._follow_code()
-        if self.options.redo is not None:
-            self._redo(self.options.redo)
-        self._confirm_versions()
+        selection = self.options.redo
+        chosen = set() if selection is None else redo.chosen_cells(self.design, selection)
+        self._grace = _GRACE_SECONDS
+        try:
+            if self._workers.in_this_process and self._jobs:
+                self._compare_with_a_worker()
+            reconciler = self._reconciled(chosen, n_replications)
+        except OutOfTimeError as error:
+            raise UnfinishedError(
+                "The time limit came before stored results were checked."
+            ) from error
+        self._grace = 0.0
+        self._workers.close_spare()
+        reconciler.tell()
+        record = self.record
+        self._replaced = {cell: self.store.spans(cell) for cell in chosen}
+        record.redone = sorted(
+            [cell.method, cell.settings, fingerprint]
+            for cell in chosen
+            for fingerprint in self.store.fingerprints(cell)
+        )
+        if record.kept or record.redone or record.confirmed or reconciler.found_changed_files:
+            self._save_record()
+
+    def compare_redone(self) -> None:
+        for sentence in redo.compare_with_old(self.store, self._replaced):
+            say(sentence)
 
     def complete(
         self,
@@ -113,22 +144,75 @@ class Run(ExitStack):
             self._save_record()
         if not self._piloted:
             self._piloted = True
-            pilot = Pilot(self.design, backlog, self._execute, self._outputs(), check_outputs, say)
-            pilot.run(self._save, whole=options.shard is None)
+            pilot = Pilot(self.design, backlog, self.execute, self._outputs(), check_outputs, say)
+            pilot.run(self._save, whole=options.shard is None, replicated=counts.max() > 1)
+            if pilot.unrepeatable:
+                self.record.unrepeatable = sorted(pilot.unrepeatable)
+                self._save_record()
         when_sound()
-        with closing(Progress(f"{self.name} (sizing)" if sizing else self.name)) as progress:
-            # The pilot's costs are rough, so a moment's real work decides whether to use a cluster.
-            if backlog and not self._workers.needs_cluster(backlog.seconds_left() / 10):
-                self._drive(self._workers.near, backlog, progress, until_big=True)
-            if backlog:
-                with self._interrupts.deferred():
-                    cluster = self._workers.far
-                self._drive(cluster, backlog, progress)
+        title = f"{self.name} (sizing)" if sizing else self.name
+        self._work(title, backlog, lambda outcome: self._save(outcome.rows))
         self._writer.flush()
         self.store.scan()
 
+    def execute(self, task: Task) -> Outcome:
+        return self._execute_in(self._workers.near, task)
+
+    def execute_afresh(self, task: Task) -> Outcome:
+        return self._execute_in(self._workers.spare, task)
+
+    def share_out(self, pieces: list[Piece], deliver: Callable[[Outcome], None]) -> None:
+        self._work(f"{self.name} (replaying)", Backlog(iter(pieces), len(pieces)), deliver)
+
+    def _reconciled(self, to_redo: set[Cell], n_replications: int) -> Reconciler:
+        jobs = [job for job in self._jobs if job.cell not in to_redo]
+        rescans = 0
+        while True:
+            reconciler = Reconciler(
+                self.design, self.store, self.record, self.options, self, n_replications,
+                on_process_matters=self._leave_this_process,
+            )  # fmt: skip
+            try:
+                reconciler.reconcile(jobs)
+            except FileNotFoundError:  # Another run on the folder has joined its small segments.
+                if (rescans := rescans + 1) > _RESCANS:
+                    raise
+                self.record.kept, self.record.implied = [], []
+                self.store.scan()
+            else:
+                return reconciler
+
+    def _compare_with_a_worker(self) -> None:
+        if method := differs_from_a_worker(self.design, self._jobs, self, self._workers.can_send):
+            self._leave_this_process(method)
+
+    def _leave_this_process(self, method: str) -> None:
+        if self._workers.in_this_process and self._workers.can_send():
+            say(
+                f'"{method}" gives other numbers in this process than in a worker, as it does if '
+                "it iterates over a set (use sorted). So that they are the same with any number "
+                "of workers, the study runs in a child process."
+            )
+            self._workers.leave_this_process()
+
+    def _work(self, title: str, backlog: Backlog, deliver: Callable[[Outcome], None]) -> None:
+        with closing(Progress(title)) as progress:
+            # The pilot's costs are rough, so a moment's real work decides whether to use a cluster.
+            if backlog and not self._workers.needs_cluster(backlog.seconds_left() / 10):
+                self._drive(self._workers.near, backlog, progress, deliver, until_big=True)
+            if backlog:
+                with self._interrupts.deferred():
+                    cluster = self._workers.far
+                self._drive(cluster, backlog, progress, deliver)
+
     def _drive(
-        self, pool: Pool, backlog: Backlog, progress: Progress, *, until_big: bool = False
+        self,
+        pool: Pool,
+        backlog: Backlog,
+        progress: Progress,
+        deliver: Callable[[Outcome], None],
+        *,
+        until_big: bool = False,
     ) -> None:
         flying, handing_over = 0, False
         while flying or (backlog and not handing_over):
@@ -144,16 +228,26 @@ class Run(ExitStack):
             self._interrupts.check()
             for outcome in outcomes:
                 flying -= 1
-                self.record.worker_seconds += outcome.seconds
+                self._account_for(outcome)
                 backlog.settle(outcome)
-                self._save(outcome.rows)
+                deliver(outcome)
                 handing_over = until_big and self._workers.needs_cluster(backlog.seconds_left())
 
-    def _execute(self, task: Task) -> Outcome:
-        outcome = execute(self._workers.near, task, self._wait_for_pilot)
+    def _execute_in(self, pool: Pool, task: Task) -> Outcome:
+        outcome = execute(pool, task, self._wait_for_pilot)
         self._interrupts.check()
-        self.record.worker_seconds += outcome.seconds
+        self._account_for(outcome)
         return outcome
+
+    def _account_for(self, outcome: Outcome) -> None:
+        self.record.worker_seconds += outcome.seconds
+        named = self.design.named_files
+        new = outcome.written - self._written
+        self._written |= new
+        if pinned := {name: named.digests.get(name) for name in new if named.may_name(name)}:
+            self.record.written |= pinned
+            if self._recorded:
+                self._save_record()
 
     def _wait_for_pilot(self) -> float:
         if not self._announced and time.monotonic() - self._began > _SILENT_SECONDS:
@@ -164,82 +258,44 @@ class Run(ExitStack):
     def _meanwhile(self) -> float:
         """See to what is due while workers are busy, and return how long to wait for them."""
         self._writer.flush_if_due()
-        if time.monotonic() - self._began > (self.options.max_time or math.inf):
+        if time.monotonic() - self._began > (self.options.max_time or math.inf) + self._grace:
             raise OutOfTimeError(f"Stopped at the time limit. {_RESUME}")
         if self.chores:
             self.chores.pop(0)()
         return 0 if self.chores else PATIENCE_SECONDS
 
     def _save(self, rows: list[Rows]) -> None:
-        self._writer.add(rows)
+        n_files = len(self.record.files)
+        checked = [self._with_checked_inputs(each) for each in rows]
+        if len(self.record.files) > n_files:  # The record must name them before any row does.
+            self._save_record()
+        self._writer.add(checked)
         self.n_computed += sum(len(each.seconds) for each in rows)
+
+    def _with_checked_inputs(self, rows: Rows) -> Rows:
+        """Make sure that all of a run's rows rest on one version of each file."""
+        if not rows.origin.inputs:
+            return rows
+        inputs = tuple(each for each in rows.origin.inputs if each[0] not in self._written)
+        for name, digest in inputs:
+            if self.record.files.setdefault(name, self.store.files.get(name, digest)) != digest:
+                raise UnfinishedError(
+                    f"{name} has changed during the run, or differs between its machines. Run the "
+                    "same command again, to recompute what rests on the older version."
+                )
+        return rows._replace(origin=rows.origin._replace(inputs=inputs))
 
     def _outputs(self) -> Outputs:
         """The outputs of each method that has succeeded with today's code."""
         outputs: Outputs = {}
         for job in self._jobs:
-            stored = self.store.index.get((job.cell.method, job.cell.settings), {})
-            for fingerprint in self.store.fingerprints(job.cell) & stored.keys():
-                for span in stored[fingerprint]:
-                    if span.shapes or not span.noted:
-                        outputs.setdefault(job.cell.method, set()).update(span.shapes)
+            for span in self.store.spans(job.cell):
+                if span.shapes or not span.noted:
+                    outputs.setdefault(job.cell.method, set()).update(span.shapes)
         return outputs
 
-    def _follow_code(self) -> None:
-        found = changes.find_superseded(self._jobs, self.store, any_overlap=self.options.keep)
-        messages, refusals = [], []
-        for (method, new, old), stored in found.items():
-            why = changes.explain(self.design, self.store, method, old)
-            if not self.options.keep:
-                messages.append(f'Recomputing "{method}": {why}.')
-            elif difference := changes.find_difference(self.design, stored, self._execute):
-                refusals.append(f'"{method}" cannot be kept: {why}, and {difference}.')
-            else:
-                messages.append(f'Keeping "{method}": {why}, but replays give the same results.')
-                self.record.kept += [[method, each.job.cell.settings, new, old] for each in stored]
-        for message in dict.fromkeys(messages):
-            say(message)
-        if messages and not self.options.keep:
-            say("The older results stay in the store. If the change was harmless, use --keep.")
-        if self.record.kept:
-            self._save_record()
-        if refusals:
-            raise InputError(
-                " ".join([*refusals[:5], "Run without --keep to recompute just that."])
-            )
-
-    def _redo(self, selection: str | Mapping[str, Any]) -> None:
-        wanted = parse_selection(selection)
-        methods = wanted.pop("method", list(self.design.methods))
-        methods = [methods] if isinstance(methods, str) else methods
-        chosen = np.flatnonzero(self.design.grid.matching(wanted, "--redo")).tolist()
-        if unknown := set(methods) - self.design.methods.keys():
-            raise InputError(f'--redo: there is no method "{unknown.pop()}".')
-        cells = {self.design.cells[method][k] for method in methods for k in chosen}
-        self.record.redone = sorted(
-            [cell.method, cell.settings, fingerprint]
-            for cell in filter(None, cells)
-            for fingerprint in self.store.fingerprints(cell)
-        )
-        self._save_record()
-
-    def _confirm_versions(self) -> None:
-        now = self.record.versions
-        records, found = changes.find_unconfirmed(self._jobs, self.store, now)
-        if not records:
-            return
-        news = f"Libraries have changed since results were stored ({describe_moves(records, now)})"
-        for method, stored in found.items():
-            if difference := changes.find_difference(self.design, stored, self._execute):
-                raise InputError(
-                    f'{news}, and for "{method}" {difference}. Go back to the old versions, or '
-                    f'recompute with --redo "method={method}" or --redo all.'
-                )
-        say(f"{news}, but replays give the same results.")
-        self.record.confirmed = [record.writer for record in records]
-        self._save_record()
-
     def _save_record(self) -> None:
+        self.record.outlines = self.design.outlines
         self.record.save(self.store.runs_folder)
         self.store.apply(self.record)
         self._recorded = True

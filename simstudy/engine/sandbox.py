@@ -19,7 +19,8 @@ from typing import IO, Any
 
 import psutil
 
-from simstudy.engine.evaluate import BLOCK, CALL, IDLE, MARKS, ONCE, PIECE, Evaluator
+from simstudy.engine.calls import BLOCK, CALL, IDLE, MARKS, ONCE, PIECE
+from simstudy.engine.evaluate import Evaluator
 from simstudy.engine.processes import follow_parent, worker_environment
 from simstudy.engine.shipping import unpack
 from simstudy.engine.tasks import Outcome, Task

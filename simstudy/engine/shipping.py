@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from simstudy.design.cells import Design
+from simstudy.design.contents import NUMPY_GLOBAL, PYTHON_GLOBAL
 from simstudy.design.fingerprint import Namespace, is_installed
 from simstudy.errors import InputError
 
@@ -65,6 +66,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, ModuleType) and id(vars(value)) in self.globals_ref:
             state = {k: v for k, v in vars(value).items() if not _is_import_detail(k)}
             return _same, (self.globals_ref[id(vars(value))].blank,), state
+        if value is NUMPY_GLOBAL or value is PYTHON_GLOBAL:  # A copy would not be seeded.
+            return _global_generator, (value is NUMPY_GLOBAL,)
         if isinstance(value, CodeType):  # cloudpickle would drop the name of its file.
             return marshal.loads, (marshal.dumps(value),)
         # A cached function is pickled by its name, which means nothing without its module.
@@ -75,8 +78,27 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
 
+class _SetPickler(_Pickler):
+    """Sends sets of names sorted, since the order in which a set is filled changes its own."""
+
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) in (set, frozenset) and all(type(each) is str for each in value):
+            return id(value), type(value), sorted(value)
+        return None
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, packed: bytes) -> None:
+        super().__init__(io.BytesIO(packed))
+        self._sets: dict[tuple[object, ...], Any] = {}
+
+    def persistent_load(self, saved: Any) -> Any:
+        identity, kind, members = saved
+        return self._sets.setdefault((identity, kind, *members), kind(members))
+
+
 def pack(design: Design) -> bytes:
-    reaches = design.all_reaches
+    reaches = design.exact.reaches
     imported = {
         ".".join(name.split(".")[: depth + 1])
         for reach in reaches
@@ -91,9 +113,11 @@ def pack(design: Design) -> bytes:
             for name, node in design.nodes.items()
         },
         grid=replace(design.grid, positions=design.grid.positions[:0]),
+        spellings={},
     )
     buffer = io.BytesIO()
-    pickler = _Pickler(buffer, [sys.modules[name] for name in names])
+    kind = _SetPickler if design.survey().holds_sets else _Pickler
+    pickler = kind(buffer, [sys.modules[name] for name in names])
     named = [
         (pickler.globals_ref.setdefault(id(namespace), {}), name, namespace[name])
         for reach in reaches
@@ -119,7 +143,7 @@ def pack(design: Design) -> bytes:
 
 def unpack(packed: bytes) -> Design:
     try:
-        parcel: _Parcel = pickle.loads(packed)
+        parcel: _Parcel = _Unpickler(packed).load()
     except Exception as error:
         raise InputError(
             f"A worker cannot load the study: {error!r}. "
@@ -152,6 +176,10 @@ def _new_module(name: str) -> ModuleType:
 def _with_entries(module: ModuleType, entries: Namespace) -> Namespace:
     vars(module).update(entries)
     return vars(module)
+
+
+def _global_generator(of_numpy: bool) -> object:
+    return NUMPY_GLOBAL if of_numpy else PYTHON_GLOBAL
 
 
 def _same(module: ModuleType) -> ModuleType:

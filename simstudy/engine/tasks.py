@@ -46,11 +46,14 @@ class Task(NamedTuple):
     ----------
     twice
         Run each function twice, to see whether it repeats itself.
+    salt
+        Gives the global generators other seeds, to see what depends on them.
     """
 
     pieces: list[Piece]
     seconds: float
     twice: bool = False
+    salt: bytes = b""
 
 
 class Cost(NamedTuple):
@@ -69,6 +72,10 @@ class Outcome:
     ----------
     unrepeatable
         The steps that gave two different values from the same arguments.
+    global_steps, seeded_steps
+        As the worker's `DrawChecker` has them.
+    written
+        The files that the study has written, by their names in the store.
     crashed
         Whether a process died on the way.
     """
@@ -77,5 +84,8 @@ class Outcome:
     left: list[Piece] = field(default_factory=list)
     costs: list[Cost] = field(default_factory=list)
     unrepeatable: set[str] = field(default_factory=set)
+    global_steps: set[str] = field(default_factory=set)
+    seeded_steps: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)
     seconds: float = 0.0
     crashed: bool = False

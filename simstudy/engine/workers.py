@@ -1,15 +1,18 @@
 """Start the processes that a run needs, when it first needs them."""
 
+import sys
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
 from simstudy.design.cells import Design
+from simstudy.design.fingerprint import is_installed
+from simstudy.design.libraries import library_versions
 from simstudy.engine.options import Options, available_cpus
 from simstudy.engine.pools import ChildProcess, Pool, ThisProcess
 from simstudy.engine.progress import say
 from simstudy.engine.shipping import pack
-from simstudy.store.provenance import library_versions
+from simstudy.errors import InputError
 
 # Less work than this is done sooner by the pilot's process than by a cluster yet to start.
 _WORTH_A_CLUSTER_SECONDS = 3.0
@@ -21,8 +24,15 @@ class Workers(ExitStack):
     def __init__(self, design: Design, options: Options, out: Path) -> None:
         super().__init__()
         self._design, self._options = design, options
-        reaches = design.all_reaches
-        self.versions = library_versions(name for reach in reaches for name in reach.libraries)
+        reaches = design.exact.reaches
+        libraries = {name for reach in reaches for name in reach.libraries}
+        own = {name.partition(".")[0] for reach in reaches for name in reach.modules}
+        self.versions = library_versions(libraries | own)
+        # The user's own code is sent to the workers, unless it is installed.
+        self._sent = {name for name in own if name not in sys.modules or not is_installed(name)}
+        self._spare: ThisProcess | ChildProcess | None = None
+        # Only another process can be stopped in the middle of a call.
+        self.in_this_process = options.workers == 0 and not (options.timeout or options.max_time)
         self._near: ThisProcess | ChildProcess | None = None
         self._far: Pool | None = None
         self._profile = None
@@ -34,15 +44,43 @@ class Workers(ExitStack):
     @property
     def near(self) -> Pool:
         """The pool that starts soonest."""
-        options = self._options
         if self._near is None:
-            # Only another process can be stopped in the middle of a call.
-            if options.workers == 0 and options.timeout is None and options.max_time is None:
-                self._near = ThisProcess(self._design)
-            else:
-                self._near = ChildProcess(self._packed, options.timeout)
-            self.enter_context(closing(self._near))
+            self._near = self._start(here=self.in_this_process)
         return self._near
+
+    @property
+    def spare(self) -> Pool:
+        """A pool that shares nothing with the near one: a new process, if the study can be sent."""
+        if self._spare is None:
+            self._spare = self._start(here=self.in_this_process and not self.can_send())
+        return self._spare
+
+    def close_spare(self) -> None:
+        if self._spare is not None:
+            self._spare.close()
+            self._spare = None
+
+    def can_send(self) -> bool:
+        try:
+            return bool(self._packed)
+        except InputError:
+            return False
+
+    def leave_this_process(self) -> None:
+        """From now on, compute in a child process."""
+        self.in_this_process = False
+        self._close_near()
+
+    def _start(self, *, here: bool) -> ThisProcess | ChildProcess:
+        pool = (
+            ThisProcess(self._design) if here else ChildProcess(self._packed, self._options.timeout)
+        )
+        return self.enter_context(closing(pool))
+
+    def _close_near(self) -> None:
+        if self._near is not None:
+            self._near.close()
+            self._near = None
 
     def needs_cluster(self, seconds_left: float) -> bool:
         options = self._options
@@ -55,9 +93,7 @@ class Workers(ExitStack):
     @property
     def far(self) -> Pool:
         """The Dask cluster."""
-        if self._near is not None:
-            self._near.close()
-            self._near = None
+        self._close_near()
         if self._far is None:
             self._far = self._connect()
         return self._far
@@ -85,7 +121,9 @@ class Workers(ExitStack):
             client, tend = self.enter_context(batch_cluster(self._profile, say))
         else:
             client = self.enter_context(clusters.local_cluster(options.workers or self._cpus))
-        pool = DaskPool(client, self._packed, self.versions, options.timeout, tend)
-        if options.client is not None or options.scheduler is not None:
+        foreign = options.client is not None or options.scheduler is not None
+        needed = {name: each for name, each in self.versions.items() if name not in self._sent}
+        pool = DaskPool(client, self._packed, needed, options.timeout, tend, foreign=foreign)
+        if foreign:
             self.callback(pool.release)
         return pool

@@ -50,6 +50,7 @@ class Manifest:
     measures: dict[str, dict[str, Any]]
     tables: dict[str, dict[str, Any]]
     figures: dict[str, dict[str, Any]]
+    format: int = FORMAT
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -94,7 +95,9 @@ class Manifest:
         return replace(stored, **shown)
 
     def to_json(self) -> str:
-        data = {"format": FORMAT} | {each.name: getattr(self, each.name) for each in fields(self)}
+        data = {"format": self.format} | {
+            each.name: getattr(self, each.name) for each in fields(self)
+        }
         data["positions"] = self.positions.T.tolist()
         data["replications"] = self.replications.tolist()
         data["methods"] = {name: _pack_method(method) for name, method in self.methods.items()}
@@ -121,7 +124,7 @@ class Manifest:
             positions=grid.positions,
             replications=replications,
             constants={
-                name: design.relative(setting.text)
+                name: design.folder.shortened(setting.text)
                 for name, setting in {**design.defaults, **grid.constants}.items()
                 if name not in grid.suppliers
             },
@@ -142,7 +145,7 @@ class Manifest:
     def read(cls, path: Path) -> "Manifest":
         try:
             data = json.loads(path.read_bytes())
-            found = data.pop("format")
+            found = data["format"]
         except (ValueError, KeyError) as error:
             raise InputError(
                 f"{path} is damaged. Delete it and run the study again with the same seed: "

@@ -114,6 +114,7 @@ def _union(first: Manifest, second: Manifest) -> Manifest:
     replications[places] = np.maximum(replications[places], second.replications)
     return replace(
         first,
+        format=max(first.format, second.format),
         factors=factors,
         explicit=first.explicit or second.explicit,
         positions=np.array(list(conditions), dtype=np.intp).reshape(len(conditions), len(factors)),

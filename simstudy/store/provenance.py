@@ -4,15 +4,13 @@ import json
 import platform
 import secrets
 import subprocess
-import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
-from simstudy.version import VERSION
 
 _RUNS_SHOWN = 10
 
@@ -33,6 +31,12 @@ class RunRecord:
     kept: list[list[str]] = field(default_factory=list)
     redone: list[list[str]] = field(default_factory=list)
     confirmed: list[str] = field(default_factory=list)
+    implied: list[list[str]] = field(default_factory=list)
+    files: dict[str, str] = field(default_factory=dict)
+    written: dict[str, str | None] = field(default_factory=dict)
+    spellings: dict[str, str] = field(default_factory=dict)
+    outlines: dict[str, str] = field(default_factory=dict)
+    unrepeatable: list[str] = field(default_factory=list)
     writer: str = field(default_factory=lambda: secrets.token_hex(5))
     platform: str = field(default_factory=lambda: f"{platform.system()} {platform.machine()}")
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -57,15 +61,6 @@ def read_records(folder: Path) -> list[RunRecord]:
                 "repeat any --keep or --redo that it held."
             ) from error
     return sorted(records, key=lambda record: (record.number, record.writer))
-
-
-def library_versions(libraries: Iterable[str]) -> dict[str, str]:
-    """The versions of Python, simstudy, NumPy and the given imported packages."""
-    versions = {"python": platform.python_version(), "simstudy": VERSION}
-    for name in sorted({"numpy", *libraries} - sys.stdlib_module_names):
-        if (version := getattr(sys.modules.get(name), "__version__", None)) is not None:
-            versions[name] = str(version)
-    return versions
 
 
 def unconfirmed(records: Sequence[RunRecord], versions: Mapping[str, str]) -> list[RunRecord]:

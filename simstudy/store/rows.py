@@ -15,6 +15,24 @@ class Note(NamedTuple):
     warning: str | None = None
 
 
+class Origin(NamedTuple):
+    """How some rows came about. Rows of store format 1 have only the defaults.
+
+    Attributes
+    ----------
+    cpu
+        The kind of machine, as far as it can change a result.
+    inputs
+        The name and digest of each file that their method and its steps were seen to read.
+    cost
+        The seconds that it takes to compute one of their blocks again, steps included.
+    """
+
+    cpu: str = ""
+    inputs: tuple[tuple[str, str], ...] = ()
+    cost: float = 0.0
+
+
 class Rows(NamedTuple):
     """Consecutive replications of one cell, from `start`.
 
@@ -33,6 +51,7 @@ class Rows(NamedTuple):
     seconds: FloatArray
     outputs: dict[str, FloatArray]
     notes: list[tuple[range, Note]]
+    origin: Origin = Origin()
 
     @property
     def nbytes(self) -> int:

@@ -1,6 +1,7 @@
 """One Parquet segment: rows of one method, with an index of them in the footer."""
 
 import json
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ import pyarrow.parquet as pq
 from simstudy.atomic import replacing
 from simstudy.design.digest import bytes_digest, file_digest
 from simstudy.errors import InputError
-from simstudy.store.rows import Note, Rows
+from simstudy.store.rows import Note, Origin, Rows
 from simstudy.store.version import FORMAT, check_format
 
 OUTPUT = "output."
@@ -53,6 +54,7 @@ class Span(NamedTuple):
     shapes: Mapping[str, Sequence[int]]
     noted: bool
     seconds: float
+    origin: Origin
 
     def within(self, start: int, stop: int) -> "Span":
         """The part that lies in a range, which it must overlap."""
@@ -97,6 +99,7 @@ def write_segment(folder: Path, writer: str, generation: int, batch: Sequence[Ro
         "shapes": [{k: v.shape[1:] for k, v in rows.outputs.items()} for rows in batch],
         "noted": [bool(rows.notes) for rows in batch],
         "seconds": (np.add.reduceat(numbers["seconds"], first_rows[:-1]) / counts).tolist(),
+        "origin": [rows.origin for rows in batch],
     }
     return _publish(folder, table, index, list(labels))
 
@@ -123,13 +126,17 @@ def read_index(path: Path) -> Iterator[tuple[str, str, Span]]:
     check_format(index["format"], path)
     segment = Segment(path, index["method"], index["writer"], index["generation"])
     columns = ("settings", "fingerprint", "start", "count", "shapes", "noted", "seconds")
+    origins = [
+        Origin(sys.intern(cpu), tuple(map(tuple, inputs)), cost)
+        for cpu, inputs, cost in index.get("origin", [Origin()] * len(index["start"]))
+    ]
     row = 0
     previous: Any = None
-    for settings, fingerprint, start, count, shapes, noted, seconds in zip(
-        *(index[name] for name in columns), strict=True
+    for settings, fingerprint, start, count, shapes, noted, seconds, origin in zip(
+        *(index[name] for name in columns), origins, strict=True
     ):
         previous = previous if shapes == previous else shapes  # One shared copy saves memory.
-        span = Span(segment, row, start, start + count, previous, noted, seconds)
+        span = Span(segment, row, start, start + count, previous, noted, seconds, origin)
         yield settings, fingerprint, span
         row += count
 

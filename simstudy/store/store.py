@@ -1,7 +1,7 @@
 """A folder of segments, and which of their rows count for a cell."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from simstudy.arrays import FloatArray
 from simstudy.design.cells import Cell
+from simstudy.design.spellings import History
 from simstudy.errors import InputError
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import RunRecord, read_records
@@ -19,6 +20,9 @@ from simstudy.store.segments import NOTE_COLUMNS, OUTPUT, Segment, Span, read_in
 from simstudy.store.writer import Writer
 
 _ALL = 1 << 62
+
+FileVersion = tuple[str, str]  # A name, and a digest of the content.
+_NONE: frozenset[FileVersion] = frozenset()
 
 
 class Store:
@@ -36,6 +40,10 @@ class Store:
         self.index: dict[tuple[str, str], dict[str, list[Span]]] = {}
         self._kept: dict[tuple[str, ...], set[str]] = {}
         self._floors: dict[tuple[str, ...], int] = {}
+        # The digest of each input file, as the latest run to look at it found it.
+        self.files: dict[str, str] = {}
+        # By method and settings, then by writer: the files that those rows rest on.
+        self.inputs: dict[tuple[str, str], dict[str, set[FileVersion]]] = {}
 
     def read_manifest(self) -> Manifest:
         if not self.manifest_path.is_file():
@@ -72,7 +80,7 @@ class Store:
         while True:
             paths = set(self.segments_folder.glob("[!.]*.parquet"))
             if not paths >= self.segments.keys():
-                self.segments, self.index = {}, {}
+                self.segments, self.index, self.inputs = {}, {}, {}
             self.damaged = []
             try:
                 for path in sorted(paths - self.segments.keys()):
@@ -81,18 +89,21 @@ class Store:
                 continue
             break
         self.records = read_records(self.runs_folder)
-        self._kept, self._floors = {}, {}
+        self._kept, self._floors, self.files = {}, {}, {}
         for record in self.records:
             self.apply(record)
         return self
 
     def apply(self, record: RunRecord) -> None:
-        """Follow a run's decisions to keep older results, or to redo stored ones."""
+        """Follow a run's decisions to keep older results or to redo them, and its view of files."""
         for method, settings, new, old in record.kept:
             accepted = self._kept.setdefault((method, settings, new), set())
             accepted |= {old, *self._kept.get((method, settings, old), ())}
         for cell in map(tuple, record.redone):
             self._floors[cell] = max(record.generation, self._floors.get(cell, 0))
+        for method, settings, writer, name, digest in record.implied:
+            self._note_inputs((method, settings), writer, [(name, digest)])
+        self.files |= record.files
 
     def set_aside_damaged(self) -> list[Path]:
         """Check every segment against its digest, and move the bad ones to `damaged`."""
@@ -114,16 +125,54 @@ class Store:
         """The cell's own fingerprint, and the older ones that were accepted in its place."""
         return {cell.fingerprint, *self._kept.get(cell[:3], ())}
 
-    def spans(self, cell: Cell, start: int = -_ALL, stop: int = _ALL) -> list[Span]:
-        """The stored replications of a cell in a range, in order and each once."""
+    def history(self, seed: int) -> History:
+        """What the runs so far have settled about a study's settings."""
+        spellings = {k: v for r in self.records if r.seed == seed for k, v in r.spellings.items()}
+        written = {k: v for record in reversed(self.records) for k, v in record.written.items()}
+        early_keys = {
+            settings
+            for (_, settings), stored in self.index.items()
+            if any(not spans[0].origin.cpu for spans in stored.values())
+        }
+        return History(spellings, written, early_keys)
+
+    def writers_of(self, cell: Cell) -> set[str]:
+        """The runs that have stored rows of a cell, whether or not those still count."""
+        stored = self.index.get(cell[:2], {})
+        return {s.segment.writer for each in self.fingerprints(cell) for s in stored.get(each, ())}
+
+    def files_read(self, cell: Cell) -> set[str]:
+        by_writer = self.inputs.get(cell[:2], {})
+        return {name for each in self.writers_of(cell) for name, _ in by_writer.get(each, ())}
+
+    def outdated(self, cell: Cell) -> dict[str, set[FileVersion]]:
+        """By writer, the files that its rows of a cell rest on, and that have changed since."""
+        found: dict[str, set[FileVersion]] = {}
+        for writer, versions in self.inputs.get(cell[:2], {}).items():
+            for name, digest in versions:
+                present = self.files.get(name, digest)
+                kept = self._kept.get((*cell[:2], file_tag(name, present)), ())
+                if digest != present and file_tag(name, digest) not in kept:
+                    found.setdefault(writer, set()).add((name, digest))
+        return found
+
+    def spans(
+        self, cell: Cell, start: int = -_ALL, stop: int = _ALL, *, despite: Set[FileVersion] = _NONE
+    ) -> list[Span]:
+        """The stored replications of a cell in a range, in order and each once.
+
+        Rows that rest on an older version of a file are left out, unless it is in `despite`.
+        """
         stored = self.index.get((cell.method, cell.settings))
         if stored is None:
             return []
+        stale = [writer for writer, old in self.outdated(cell).items() if not old <= despite]
         found = []
         for fingerprint in self.fingerprints(cell):
             floor = self._floors.get((cell.method, cell.settings, fingerprint), 0)
             for span in stored.get(fingerprint, ()):
-                if span.start < stop and span.stop > start and span.segment.generation >= floor:
+                counts = span.segment.generation >= floor and span.segment.writer not in stale
+                if counts and span.start < stop and span.stop > start:
                     found.append(span.within(start, stop))
         return _without_overlaps(found) if len(found) > 1 else found
 
@@ -139,6 +188,18 @@ class Store:
             self.segments[path] = span.segment
             cell = self.index.setdefault((span.segment.method, settings), {})
             cell.setdefault(fingerprint, []).append(span)
+            if inputs := span.origin.inputs:
+                self._note_inputs((span.segment.method, settings), span.segment.writer, inputs)
+
+    def _note_inputs(
+        self, cell: tuple[str, str], writer: str, inputs: Iterable[FileVersion]
+    ) -> None:
+        self.inputs.setdefault(cell, {}).setdefault(writer, set()).update(inputs)
+
+
+def file_tag(name: str, digest: str) -> str:
+    """A version of a file, as it stands in place of a fingerprint in a run's `kept`."""
+    return f"{name}@{digest}"
 
 
 def gaps(spans: Sequence[Span], start: int, stop: int) -> list[tuple[int, int]]:

@@ -2,6 +2,7 @@ import importlib
 import linecache
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -191,8 +192,7 @@ def test_code_with_no_source_file():
 
 
 @pytest.mark.parametrize("name", ["consistency", "subscores"])
-def test_the_bundled_studies_cover_the_numerics_that_they_call(name):
+def test_our_own_numerics_count_as_a_library(name):
     design = simstudy.load(name)._request(1, 1).design
-    files = {file for reach in design.reaches.values() for file in reach.files}
-    assert any(file.endswith("recursion.py") for file in files)
-    assert any(file.endswith("simulation.py") for file in files)
+    files = {Path(file).name for reach in design.exact.reaches for file in reach.files}
+    assert files == {f"{name}.py"}

@@ -39,17 +39,13 @@ SHAPES = "def trim(x):\n    return x.clip(-1, 1)\n"
 
 
 @pytest.fixture
-def run(quick, capsys):
-    """Run a study or a file's text; gives the results, the rows computed, and the messages."""
+def run(quick, rerun):
+    """As `rerun`, with the module `shapes` beside the study."""
 
     def go(study=STUDY, replications=20, shapes=SHAPES, **options):
-        if isinstance(study, str):
-            write(quick / "shapes.py", shapes)
-            sys.modules.pop("shapes", None)
-            study = simstudy.load(write(quick / "edited.py", study))
-        results = study.run(replications, **{"seed": 1, "out": "out", "workers": 0} | options)
-        said = capsys.readouterr().err
-        return results, int(said.split(" new results")[0].split()[-1].replace(",", "")), said
+        write(quick / "shapes.py", shapes)
+        sys.modules.pop("shapes", None)
+        return rerun(study, replications, **options)
 
     return go
 
@@ -120,7 +116,7 @@ def test_a_files_content_counts(run, quick):
     write(quick / "b.txt", "3")
     results, computed, said = run(study)
     assert computed == 20
-    assert "a file" in said
+    assert 'Recomputing "m" in 1 of 2 cells: b.txt changed' in said
     assert results.replications["x"].mean("replication").to_numpy().tolist() == [[1], [3]]
 
 
@@ -200,7 +196,7 @@ def test_keep_refuses_a_change_that_matters_in_one_condition(run):
 
 def test_redo_and_retry_supersede(run, monkeypatch):
     text = "import os\n" + STUDY.replace(
-        "draw.mean()", 'float(os.environ["OUTSIDE"]) if draw[0] > 0 else 0.0'
+        "draw.mean()", 'float(os.environ["OUTSIDE"]) if draw[0] > 0 and len(draw) == 5 else 0.0'
     )
     monkeypatch.setenv("OUTSIDE", "broken")
     n_failed = len(run(text)[0].failures)
@@ -210,12 +206,14 @@ def test_redo_and_retry_supersede(run, monkeypatch):
     assert computed == n_failed > 0
     assert results.failures.empty
     monkeypatch.setenv("OUTSIDE", "2")
-    results, computed, _ = run(text, redo="n=5, method=average")
+    results, computed, said = run(text, redo="n=5, method=average")
     assert computed == 20
+    n_changed = int((results.replications["estimate"].sel({"method": "average"}) == 2).sum())
+    assert f'Redone "average": {n_changed} of 20 new results differ' in said
     top = (
         simstudy.open("out").replications["estimate"].sel({"method": "average"}).max("replication")
     )
-    assert top.to_numpy().tolist() == [1, 2]
+    assert top.to_numpy().tolist() == [0, 2]
     assert results.provenance[-1]["options"]["redo"] == "n=5, method=average"
 
 

@@ -16,6 +16,7 @@ from simstudy.cli import main
 from simstudy.engine.backlog import Shard
 from simstudy.store import writer
 from simstudy.store.merge import merge
+from simstudy.store.version import FORMAT
 from tests.support import assert_same, mean_study
 
 pytestmark = pytest.mark.usefixtures("quick")
@@ -216,7 +217,7 @@ def test_provenance():
 def test_a_newer_format_is_refused():
     run(mean_study())
     path = Path("out/store/manifest.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2, "more": 1}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": FORMAT + 1, "more": 1}))
     for attempt in (lambda: simstudy.open("out"), lambda: run(mean_study())):
         with pytest.raises(InputError, match="newer simstudy"):
             attempt()

@@ -1,0 +1,71 @@
+"""Compare results with those that are stored."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from simstudy.arrays import BoolArray, FloatArray
+from simstudy.store.segments import Span
+from simstudy.store.store import read_output
+
+# Each output's values, with the replications along the first axis.
+Values = dict[str, FloatArray]
+
+_ROUNDING = {"rtol": 1e-8, "atol": 1e-11}
+_SHORT_DIGITS = 6
+
+
+def read_values(spans: Sequence[Span]) -> list[Values]:
+    """The outputs in each span."""
+    found: list[Values] = [
+        {name: np.empty((span.stop - span.start, *shape)) for name, shape in span.shapes.items()}
+        for span in spans
+    ]
+    for name in {name for span in spans for name in span.shapes}:
+        for number, start, block in read_output(spans, name):
+            first = start - spans[number].start
+            found[number][name][first : first + len(block)] = block
+    return found
+
+
+def differences(first: Values, second: Values) -> dict[str, BoolArray]:
+    """For each output that differs beyond rounding, the replications in which it does."""
+    found: dict[str, BoolArray] = {}
+    for name in first | second:
+        one, other = _alike_in_shape(first.get(name), second.get(name))
+        close = np.isclose(one, other, equal_nan=True, **_ROUNDING)
+        if not close.all():
+            found[name] = ~np.all(close.reshape(len(close), -1), axis=1)
+    return found
+
+
+def is_precise(values: FloatArray | None) -> bool:
+    """Whether there is a value with so many digits that it would not come up twice by chance."""
+    finite = [] if values is None else values[np.isfinite(values)][:100].tolist()
+    return any(float(f"{each:.{_SHORT_DIGITS}g}") != each for each in finite)
+
+
+def overlaps(first: Sequence[Span], second: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
+    """Of two ordered lists of spans, the parts that hold the same replications."""
+    i = j = 0
+    while i < len(first) and j < len(second):
+        start, stop = max(first[i].start, second[j].start), min(first[i].stop, second[j].stop)
+        if start < stop:
+            yield first[i].within(start, stop), second[j].within(start, stop)
+        if first[i].stop == stop:
+            i += 1
+        else:
+            j += 1
+
+
+def _alike_in_shape(*arrays: FloatArray | None) -> list[FloatArray]:
+    """Padded with NaN, as stored rows are to the longest of their neighbours."""
+    shapes = [each.shape for each in arrays if each is not None]
+    rank = max(map(len, shapes))
+    shape = np.max([(*each, *[1] * (rank - len(each))) for each in shapes], axis=0)
+    padded = [np.full(shape, np.nan) for _ in arrays]
+    for target, each in zip(padded, arrays, strict=True):
+        if each is not None:
+            whole = each.reshape(*each.shape, *[1] * (rank - each.ndim))
+            target[tuple(map(slice, whole.shape))] = whole
+    return padded
