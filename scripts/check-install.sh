@@ -23,6 +23,7 @@ use() (
   name=$1
   simstudy run consistency --replications 100
   simstudy run subscores --replications 5
+  simstudy run ttest --workers 1
   simstudy new mine
   simstudy run mine.toml --replications 1000
   simstudy example
@@ -36,5 +37,13 @@ use() (
 
 "${pip[@]}" install dist/*.whl
 use wheel
+
+# The manual's examples, away from the checkout so that only the wheel can be imported.
+mkdir -p manual/tests
+cp -R "$source/README.md" "$source/docs" manual
+cp "$source"/tests/{conftest,support,test_manual}.py manual/tests
+"${pip[@]}" install pytest pytest-xdist hypothesis
+(cd manual && ../env/bin/python -m pytest --quiet --numprocesses 2 -k test_examples)
+
 "${pip[@]}" install --force-reinstall --no-deps "git+file://$source"
 use git

@@ -1,5 +1,6 @@
 """Extending and editing a study that has results."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -116,7 +117,7 @@ def test_a_files_content_counts(run, quick):
     write(quick / "b.txt", "3")
     results, computed, said = run(study)
     assert computed == 20
-    assert 'Recomputing "m" in 1 of 2 cells: b.txt changed' in said
+    assert re.search(r'Recomputing "m" in 1 of 2 cells: \S*b.txt changed', said)
     assert results.replications["x"].mean("replication").to_numpy().tolist() == [[1], [3]]
 
 
