@@ -67,6 +67,12 @@ def find_items(
             f"{columns[0].source if columns else 'The table'} has no columns of item scores. "
             f"It needs a row for each person, and numbers for answers. {_NAME_THE_ITEMS}"
         )
+    if len(items) == 1 < len(columns) and not known:
+        raise InputError(
+            f"{items[0].place} is the only one with item scores. If there is a row for each "
+            "answer, name the columns of items and of answers with --long, and of people with "
+            "--id. If not, name the items with --items."
+        )
     others = [f"{column.name} ({why})" for column, why in reasons.items() if why]
     return items, [f"Not taken as items: {listing(others, 20)}."] if others else []
 
@@ -145,12 +151,13 @@ def _instrument(column: Column) -> str:
 
 def _refuse_several_instruments(items: Sequence[Column]) -> None:
     """An export often holds several questionnaires, whose sum means nothing."""
-    names = {_stem(column): _instrument(column) for column in items if _instrument(column)}
-    if len(names) > 1:
-        patterns = [f"{name}*" for name in names.values()]
+    stems = Counter(_stem(column) for column in items if re.search(r"\d", column.name))
+    patterns = [f"{stem}*" for stem, n in stems.items() if n > 2 and re.match(r"[^\W_]{3}", stem)]
+    if len(patterns) > 1:
         raise InputError(
-            f"{items[0].source} seems to hold several questionnaires: {listing(patterns)}. "
-            f'Name the items, as in --items "{patterns[0]}".'
+            f"{items[0].source} seems to hold several questionnaires: {listing(patterns)}. Name "
+            f'the items, as in --items "{patterns[0]}", or if they are one test, --items '
+            f"{as_typed(patterns)}"
         )
 
 

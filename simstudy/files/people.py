@@ -23,8 +23,8 @@ _WHO = (
     "person|participant|subject|subj|respondent|student|pupil|patient|examinee|candidate|child"
     "|client|user|record|response|case"
 )
-_PERSON_ID = re.compile(rf"(({_WHO}|study|p|s)[\W_]?)?id|({_WHO})[\W_]?(no|nr|number|code)|mrn")
-_PERSON = re.compile(rf"{_WHO}|.+[\W_]id")  # an id only if it has many values
+_PERSON_ID = re.compile(rf"(({_WHO}|p|s)[\W_]?)?id|({_WHO})[\W_]?(no|nr|number|code)|mrn")
+_PERSON = re.compile(rf"{_WHO}|studyid|e-?mail.*|.+[\W_]id")  # an id only if it has many values
 _NO_PERSON = re.compile(
     r"response|(site|school|class(room)?|teacher|clinic|cent(er|re)|cluster|group|household|family"
     r"|country|district|rater|interviewer|therapist|form|booklet|test|item|question)[\W_]id"

@@ -39,15 +39,15 @@ def read_text(path: Path, expected: Sequence[str], encoding: str | None) -> RawT
     content = re.sub(rb"\n(?=\r?\n)", b"\n ", content)
     lines = _first_lines(content)
     head = _split(lines, separator)
-    index = find_header(path, [row for row, _ in head], expected)
-    names, n_lines = head[index]
-    start = sum(map(len, lines[:n_lines]))
-    below = [row for row, _ in head[index + 1 :] if any(row)]
-    if {len(row) for row in below} == {len(names) + 1}:
-        if not any(row[-1] for row in below):  # every row but the header ends in a separator
-            names = [*names, ""]
-        elif _start_with_row_names(below, lines[n_lines:]):
-            names = ["", *names]
+    head_rows = [row for row, _ in head]
+    if head and _has_row_names(head_rows, lines):
+        index, names = 0, ["", *head_rows[0]]
+    else:
+        index = find_header(path, head_rows, expected)
+        names, below = head_rows[index], [row for row in head_rows[index + 1 :] if any(row)]
+        if below and all(row[len(names) :] == [""] for row in below):
+            names = [*names, ""]  # every row but the header ends in a separator
+    start = sum(map(len, lines[: head[index][1]]))
     table, rows = _parse(path, content, start, separator, len(names), first_row=index + 2)
     with ThreadPoolExecutor(min(pa.cpu_count(), 4)) as threads:
         return RawTable(list(threads.map(_encode_arrow, names, table.columns)), rows, notes)
@@ -120,11 +120,16 @@ def _is_aligned(lines: list[bytes]) -> bool:
     return len({len(row) for row in rows}) > 1 or "" in rows[0][1:]
 
 
-def _start_with_row_names(rows: list[list[str]], lines: list[bytes]) -> bool:
+def _has_row_names(rows: list[list[str]], lines: list[bytes]) -> bool:
     """R's write.table starts each row with a name, in quotes or counting up, under no heading."""
-    names = [row[0] for row in rows]
+    header, below = rows[0], [row for row in rows[1:] if any(row)]
+    if {len(row) for row in below} != {len(header) + 1} or not any(row[-1] for row in below):
+        return False
+    names = [row[0] for row in below]
     counting = names == [str(number) for number in range(1, len(names) + 1)]
-    return len(set(names)) == len(names) and (counting or lines[0].startswith(b'"'))
+    quoted = all(line.startswith(b'"') for line in lines[:2])
+    is_second_header = all(math.isnan(to_number(cell)) for cell in below[0])  # under a title
+    return len(set(names)) == len(names) and (counting or quoted) and not is_second_header
 
 
 def _parse(

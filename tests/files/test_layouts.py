@@ -55,6 +55,8 @@ def test_a_long_table_with_other_names_points_to_long():
     with pytest.raises(InputError, match="--long"):
         read(table)
     assert_read_as(SCORES, table, long=["symptom", "rating"])
+    with pytest.raises(InputError, match=r"--long.*--id"):
+        read(table.rename(columns={"id": "who"}))
 
 
 def test_a_long_table_gives_the_same_analysis_in_any_order():
@@ -131,9 +133,10 @@ def test_a_form_status_is_no_item_and_a_derived_column_is_not_guessed_at(prefix)
             read(table.assign(**{name: 3 - SCORES["q4"]}))
 
 
-def test_two_questionnaires_are_not_summed():
-    names = [f"{form}_{number}" for form in ("phq9", "gad7") for number in range(1, 7)]
-    with pytest.raises(InputError, match=r"phq9_\*, gad7_\*"):
+@pytest.mark.parametrize("forms", [("phq9_", "gad7_"), ("PHQ", "GAD")])
+def test_two_questionnaires_are_not_summed(forms):
+    names = [f"{form}{number}" for form in forms for number in range(1, 7)]
+    with pytest.raises(InputError, match=r"phq\*, gad\*"):
         read(SCORES.set_axis(names, axis=1))
 
 

@@ -168,3 +168,8 @@ def test_a_column_that_is_not_understood_stops_until_it_is_ignored(read, name, v
         read(text)
     bank = read(text, reading=Reading(ignore=[name, "absent"]))
     assert bank.only_group.items == Items("2pl", a=1.5, b=[1], names=["x"])
+
+
+def test_a_narrow_table_with_row_names_and_one_under_a_quoted_title(read):
+    for text in ('"a1"\t"d"\n"x"\t2\t1\n', '"Bank","2024"\n"item","a1","d"\n"x",2,1\n'):
+        assert read(text).only_group.items == Items("2pl", a=2, b=[-0.5], names=["x"])
