@@ -6,6 +6,7 @@ alone never accepts a result.
 """
 
 import enum
+import sys
 from collections.abc import Callable, Hashable
 from pathlib import PurePath
 from types import CodeType
@@ -60,6 +61,8 @@ class Outline(Reach):
             return [self._atom(value.item())]
         if isinstance(value, enum.Enum):
             return [self.describe(value.name), self.describe(value.value)]
+        if _is_stock_distribution(value):  # Its insides hold docstrings, and change with SciPy.
+            return [self.describe([value.dist.name, value.args, value.kwds, value.random_state])]
         if is_numerics(kind.__module__) or kind.__module__.startswith("xarray."):
             self.vague.add(self._within[-1])
         if is_numerics(kind.__module__) and (state := getattr(value, "__dict__", None)):
@@ -86,6 +89,14 @@ class Outline(Reach):
         fields = getattr(kind, "_fields", ())
         declared = [fields, getattr(kind, "_field_defaults", {}), getattr(kind, "__members__", {})]
         return [each for each in public if each[0] not in fields] + [("declared", declared)]
+
+
+def _is_stock_distribution(value: Any) -> bool:
+    """Whether it is one of SciPy's named distributions, frozen as by `stats.t(3)`."""
+    stats = sys.modules.get("scipy.stats")
+    if stats is None or not isinstance(value, stats.distributions.rv_frozen):
+        return False
+    return type(getattr(stats, value.dist.name, None)) is type(value.dist)
 
 
 def _rounded(array: np.ndarray[Any, Any]) -> str:

@@ -19,6 +19,7 @@ from simstudy.design.grid import Grid
 from simstudy.design.levels import Level
 from simstudy.design.outline import Outline
 from simstudy.design.settings import Setting
+from simstudy.design.source import portable_form
 
 _ANY_FOLDER = "."
 
@@ -118,6 +119,11 @@ class Speller:
         return None
 
     def _outline(self, name: str, setting: Setting, value: Any) -> str:
+        if (
+            getattr(value, "__name__", None) == "<lambda>"
+            and setting.text == Setting.of(value).text
+        ):
+            return digest("outline", name, portable_form(value.__code__))  # It goes by its source.
         if setting.opaque:
             return ""
         outline = Outline(frozenset(), self._folder, any_order=self._any_order)
