@@ -1,6 +1,7 @@
 """Calibrated items, and the people who took them."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -146,7 +147,10 @@ class Sitting:
 def _ml_abilities(items: Items, points: Points) -> FloatArray:
     if not scores_are_categories(items):
         points = items.categories(np.where(points == MISSING, np.float32("nan"), points))
-    return abilities_from_categories(items, points, "ml").theta
+    parts = np.array_split(points, 1 + len(points) // _MOST_ABILITIES)
+    with ThreadPoolExecutor(2) as threads:
+        found = threads.map(lambda part: abilities_from_categories(items, part, "ml").theta, parts)
+    return np.concatenate(list(found))
 
 
 @jit

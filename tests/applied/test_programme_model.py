@@ -149,7 +149,7 @@ def test_rounding_the_abilities_of_a_large_test_barely_moves_a_tail(monkeypatch)
     points = simulate_responses(rng, items, rng.normal(size=500))
     membership = np.repeat(np.eye(4, dtype=bool), 50, axis=1)
     exact = compare(Sitting.from_bank(items, points), membership, point_rule).p_low
-    monkeypatch.setattr(sitting, "_MOST_ABILITIES", 0)
+    monkeypatch.setattr(sitting, "_MOST_ABILITIES", 200)
     rounded = compare(Sitting.from_bank(items, points), membership, point_rule).p_low
     assert 0 < np.abs(rounded - exact)[exact < 0.03].max() < 1e-4
 
