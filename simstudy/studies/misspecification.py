@@ -140,3 +140,13 @@ study.table(
     apa=True,
     caption="How often the default analysis notices what is wrong with the usual model",
 )
+study.figure(
+    "bias",
+    "lines",
+    "bias",
+    x="n_persons",
+    by="method",
+    columns="scenario",
+    labels=LABELS,
+    caption="Estimated consistency less that of a true retest",
+)
