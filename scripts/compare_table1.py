@@ -9,8 +9,8 @@ from pathlib import Path
 import pandas as pd
 
 import simstudy
-from simstudy.report.model import Table
 from simstudy.report.numbers import NumberFormat
+from simstudy.report.tables.model import Table
 
 FACTORS = ["n_items", "n_categories", "n_draws"]
 MEASURES = ["relative_difference", "empirical_sd"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from simstudy.files.parameters import parameter_columns
+from simstudy.applied.readers.parameters import parameter_columns
 from simstudy.irt import Items, simulate_responses
 
 FOLDER = Path(__file__).parents[1] / "simstudy" / "applied" / "examples"

@@ -15,12 +15,12 @@ import pandas as pd
 from scipy.special import ndtri
 
 import simstudy
-from simstudy.applied import programme_figures as figures
-from simstudy.applied.programme_report import example_profiles
-from simstudy.applied.programme_tables import null_rates, summary_table
+from simstudy.applied.subscores import figures
+from simstudy.applied.subscores.report import example_profiles
+from simstudy.applied.subscores.tables import null_rates, summary_table
 from simstudy.irt import Items, simulate_responses
 from simstudy.report.csvfile import write_csv
-from simstudy.report.style import save_figure
+from simstudy.report.figures.style import save_figure
 from simstudy.subscores import Sitting, compare, exact_rule, point_rule
 
 SEED = 2020

@@ -8,13 +8,13 @@ from simstudy.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from simstudy import measures
-    from simstudy.analysis.frames import summarise
-    from simstudy.applied.calibration import fit
-    from simstudy.applied.programme import analyse_subscores
-    from simstudy.applied.screener import analyse_consistency
+    from simstudy.applied.calibration.analysis import fit
+    from simstudy.applied.consistency.analysis import analyse_consistency
+    from simstudy.applied.subscores.analysis import analyse_subscores
     from simstudy.loading import load
     from simstudy.results import Results, open
     from simstudy.study import Study
+    from simstudy.summary.frames import summarise
 
 __all__ = [
     "InputError",
@@ -35,12 +35,12 @@ __all__ = [
 _HOMES = {
     "Results": "results",
     "Study": "study",
-    "analyse_consistency": "applied.screener",
-    "analyse_subscores": "applied.programme",
-    "fit": "applied.calibration",
+    "analyse_consistency": "applied.consistency.analysis",
+    "analyse_subscores": "applied.subscores.analysis",
+    "fit": "applied.calibration.analysis",
     "load": "loading",
     "open": "results",
-    "summarise": "analysis.frames",
+    "summarise": "summary.frames",
 }
 
 

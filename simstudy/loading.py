@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
-from simstudy.design.fingerprint import STUDY_MODULE
+from simstudy.design.fingerprint.reach import STUDY_MODULE
 from simstudy.errors import InputError, located, suggest
 from simstudy.study import Study, on_run
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from simstudy.analysis.formulas import SCORES
-from simstudy.analysis.measure import Measure
 from simstudy.errors import InputError
+from simstudy.summary.formulas import SCORES
+from simstudy.summary.measure import Measure
 
 __all__ = [
     "Measure",

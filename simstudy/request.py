@@ -7,23 +7,23 @@ from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from simstudy.analysis.binding import Binding
-from simstudy.analysis.measure import Estimate
-from simstudy.analysis.precision import Precision
 from simstudy.arrays import IntArray
 from simstudy.design.cells import Design
-from simstudy.engine.options import Options
-from simstudy.engine.progress import duration, say
 from simstudy.engine.run import OutOfTimeError, Run
+from simstudy.engine.schedule.options import Options
+from simstudy.engine.schedule.progress import duration, say
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
+from simstudy.summary.binding import Binding
+from simstudy.summary.measure import Estimate
+from simstudy.summary.precision import Precision
 
 if TYPE_CHECKING:
     from simstudy.results import Results
 
 # These take over a second to import, which is done while the workers compute.
 _FOR_THE_SUMMARY = ["pandas", "xarray", "dask.array", "h5netcdf", "simstudy.report.outputs"]
-_FOR_FIGURES = ["matplotlib.figure", "simstudy.report.figures"]
+_FOR_FIGURES = ["matplotlib.figure", "simstudy.report.figures.make"]
 
 
 @dataclass(frozen=True)
@@ -107,8 +107,8 @@ class Request:
         ]
 
     def _sizing_pilot(self, run: Run, precision: Precision, sizes: IntArray) -> dict[str, Estimate]:
-        from simstudy.analysis.stored import Stored
-        from simstudy.analysis.summary import estimate_all
+        from simstudy.summary.estimates import estimate_all
+        from simstudy.summary.stored import Stored
 
         run.complete(sizes, self.check_outputs, sizing=True)
         stored = Stored(replace(self.manifest, replications=sizes), run.store, sizing=True)

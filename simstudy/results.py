@@ -12,25 +12,25 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from simstudy.analysis import counts, upgrade
-from simstudy.analysis.keywords import guarded
-from simstudy.analysis.measure import Measure
-from simstudy.analysis.remarks import method_remarks
-from simstudy.analysis.stored import Stored
-from simstudy.analysis.summary import Functions, summarise_store, with_timings
-from simstudy.analysis.tidy import measure_names
-from simstudy.analysis.used import UsedValues
 from simstudy.design.digest import digest, file_digest
 from simstudy.errors import InputError
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import describe_runs, mixed_versions
 from simstudy.store.store import Store
+from simstudy.summary import counts, upgrade
+from simstudy.summary.estimates import Functions, summarise_store, with_timings
+from simstudy.summary.keywords import guarded
+from simstudy.summary.measure import Measure
+from simstudy.summary.remarks import method_remarks
+from simstudy.summary.stored import Stored
+from simstudy.summary.tidy import measure_names
+from simstudy.summary.used import UsedValues
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from simstudy.report.model import Table
+    from simstudy.report.tables.model import Table
 
 _SUMMARY_STAMP = "store/summary.stamp"
 
@@ -74,7 +74,7 @@ class Results:
     @cached_property
     def replications(self) -> xr.Dataset:
         """Every output over the factors, "method" and "replication", read from disk on demand."""
-        from simstudy.analysis.replications import lazy_replications
+        from simstudy.summary.replications import lazy_replications
 
         return lazy_replications(self._stored, self._measures)
 
@@ -104,20 +104,20 @@ class Results:
 
     def table(self, measures: str | Sequence[str], **options: Any) -> "Table":
         """A table to print or `.save()`; docs/tables-and-figures.md lists the options."""
-        from simstudy.report.tables import make_table
+        from simstudy.report.tables.make import make_table
 
         return make_table(self.summary, TableSpec.parse("table", {"measures": measures, **options}))
 
     def figure(self, kind: str, measure: str | Sequence[str], **options: Any) -> "Figure":
         """A matplotlib figure: "lines", "nested_loop", "heatmap", "zipper" or "distribution"."""
-        from simstudy.report.figures import make_figure
+        from simstudy.report.figures.make import make_figure
 
         spec = FigureSpec.parse("figure", {"kind": kind, "measure": measure, **options})
         return make_figure(self.summary, spec, partial(UsedValues, self._stored), self._measures)
 
     def variation(self, measure: str, order: int = 3) -> "Table":
         """The share of a measure's variation due to each factor, and interactions up to `order`."""
-        from simstudy.report.tables import variation_table
+        from simstudy.report.tables.make import variation_table
 
         return variation_table(self.summary, measure, order=order)
 

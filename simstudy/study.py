@@ -14,22 +14,22 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 
 from simstudy import measures as standard
-from simstudy.analysis import binding
-from simstudy.analysis.measure import Measure, names_of
 from simstudy.design.cells import Design
 from simstudy.design.grid import Exclusion, make_grid
 from simstudy.design.spellings import History
 from simstudy.design.steps import Step, find_defaults
 from simstudy.errors import InputError, whole_number
 from simstudy.report.specs import FigureSpec, TableSpec
+from simstudy.summary import binding
+from simstudy.summary.measure import Measure, names_of
 
 if TYPE_CHECKING:
-    from simstudy.analysis.summary import Functions
-    from simstudy.engine.estimate import Plan
+    from simstudy.engine.schedule.plan import Plan
     from simstudy.request import Request
     from simstudy.results import Results
     from simstudy.store.manifest import Manifest
     from simstudy.store.store import Store
+    from simstudy.summary.estimates import Functions
 
 F = TypeVar("F", bound=Callable[..., Any])
 Folder = str | os.PathLike[str]
@@ -267,10 +267,10 @@ class Study:
             self.replications = replications or self.replications
             loading(self)
 
-        from simstudy.analysis.precision import Precision
-        from simstudy.engine.options import Options
-        from simstudy.engine.reconcile import NotTheSameSettingError
+        from simstudy.engine.reuse.reconcile import NotTheSameSettingError
+        from simstudy.engine.schedule.options import Options
         from simstudy.store.store import Store
+        from simstudy.summary.precision import Precision
 
         parsed, precision = Options.parse(options), None
         if mcse:
@@ -303,8 +303,8 @@ class Study:
 
     def plan(self, replications: int | None = None, *, workers: int | None = None) -> "Plan":
         """Check the design, and estimate core-hours, memory, disk and wall time from a pilot."""
-        from simstudy.engine.estimate import make_plan
-        from simstudy.engine.options import available_cpus
+        from simstudy.engine.schedule.options import available_cpus
+        from simstudy.engine.schedule.plan import make_plan
 
         request = self._request(self.seed or 0, replications)
         workers = (
@@ -335,7 +335,7 @@ class Study:
         if none raises, at the start of the method. The seed is that of the run in `out`, or else
         of this study's last run. It says so if the values are not those that the run stored.
         """
-        from simstudy.engine import replay
+        from simstudy.engine.reuse import replay
         from simstudy.store.store import Store
 
         last_seed, last_out = self._last_run or (None, self.out)
@@ -351,7 +351,7 @@ class Study:
 
     def _analysis_of(self, stored: "Manifest", store: "Store") -> tuple["Manifest", "Functions"]:
         """A folder's manifest with this study's measures, tables and figures, for `open`."""
-        from simstudy.engine.changes import Changes
+        from simstudy.engine.reuse.changes import Changes
 
         request = self._request(stored.seed, 1, store.history(stored.seed))
         manifest = request.manifest.applied_to(stored)

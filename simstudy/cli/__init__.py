@@ -23,11 +23,11 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 for _module, _commands in {
-    "running": ["run", "plan", "new", "replay"],
+    "run": ["run", "plan", "new", "replay"],
     "folders": ["status", "report", "merge", "clean"],
     "table": ["table"],
-    "screener": ["fit", "consistency"],
-    "programme": ["subscores"],
+    "consistency": ["fit", "consistency"],
+    "subscores": ["subscores"],
     "example": ["example"],
 }.items():
     for _command in _commands:

@@ -5,7 +5,7 @@ from typing import Annotated, cast
 
 from cyclopts import Group, Parameter
 
-from simstudy.files.options import ReadingKeywords
+from simstudy.applied.readers.options import ReadingKeywords
 
 READING = Group.create_ordered("Reading the files")
 Several = Annotated[list[str] | None, Parameter(consume_multiple=True, allow_repeating=True)]
@@ -14,7 +14,7 @@ Several = Annotated[list[str] | None, Parameter(consume_multiple=True, allow_rep
 @Parameter(name="*", group=READING)
 @dataclass(frozen=True, kw_only=True)
 class ReadingFlags:
-    """`simstudy.files.options.Reading`, as it is typed on the command line.
+    """`simstudy.applied.readers.options.Reading`, as it is typed on the command line.
 
     Parameters
     ----------

@@ -71,12 +71,12 @@ def table(
     out
         Files to write, in place of printing: .tex, .docx, .html, .md, .csv or .txt.
     """
-    from simstudy.analysis.tidy import measure_names
     from simstudy.report.specs import TableSpec
-    from simstudy.report.tables import make_table, variation_table
+    from simstudy.report.tables.make import make_table, variation_table
     from simstudy.report.view import fitted
     from simstudy.results import open as open_results
     from simstudy.store.store import Store
+    from simstudy.summary.tidy import measure_names
 
     given: dict[str, Any] = {
         "rows": _names(rows),

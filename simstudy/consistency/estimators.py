@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
 from simstudy.irt import Items, score_distribution, simulate_responses, simulate_scores
-from simstudy.irt.jit import jit
+from simstudy.irt._kernels.jit import jit
 
 _MOST_SCORES = 2**22  # held at a time
 

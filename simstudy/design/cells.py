@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.design.digest import digest
-from simstudy.design.digests import Digests, NamedFiles
-from simstudy.design.fingerprint import OUR_FOLDER, Reach
+from simstudy.design.fingerprint.digests import Digests, NamedFiles
+from simstudy.design.fingerprint.outline import Outline
+from simstudy.design.fingerprint.reach import OUR_FOLDER, Reach
+from simstudy.design.fingerprint.source import mentions_sets, text_of
+from simstudy.design.fingerprint.survey import Survey
 from simstudy.design.folder import StudyFolder
 from simstudy.design.grid import RESERVED, Grid, Position, apply_to_settings
-from simstudy.design.outline import Outline
 from simstudy.design.settings import Label, Setting, as_label
-from simstudy.design.source import mentions_sets, text_of
 from simstudy.design.spellings import History, Speller, named_settings
 from simstudy.design.steps import Node, Step, find_defaults, wire
 from simstudy.design.streams import SCHEME
-from simstudy.design.survey import Survey
 from simstudy.errors import InputError, suggest
 
 Labels = tuple[tuple[str, tuple[Label, ...]], ...]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.design.digest import digest
-from simstudy.design.source import normal_form, source_of
+from simstudy.design.fingerprint.source import normal_form, source_of
 
 Label = bool | int | float | str
 

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from simstudy.design.digest import digest
+from simstudy.design.fingerprint.outline import Outline
+from simstudy.design.fingerprint.source import portable_form
 from simstudy.design.folder import StudyFolder
 from simstudy.design.grid import Grid
 from simstudy.design.levels import Level
-from simstudy.design.outline import Outline
 from simstudy.design.settings import Setting
-from simstudy.design.source import portable_form
 
 _ANY_FOLDER = "."
 

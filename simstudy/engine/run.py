@@ -9,17 +9,17 @@ from typing import Any, Self
 
 from simstudy.arrays import IntArray
 from simstudy.design.cells import Cell, Design
-from simstudy.engine import redo
-from simstudy.engine.backlog import Backlog, find_families, find_missing
-from simstudy.engine.fresh import differs_from_a_worker
-from simstudy.engine.interrupts import Interrupts
-from simstudy.engine.options import Options
-from simstudy.engine.pilot import Outputs, Pilot
-from simstudy.engine.pools import PATIENCE_SECONDS, Pool, execute
-from simstudy.engine.progress import Progress, say
-from simstudy.engine.reconcile import Reconciler
-from simstudy.engine.tasks import Outcome, Piece, Task
-from simstudy.engine.workers import Workers
+from simstudy.engine.pools.local import PATIENCE_SECONDS, Pool, execute
+from simstudy.engine.pools.workers import Workers
+from simstudy.engine.reuse import redo
+from simstudy.engine.reuse.fresh import differs_from_a_worker
+from simstudy.engine.reuse.reconcile import Reconciler
+from simstudy.engine.schedule.backlog import Backlog, find_families, find_missing
+from simstudy.engine.schedule.interrupts import Interrupts
+from simstudy.engine.schedule.options import Options
+from simstudy.engine.schedule.pilot import Outputs, Pilot
+from simstudy.engine.schedule.progress import Progress, say
+from simstudy.engine.worker.tasks import Outcome, Piece, Task
 from simstudy.errors import UnfinishedError
 from simstudy.store.provenance import RunRecord, git_commit
 from simstudy.store.rows import Rows

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError, suggest
+from simstudy.irt._kernels.lanes import WIDTH
 from simstudy.irt.curves import TINY
 from simstudy.irt.items import Items
-from simstudy.irt.lanes import WIDTH
 from simstudy.irt.likelihood import Patterns, blocks, log_table, posterior, sum_over_items
 from simstudy.irt.quadrature import normal_quadrature
 from simstudy.irt.recursion import score_distribution

@@ -9,7 +9,12 @@ from scipy.sparse import coo_array, csgraph
 
 from simstudy.arrays import FloatArray
 from simstudy.irt.calibration import Calibration
-from simstudy.irt.moments import MOST_MOMENTS, group_moments, pooled_keys, pooled_residuals
+from simstudy.irt.calibration.moments import (
+    MOST_MOMENTS,
+    group_moments,
+    pooled_keys,
+    pooled_residuals,
+)
 
 _LEVEL = 0.05
 # A tenth more error variance overstates a consistency of .86 by about .007.

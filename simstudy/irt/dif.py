@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 from simstudy.arrays import BoolArray
 from simstudy.errors import InputError, suggest
-from simstudy.irt.anchors import Models, Scan, benjamini_hochberg
 from simstudy.irt.calibration import Calibration, fit_invariant
-from simstudy.irt.sample import Sample
+from simstudy.irt.calibration.anchors import Models, Scan, benjamini_hochberg
+from simstudy.irt.calibration.sample import Sample
 
 __all__ = [
     "PROCEDURES",

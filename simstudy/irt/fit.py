@@ -9,7 +9,7 @@ from scipy import linalg, special
 
 from simstudy.arrays import FloatArray
 from simstudy.irt.calibration import Calibration
-from simstudy.irt.moments import (
+from simstudy.irt.calibration.moments import (
     MOST_MOMENTS,
     Moments,
     allowed_for,

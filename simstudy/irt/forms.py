@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.arrays import BoolArray, IntArray
+from simstudy.irt._kernels.jit import jit
 from simstudy.irt.items import MISSING
-from simstudy.irt.jit import jit
 
 Points = NDArray[np.int8]
 """Item scores counted from 0, with shape (person, item), and MISSING where not taken."""

@@ -12,9 +12,9 @@ import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError
+from simstudy.irt._kernels.jit import jit
 from simstudy.irt.forms import NO_ITEM, Forms, ItemLists, Points, group_by, sum_over, tally
 from simstudy.irt.items import MISSING, Items
-from simstudy.irt.jit import jit
 
 _TOLERANCE = 3e-7  # on log counts, with one form
 _MOST_ITERATIONS = 2000

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray, IntArray
+from simstudy.irt._kernels.jit import jit
+from simstudy.irt._kernels.lanes import WIDTH, aligned_zeros, load, store
 from simstudy.irt.curves import TINY
-from simstudy.irt.jit import jit
-from simstudy.irt.lanes import WIDTH, aligned_zeros, load, store
 
 Patterns = NDArray[np.int8]
 

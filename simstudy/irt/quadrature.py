@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
+from simstudy.irt._kernels.lanes import WIDTH
 from simstudy.irt.curves import TINY
 from simstudy.irt.items import Items
-from simstudy.irt.lanes import WIDTH
 from simstudy.irt.shape import NORMAL, Shape
 
 _MOST_NODES = 4096

@@ -4,9 +4,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray, IntArray
+from simstudy.irt._kernels.jit import jit
+from simstudy.irt._kernels.lanes import WIDTH, aligned_zeros, load, store
 from simstudy.irt.items import Items
-from simstudy.irt.jit import jit
-from simstudy.irt.lanes import WIDTH, aligned_zeros, load, store
 
 # Item probabilities computed at a time: few enough to stay in the processor's cache.
 _BLOCK = 2**15

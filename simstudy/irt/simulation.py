@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
+from simstudy.irt._kernels.jit import jit
+from simstudy.irt._kernels.lanes import WIDTH, add_where_below, load, store
 from simstudy.irt.items import Items
-from simstudy.irt.jit import jit
-from simstudy.irt.lanes import WIDTH, add_where_below, load, store
 
 _WORDS = 2 * WIDTH  # a lane's 64 bits make two words
 _BLOCK = 2**15  # probabilities computed at a time: few enough to stay in the processor's cache

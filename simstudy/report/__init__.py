@@ -12,15 +12,15 @@ from simstudy.report.specs import FigureSpec, TableSpec
 if TYPE_CHECKING:
     import xarray as xr
 
-    from simstudy.report.model import Table
-    from simstudy.report.style import Figure
+    from simstudy.report.figures.style import Figure
+    from simstudy.report.tables.model import Table
 
 __all__ = ["figure", "table"]
 
 
 def table(summary: "xr.Dataset", measures: str | Sequence[str], **options: Any) -> "Table":
     """A table of measures. The options are listed in docs/tables-and-figures.md."""
-    from simstudy.report.tables import make_table
+    from simstudy.report.tables.make import make_table
 
     return make_table(summary, TableSpec.parse("table", {"measures": measures, **options}))
 
@@ -29,7 +29,7 @@ def figure(
     summary: "xr.Dataset", kind: str, measure: str | Sequence[str], **options: Any
 ) -> "Figure":
     """A figure of the kind "lines", "nested_loop" or "heatmap"."""
-    from simstudy.report.figures import make_figure
+    from simstudy.report.figures.make import make_figure
 
     spec = FigureSpec.parse("figure", {"kind": kind, "measure": measure, **options})
     return make_figure(summary, spec)

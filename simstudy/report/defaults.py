@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from simstudy.analysis.tidy import dimension_names, levels, measure_names
 from simstudy.report.specs import FigureSpec, TableSpec
+from simstudy.summary.tidy import dimension_names, levels, measure_names
 
 _TABLE_CELLS, _FIGURE_CELLS = 800, 600
 _MOST_TABLES, _MOST_FIGURES = 24, 3

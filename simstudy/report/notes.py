@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from simstudy.analysis.remarks import LEFT_OUT, method_remarks
-from simstudy.analysis.tidy import factor_names
 from simstudy.arrays import IntArray
 from simstudy.report.numbers import percent
+from simstudy.summary.remarks import LEFT_OUT, method_remarks
+from simstudy.summary.tidy import factor_names
 
 
 def progress_notes(counts: xr.Dataset, method_texts: Mapping[str, str]) -> list[str]:

@@ -10,19 +10,19 @@ import dask.config
 import pandas as pd
 import xarray as xr
 
-from simstudy.analysis.measure import Measure
-from simstudy.analysis.tidy import tidy
-from simstudy.analysis.used import UsedValues
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
 from simstudy.report.csvfile import write_csv
 from simstudy.report.defaults import default_figures, default_tables
-from simstudy.report.model import Table
 from simstudy.report.numbers import label_text
 from simstudy.report.run_page import run_page
 from simstudy.report.specs import FigureSpec, TableSpec
-from simstudy.report.tables import make_table
+from simstudy.report.tables.make import make_table
+from simstudy.report.tables.model import Table
 from simstudy.report.view import AnySpec, pieces
+from simstudy.summary.measure import Measure
+from simstudy.summary.tidy import tidy
+from simstudy.summary.used import UsedValues
 
 _LIST_OF_FILES = "store/outputs.json"
 _STAMP = "store/outputs.stamp"
@@ -110,8 +110,10 @@ def _write_figures(
 ) -> Iterator[tuple[bytes, str]]:
     declared = _fitted(run.summary, run.figures, problems)
     for summary, spec in declared if run.figures else default_figures(run.summary):
-        from simstudy.report.figures import make_figure  # matplotlib takes half a second to load
-        from simstudy.report.style import save_figure
+        from simstudy.report.figures.make import (
+            make_figure,  # matplotlib takes half a second to load
+        )
+        from simstudy.report.figures.style import save_figure
 
         try:
             figure = make_figure(summary, spec, run.replications, run.measures)

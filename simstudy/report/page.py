@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from simstudy.atomic import replacing
-from simstudy.report.markup import TABLE_CSS, to_html
-from simstudy.report.model import Table
+from simstudy.report.tables.markup import TABLE_CSS, to_html
+from simstudy.report.tables.model import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +68,7 @@ class Page:
     def figure(self, figure: "bytes | Figure", caption: str) -> None:
         """Takes the PNG that `save_figure` returned, or a figure that is not saved elsewhere."""
         if not isinstance(figure, bytes):
-            from simstudy.report.style import png_bytes
+            from simstudy.report.figures.style import png_bytes
 
             figure = png_bytes(figure)
         width, height = (

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from simstudy.analysis.measure import Measure
-from simstudy.analysis.remarks import method_remarks
-from simstudy.analysis.tidy import factor_names, measure_names
-from simstudy.report.model import Table
 from simstudy.report.notes import by_method, progress_notes
 from simstudy.report.numbers import label_text, percent
 from simstudy.report.page import Page
-from simstudy.report.tables import variation_table
+from simstudy.report.tables.make import variation_table
+from simstudy.report.tables.model import Table
+from simstudy.summary.measure import Measure
+from simstudy.summary.remarks import method_remarks
+from simstudy.summary.tidy import factor_names, measure_names
 
 _MOST_FAILURES = 20
 _VARIATION_CELLS = 1_500_000  # over all the measures, to bound the report's time

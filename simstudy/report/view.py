@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from simstudy.analysis.tidy import NUMBERS, dimension_names, levels, measure_names, tidy
 from simstudy.arrays import IntArray
 from simstudy.errors import suggest
 from simstudy.report.notes import by_method, progress_notes, selection_notes, span
 from simstudy.report.numbers import aligned_texts, is_number, label_text
 from simstudy.report.specs import Label, Spec
+from simstudy.summary.tidy import NUMBERS, dimension_names, levels, measure_names, tidy
 
 Key = tuple[int, ...]  # a level of each of some dimensions, by its code
 AnySpec = TypeVar("AnySpec", bound=Spec)

@@ -5,8 +5,8 @@ from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.irt import Items, convolve_items
+from simstudy.irt._kernels.jit import jit
 from simstudy.irt.forms import NO_ITEM, group_by
-from simstudy.irt.jit import jit
 
 ItemSets = NDArray[np.int32]
 """Several sets of each form's items, with shape (set, form, place), filled out with NO_ITEM."""

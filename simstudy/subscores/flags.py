@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.irt._kernels.jit import jit
 from simstudy.irt.forms import listed
-from simstudy.irt.jit import jit
 from simstudy.subscores.distributions import ItemSets
 from simstudy.subscores.rules import Expectation, Rule
 from simstudy.subscores.sitting import Sitting

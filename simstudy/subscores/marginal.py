@@ -10,8 +10,8 @@ from simstudy.arrays import BoolArray, IntArray
 from simstudy.errors import InputError
 from simstudy.irt import MISSING, Items
 from simstudy.irt.calibration import Calibration, fit_invariant
+from simstudy.irt.calibration.sample import Sample
 from simstudy.irt.forms import NO_ITEM, Forms, Points, tally
-from simstudy.irt.sample import Sample
 
 MOST_TAKERS = 20_000
 """Of each item, in a calibration. A difficulty's SE is then about .02."""

@@ -8,8 +8,8 @@ import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError
+from simstudy.irt._kernels.jit import jit
 from simstudy.irt.forms import NO_ITEM, listed, sum_over
-from simstudy.irt.jit import jit
 from simstudy.subscores.distributions import ItemSets, ScoreTable
 from simstudy.subscores.prior import Prior
 from simstudy.subscores.sitting import Sitting

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.irt import MISSING, Items
+from simstudy.irt._kernels.jit import jit
 from simstudy.irt.abilities import abilities_from_categories
 from simstudy.irt.forms import NO_ITEM, Forms, Points, group_by, tally
-from simstudy.irt.jit import jit
 from simstudy.irt.jml import fit_jml
 from simstudy.subscores.distributions import ItemPool, ItemSets, ScoreTable, scores_are_categories
 

@@ -6,8 +6,8 @@ import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.applied.calibration_tables import populations_of, where
-from simstudy.applied.screener_uncertainty import smooth_indices, standard_errors
+from simstudy.applied.calibration.tables import populations_of, where
+from simstudy.applied.consistency.uncertainty import smooth_indices, standard_errors
 from simstudy.cli import main
 from simstudy.consistency import Population
 from simstudy.irt import Items, simulate_responses

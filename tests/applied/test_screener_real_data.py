@@ -11,9 +11,9 @@ from scipy import stats
 
 import simstudy
 from simstudy import InputError
-from simstudy.applied.calibration_tables import where
-from simstudy.applied.screener_model import ignoring_dif
-from simstudy.applied.screener_uncertainty import errors_ignoring_dif, smooth_indices
+from simstudy.applied.calibration.tables import where
+from simstudy.applied.consistency.model import ignoring_dif
+from simstudy.applied.consistency.uncertainty import errors_ignoring_dif, smooth_indices
 from simstudy.cli import main
 from simstudy.irt import Items, simulate_responses
 from simstudy.irt.calibration import calibrate

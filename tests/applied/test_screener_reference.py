@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.applied.readers.parameters import read_parameters
 from simstudy.cli import main
 from simstudy.consistency import analytic_classes, density_weights, marginal_indices
-from simstudy.files.parameters import read_parameters
 
 LEE = ["cesd_grm", "lsat7_2pl", "mixed", "sat12_3pl", "science_gpcm", "science_grm"]
 FITS = [

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import simstudy
-from simstudy.design.fingerprint import Reach
+from simstudy.design.fingerprint.reach import Reach
 from tests.support import write
 
 STUDY = """
@@ -157,7 +157,7 @@ def test_layout_and_unreached_code_do_not(fingerprint, old, new):
 def test_it_is_the_same_in_another_process_and_after_use(fingerprint):
     expected = fingerprint()
     program = (
-        "import main_module as m; from simstudy.design.fingerprint import Reach; "
+        "import main_module as m; from simstudy.design.fingerprint.reach import Reach; "
         "m.cached(1); m.vectorised([1]); m.norm.rvs(); print(Reach().fingerprint(m.target))"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == expected

@@ -170,7 +170,7 @@ def test_a_broken_file_costs_no_stored_work(rerun, quick):
 
 
 def test_a_file_that_changes_during_a_run_is_never_pooled(rerun, quick, monkeypatch):
-    from simstudy.engine.pilot import Pilot
+    from simstudy.engine.schedule.pilot import Pilot
 
     study, pilot = study_reading('np.loadtxt("v.txt")'), Pilot.run
     write(quick / "v.txt", "1")

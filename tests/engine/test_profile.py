@@ -6,7 +6,7 @@ import pytest
 
 from simstudy import InputError
 from simstudy.cli import main
-from simstudy.engine.profile import KINDS, Profile
+from simstudy.engine.pools.profile import KINDS, Profile
 from tests.support import write
 
 PROFILES = Path(__file__).parents[2] / "scripts" / "cluster"

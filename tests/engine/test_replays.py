@@ -17,7 +17,8 @@ import xarray as xr
 import simstudy
 from simstudy import InputError, Study
 from simstudy.cli import main
-from simstudy.engine import evaluate, reconcile
+from simstudy.engine.reuse import reconcile
+from simstudy.engine.worker import evaluate
 from tests.support import LOGGED_STUDY, assert_same, calls, write
 
 
@@ -132,7 +133,7 @@ def test_rows_from_another_kind_of_cpu_are_reported_and_reused(rerun, monkeypatc
 
 def test_keep_replays_every_cell_however_little_time_there_is(rerun, monkeypatch):
     monkeypatch.setattr(reconcile, "_THOROUGH_SECONDS", 0)
-    monkeypatch.setattr("simstudy.engine.rechecking._SECONDS_BEFORE_SHARING", 0)
+    monkeypatch.setattr("simstudy.engine.reuse.rechecking._SECONDS_BEFORE_SHARING", 0)
     grid = {"n": range(500)}
     rerun(study_of(lambda rng, n: {"x": 0}, grid), 3)
     with pytest.raises(InputError, match="at n=321"):
@@ -288,7 +289,7 @@ def test_a_change_in_our_own_numerics_is_settled_by_replay(rerun, monkeypatch):
     replacement.__qualname__ = replacement.__name__
     monkeypatch.setattr(consistency, "conditional_consistency", replacement)
     assert rerun(study)[1] == 0
-    monkeypatch.setattr("simstudy.engine.workers.Workers.can_send", lambda _: False)
+    monkeypatch.setattr("simstudy.engine.pools.workers.Workers.can_send", lambda _: False)
     monkeypatch.setenv("SHIFT", "1")
     with pytest.raises(InputError, match="no longer repeat"):
         rerun(study)
@@ -299,7 +300,7 @@ def test_another_python_recomputes_nothing(rerun, quick, monkeypatch):
     (record,) = (quick / "out" / "store" / "runs").iterdir()
     stored = json.loads(record.read_text())
     record.write_text(json.dumps(stored | {"versions": stored["versions"] | {"python": "3.9.0"}}))
-    unparse = simstudy.design.source.ast.unparse
+    unparse = simstudy.design.fingerprint.source.ast.unparse
     monkeypatch.setattr("ast.unparse", lambda tree: unparse(tree).replace("'", '"'))
     _, computed, said = rerun(LOGGED_STUDY)
     assert computed == 0

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from simstudy import InputError
-from simstudy.irt import Items, optimiser, simulate_responses
-from simstudy.irt.calibration import ConvergenceError, ConvergenceWarning, calibrate
+from simstudy.irt import Items, simulate_responses
+from simstudy.irt.calibration import ConvergenceError, ConvergenceWarning, calibrate, optimiser
 
 pytestmark = pytest.mark.filterwarnings("error")
 

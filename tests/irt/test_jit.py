@@ -3,7 +3,7 @@ import sys
 
 from numba.core import caching
 
-from simstudy.irt.jit import jit
+from simstudy.irt._kernels.jit import jit
 
 
 def test_a_kernel_runs_where_no_folder_can_hold_its_cache(monkeypatch):

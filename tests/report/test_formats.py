@@ -11,8 +11,8 @@ from markdown_it import MarkdownIt
 
 from simstudy import InputError
 from simstudy.report.csvfile import write_csv
-from simstudy.report.model import SUFFIXES, Table
 from simstudy.report.page import Page
+from simstudy.report.tables.model import SUFFIXES, Table
 
 AWKWARD = [
     *["a_b", "_a_", "50% & <b>x</b>", "=1+1", "$x^2$ {y}", r"\newpage", "[x](y)", "*z*"],

@@ -9,7 +9,7 @@ import xarray as xr
 from simstudy.report.defaults import default_figures, default_tables
 from simstudy.report.outputs import write_outputs
 from simstudy.report.specs import FigureSpec, TableSpec
-from simstudy.report.tables import make_table
+from simstudy.report.tables.make import make_table
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,7 +5,7 @@ import xarray as xr
 
 from simstudy import InputError, report
 from simstudy.report.specs import TableSpec
-from simstudy.report.tables import make_table, variation_table
+from simstudy.report.tables.make import make_table, variation_table
 from simstudy.report.view import pieces
 
 pytestmark = pytest.mark.filterwarnings("error")

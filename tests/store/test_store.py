@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import simstudy
 from simstudy import InputError, measures
 from simstudy.cli import main
-from simstudy.engine.backlog import Shard
+from simstudy.engine.schedule.backlog import Shard
 from simstudy.store import writer
 from simstudy.store.merge import merge
 from simstudy.store.version import FORMAT

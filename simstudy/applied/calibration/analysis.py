@@ -1,0 +1,112 @@
+"""`simstudy.fit`: an IRT model for a user's responses."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+import pandas as pd
+
+from simstudy.applied.calibration import report as calibration_report
+from simstudy.applied.calibration.sample import Sample, declared_categories
+from simstudy.applied.calibration.tables import (
+    distribution_frame,
+    fit_frame,
+    items_frame,
+    populations_of,
+    scales_of,
+    scores_frame,
+    summed_scores_frame,
+)
+from simstudy.applied.outputs import check_outputs
+from simstudy.applied.readers.cells import Names, key
+from simstudy.applied.readers.keying import reversed_items
+from simstudy.applied.readers.options import Reading, ReadingKeywords, shows_reading_options
+from simstudy.applied.readers.reader import Source
+from simstudy.applied.readers.responses import read_responses
+from simstudy.errors import InputError
+from simstudy.irt.calibration import Calibration, calibrate
+from simstudy.report.csvfile import write_csv
+
+_TABLES = ("items", "scores", "summed_scores", "fit", "distribution")
+OUTPUTS = (*(f"{name}.csv" for name in _TABLES), "report.html")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FittedModel:
+    """The tables of `simstudy fit` (docs/screeners.md). Print it for a summary."""
+
+    items: pd.DataFrame
+    scores: pd.DataFrame
+    summed_scores: pd.DataFrame
+    fit: pd.DataFrame
+    distribution: pd.DataFrame
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    calibration: Calibration
+    source: str
+
+    def save(self, folder: Path | str) -> None:
+        """Write each table as CSV, and report.html."""
+        check_outputs(folder := Path(folder), OUTPUTS, [self.source])
+        for name in _TABLES:
+            write_csv(getattr(self, name), folder / f"{name}.csv")
+        calibration_report.page(self).save(folder / "report.html")
+
+    def __repr__(self) -> str:
+        return calibration_report.summary(self)
+
+
+@shows_reading_options
+def fit(
+    responses: Source,
+    model: str | Sequence[str] = "grm",
+    *,
+    group: str | None = None,
+    reference: object | None = None,
+    free: Names = (),
+    latent: str = "normal",
+    categories: Iterable[float] | None = None,
+    **options: Unpack[ReadingKeywords],
+) -> FittedModel:
+    """Calibrate items by marginal maximum likelihood, score people, and test the model's fit.
+
+    Parameters
+    ----------
+    responses
+        A DataFrame or a file, with a row for each person.
+    model
+        "rasch", "2pl", "3pl", "grm" or "gpcm"; two, as in "3pl,gpcm", for binary items and the
+        rest; or a list with one for each item.
+    group, reference
+        The column of groups, and the group that sets the scale (by default the largest).
+    free
+        Items whose parameters differ by group. The others are held equal.
+    latent
+        The distribution of ability: "normal", "flexible", or "auto" to let the data choose.
+    categories
+        The scores that every item offers, in case nobody chose some of them.
+    **options
+        How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
+    """
+    reading, declared = Reading.of(options), declared_categories(categories)
+    sample = Sample.of(read_responses(responses, reading, group=group, categories=declared))
+    if (freed := sample.choose(free)) and group is None:
+        raise InputError("--free lets items differ by group. Add --group, the column of groups.")
+    arguments = sample.calibration_arguments(model, reference, declared)
+    calibration = calibrate(**arguments, free=freed, latent=key(latent))
+    populations = populations_of(calibration.groups)
+    statistics, fit_notes = fit_frame({"fitted": calibration})
+    against, doubts = reversed_items(sample.responses)
+    warnings = [against, *calibration_report.fit_warnings(statistics)]
+    return FittedModel(
+        items=items_frame(populations, scales_of(calibration), calibration, {}),
+        scores=scores_frame(sample, populations),
+        summed_scores=summed_scores_frame(populations),
+        fit=statistics,
+        distribution=distribution_frame(populations),
+        warnings=tuple(filter(None, warnings)),
+        notes=(*sample.notes(), *doubts, *calibration.notes, *fit_notes),
+        calibration=calibration,
+        source=sample.responses.source,
+    )

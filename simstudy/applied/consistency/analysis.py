@@ -1,0 +1,335 @@
+"""`simstudy.analyse_consistency`: the consistency paper's analysis of a user's own screener."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from simstudy.applied.calibration.report import is_flexible
+from simstudy.applied.calibration.sample import Sample, declared_categories
+from simstudy.applied.calibration.tables import distribution_frame, fit_frame, items_frame
+from simstudy.applied.consistency import report as screener_report
+from simstudy.applied.consistency.estimates import Estimates, Rule
+from simstudy.applied.consistency.forms import check_forms
+from simstudy.applied.consistency.model import (
+    IGNORED,
+    ScreenerModel,
+    fitted_model,
+    matched_sample,
+    new_answers,
+    stated_model,
+)
+from simstudy.applied.consistency.observed import observed_frame, retest_frame
+from simstudy.applied.consistency.people import people_frame
+from simstudy.applied.consistency.warnings import model_warnings, rate_warnings
+from simstudy.applied.outputs import check_outputs
+from simstudy.applied.readers.cells import Names, key
+from simstudy.applied.readers.keying import reversed_items
+from simstudy.applied.readers.options import Reading, ReadingKeywords, shows_reading_options
+from simstudy.applied.readers.parameters import read_parameters
+from simstudy.applied.readers.reader import Source
+from simstudy.applied.readers.responses import read_responses
+from simstudy.applied.readers.retest import read_retest
+from simstudy.arrays import FloatArray
+from simstudy.consistency.estimators import checked_cuts
+from simstudy.errors import InputError, real_number, suggest, whole_number
+from simstudy.irt.calibration import LATENTS, calibrate
+from simstudy.irt.dif import PROCEDURES, DifTest
+from simstudy.report.csvfile import write_csv
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_TABLES = (
+    *("marginal", "conditional", "differences", "every_cut", "by_score", "ability_ranges"),
+    *("distribution", "items", "dif", "linkings", "fit", "scores", "observed", "retest"),
+)
+_FIGURES = ("figure1", "figure2", "every_cut", "distribution")
+OUTPUTS = (
+    "report.html",
+    *(f"{name}.csv" for name in _TABLES),
+    *(f"figures/{name}.{suffix}" for name in _FIGURES for suffix in ("pdf", "png")),
+)
+_MOST_DRAWS = 100_000
+_WIDEST_RANGE = 2000  # of summed scores
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConsistencyAnalysis:
+    """The tables of `simstudy consistency` (docs/screeners.md). Print it for a summary.
+
+    A table that the input gives no ground for is None.
+    """
+
+    marginal: pd.DataFrame
+    conditional: pd.DataFrame
+    differences: pd.DataFrame | None
+    every_cut: pd.DataFrame
+    by_score: pd.DataFrame
+    ability_ranges: pd.DataFrame
+    distribution: pd.DataFrame
+    items: pd.DataFrame
+    dif: pd.DataFrame | None
+    linkings: pd.DataFrame | None
+    fit: pd.DataFrame | None
+    scores: pd.DataFrame | None
+    observed: pd.DataFrame | None
+    retest: pd.DataFrame | None
+    cuts: FloatArray
+    level: float
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    model: ScreenerModel
+    sources: tuple[str, ...]
+
+    def figures(self) -> dict[str, "Figure"]:
+        """The paper's Figures 1 and 2, the indices at every cut, and the trait's distribution."""
+        from simstudy.applied.consistency import figures as screener_figures
+
+        return {name: getattr(screener_figures, name)(self) for name in _FIGURES}
+
+    def save(self, folder: Path | str) -> None:
+        """Write each table as CSV, the figures and report.html, in place of earlier ones."""
+        from simstudy.report.figures.style import save_figure
+
+        check_outputs(folder := Path(folder), OUTPUTS, self.sources)
+        holds_an_analysis = (folder / "marginal.csv").exists()
+        for name in _TABLES:
+            if (table := getattr(self, name)) is not None:
+                write_csv(table, folder / f"{name}.csv")
+            elif holds_an_analysis:
+                (folder / f"{name}.csv").unlink(missing_ok=True)
+        images = {
+            name: save_figure(figure, folder / "figures" / name)
+            for name, figure in self.figures().items()
+        }
+        screener_report.page(self, images).save(folder / "report.html")
+
+    def __repr__(self) -> str:
+        return screener_report.summary(self)
+
+
+@shows_reading_options
+def analyse_consistency(
+    responses: "Source | None" = None,
+    *,
+    cut: ArrayLike | None = None,
+    cut_theta: ArrayLike | None = None,
+    group: str | None = None,
+    reference: object | None = None,
+    anchors: Names | None = None,
+    dif: str = "purified",
+    model: str | Sequence[str] | None = None,
+    latent: str = "auto",
+    categories: Iterable[float] | None = None,
+    parameters: "Source | None" = None,
+    scaling: float = 1.0,
+    retest: "Source | None" = None,
+    level: float = 0.9,
+    rule: Rule | None = None,
+    n_draws: int = 1000,
+    seed: int = 0,
+    **options: Unpack[ReadingKeywords],
+) -> ConsistencyAnalysis:
+    """How often a screener would give the same result twice, and what DIF does to that.
+
+    Parameters
+    ----------
+    responses
+        A DataFrame or a file, with a row for each person.
+    cut, cut_theta
+        One or more summed scores, reached at or above; or abilities, to convert to such scores.
+    group, reference, anchors
+        The column of groups, the group that sets the scale (by default the largest), and items
+        known to be free of DIF.
+    dif
+        How anchors are found when none are named: "purified", or the paper's "one-pass".
+    model, latent, categories
+        As for `fit`. The default model is "grm". The paper's `latent` is "normal".
+    parameters, scaling
+        Item parameters to use in place of a calibration, and their scaling constant.
+    retest
+        A second administration to the same people.
+    level
+        Screening again is advised where consistency is under this.
+    rule
+        Another way to classify, reported beside the cut as the estimator "rule". It takes a
+        DataFrame of item scores, and returns each row's class: False or True, or 0, 1, 2, ...
+    n_draws, seed
+        The simulation estimator's people at each ability, and its seed.
+    **options
+        How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
+    """
+    reading = Reading.of(options)
+    _check_settings(cut, cut_theta, level, n_draws, seed)
+    _check_choice("--dif", dif, PROCEDURES)
+    _check_choice("--latent", latent, LATENTS)
+    if anchors is not None and group is None and parameters is None:
+        raise InputError("--anchors is for DIF tests. Add --group, the column of groups.")
+    _check_inputs(
+        responses,
+        parameters,
+        scaling,
+        anchors,
+        {"retest": retest, "group": group, **reading.about_responses},
+    )
+    declared, latent = declared_categories(categories), key(latent)
+    sample, second, sources, notes, warnings = None, None, [], [], []
+    stated = None
+    if parameters is not None:
+        file = read_parameters(parameters, reading, scaling=scaling, model=_one_model(model))
+        stated = stated_model(file, reading.items, reference, declared)
+        _check_stated_latent(file.source, stated, latent)
+        if reading.items is not None:
+            reading = replace(reading, items=list(stated.scales))
+        sources.append(file.source)
+    if responses is not None:
+        bank = None if stated is None else stated.answer_sheet
+        read = read_responses(responses, reading, group=group, bank=bank, categories=declared)
+        sample = Sample.of(read)
+        if stated is not None:
+            sample = matched_sample(sample, stated)
+            notes += new_answers(sample, stated)
+        warnings += check_forms(sample)
+        against, doubts = reversed_items(sample.responses)
+        if against:
+            raise InputError(against)
+        notes += [*sample.notes(), *doubts]
+        sources.insert(0, sample.responses.source)
+        if retest is not None:
+            later = read_retest(retest, sample.responses, reading)
+            second = replace(sample, item_scores=later.item_scores)
+            notes += later.notes
+            sources.append(later.source)
+        if stated is None:
+            arguments = sample.calibration_arguments(model or "grm", reference, declared)
+            named = None if anchors is None else sample.choose(anchors)
+            stated = fitted_model(calibrate(**arguments), latent, named, key(dif))
+    assert stated is not None
+    cuts, conversions = _cuts(stated, cut, cut_theta)
+    estimates = Estimates(stated, cuts, level, int(n_draws), int(seed), rule)
+    return _analysis(estimates, sample, second, warnings, [*notes, *conversions], sources)
+
+
+def _analysis(
+    estimates: Estimates,
+    sample: Sample | None,
+    second: Sample | None,
+    warnings: list[str],
+    notes: list[str],
+    sources: list[str],
+) -> ConsistencyAnalysis:
+    model, cuts = estimates.model, estimates.cuts
+    marginal, conditional = estimates.marginal_and_conditional()
+    fit, fit_notes = None, ["With no calibration here, there are no intervals."]
+    if model.calibrations:
+        names = ["invariant", "partial"] if len(model.calibrations) > 1 else ["fitted"]
+        fit, fit_notes = fit_frame(dict(zip(names, model.calibrations.values(), strict=True)))
+    warnings = [*model_warnings(model, fit, marginal), *warnings]
+    scores = observed = retest = tests = None
+    if sample is not None:
+        scores = people_frame(sample, model.groups, model.scales, cuts, estimates.level)
+        observed = observed_frame(sample, model.groups, cuts)
+        warnings += rate_warnings(observed)
+        retest = None if second is None else retest_frame(sample, second, model.groups, cuts)
+    if model.dif is not None:
+        tests = pd.DataFrame(model.dif.tests, columns=DifTest._fields).astype({"flagged": bool})
+    if_equal = model.populations[IGNORED] if len(model.populations) > 1 else {}
+    return ConsistencyAnalysis(
+        marginal=marginal,
+        conditional=conditional,
+        differences=estimates.differences(),
+        every_cut=estimates.every_cut(),
+        by_score=estimates.by_score(),
+        ability_ranges=estimates.ability_ranges(),
+        distribution=distribution_frame(model.groups),
+        items=items_frame(model.groups, model.scales, model.calibrations.get(model.best), if_equal),
+        dif=tests,
+        linkings=estimates.linkings(),
+        fit=fit,
+        scores=scores,
+        observed=observed,
+        retest=retest,
+        cuts=cuts,
+        level=estimates.level,
+        warnings=tuple(warnings),
+        notes=tuple(dict.fromkeys([*notes, *model.notes, *fit_notes])),
+        model=model,
+        sources=tuple(sources),
+    )
+
+
+def _cuts(
+    model: ScreenerModel, cut: ArrayLike | None, cut_theta: ArrayLike | None
+) -> tuple[FloatArray, list[str]]:
+    """The cuts on the summed score, and a note on each that was converted."""
+    tests = [group.items for groups in model.populations.values() for group in groups.values()]
+    if (widest := max(len(items.possible_scores) for items in tests)) > _WIDEST_RANGE:
+        raise InputError(
+            f"There are {widest:,} possible summed scores, and the limit is {_WIDEST_RANGE:,}. "
+            "Choose the screener's items with --items, or code the answers 0, 1, 2, ..."
+        )
+    notes = []
+    if cut is None:
+        theta = np.atleast_1d(np.asarray(cut_theta, dtype=float))
+        cut = expected = next(iter(model.groups.values())).items.expected_score(theta)
+        notes = [
+            f"At θ = {ability:g} the expected summed score is {score:.2f}"
+            f"{' in the reference group' if len(model.groups) > 1 else ''}, "
+            f"so scores of {np.ceil(score):.0f} or more reach that cut."
+            for ability, score in zip(theta, expected, strict=True)
+        ]
+    checked = [checked_cuts(items, cut) for items in tests]
+    return checked[0], notes
+
+
+def _one_model(model: str | Sequence[str] | None) -> str | None:
+    if model is not None and not isinstance(model, str):
+        raise InputError("With parameters, give each item's model in their column model.")
+    return model
+
+
+def _check_settings(cut: object, cut_theta: object, level: float, n_draws: int, seed: int) -> None:
+    if (cut is None) == (cut_theta is None):
+        raise InputError("Give either --cut, a summed score, or --cut-theta, an ability.")
+    for ability in () if cut_theta is None else np.ravel(np.array(cut_theta, dtype=object)):
+        real_number("--cut-theta", ability)
+    real_number("--level", level, 0, 1)
+    whole_number("--n-draws", n_draws, 2, _MOST_DRAWS)
+    whole_number("--seed", seed, 0, 2**64)
+
+
+def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
+    if key(value) not in choices:
+        raise InputError(f'There is no {option} "{value}". {suggest(key(value), choices)}')
+
+
+def _check_stated_latent(source: str, model: ScreenerModel, latent: str) -> None:
+    stated = "flexible" if is_flexible(model.groups) else "normal"
+    if latent not in ("auto", stated):
+        raise InputError(
+            f"{source} is for a {stated} distribution of ability, and --latent {latent} needs a "
+            "calibration of its own. Omit --latent, or --parameters."
+        )
+
+
+def _check_inputs(
+    responses: object,
+    parameters: object,
+    scaling: float,
+    anchors: object,
+    about_responses: dict[str, object],
+) -> None:
+    if responses is None and parameters is None:
+        raise InputError("Give a file of responses, or item parameters with --parameters.")
+    for name, value in about_responses.items():
+        if responses is None and value is not None:
+            raise InputError(f"--{name} concerns responses. Give a file of them, or omit it.")
+    if parameters is None and scaling != 1:
+        raise InputError("--scaling describes a file of parameters. Add --parameters, or omit it.")
+    if parameters is not None and anchors is not None:
+        raise InputError("--anchors is for DIF tests, which need a calibration. Omit --parameters.")

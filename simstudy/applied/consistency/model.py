@@ -1,0 +1,185 @@
+"""The items and abilities that a consistency analysis rests on: fitted, or read from a file."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from simstudy.applied.calibration.sample import Sample
+from simstudy.applied.calibration.tables import (
+    Populations,
+    Scales,
+    populations_of,
+    scales_of,
+    with_one_standard,
+)
+from simstudy.applied.readers.cells import Names, choose, key, listing
+from simstudy.applied.readers.parameters import EVERYONE, Bank
+from simstudy.errors import InputError
+from simstudy.irt import Items
+from simstudy.irt.calibration import Calibration, Group
+from simstudy.irt.categories import nearest_known, presumed_scales
+from simstudy.irt.dif import DifAnalysis, scan_dif
+
+IGNORED, ACCOUNTED = "ignored", "accounted"
+_NEGLIGIBLE_SLOPE = 0.3  # an unrelated item can come out this far below 0 by chance
+
+
+@dataclass(frozen=True, eq=False)
+class ScreenerModel:
+    """Each group with DIF ignored, accounted for, or both. The reference group is first."""
+
+    populations: dict[str, Populations]
+    scales: Scales
+    calibrations: dict[str, Calibration] = field(default_factory=dict)
+    dif: DifAnalysis | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def best(self) -> str:
+        """The treatment of DIF to report first."""
+        return ACCOUNTED if ACCOUNTED in self.populations else IGNORED
+
+    @property
+    def groups(self) -> Populations:
+        return self.populations[self.best]
+
+    @property
+    def answer_sheet(self) -> Items:
+        """Items that show the reader which answers are allowed. Their parameters mean nothing."""
+        scales = list(self.scales.values())
+        steps = [np.zeros(len(scale) - 1) for scale in scales]
+        return Items("gpcm", b=steps, scores=scales, names=list(self.scales))
+
+
+def fitted_model(
+    normal: Calibration, latent: str, anchors: list[str] | None, procedure: str
+) -> ScreenerModel:
+    """The paper's pipeline, from the model with equal items and normal abilities."""
+    scales = scales_of(normal)
+    if len(normal.groups) == 1:
+        fit = normal.with_latent(latent)
+        fit.warn_of_runaways()
+        groups = populations_of(fit.groups)
+        return ScreenerModel({IGNORED: groups}, scales, {IGNORED: fit}, notes=fit.notes)
+
+    def scan(latent: str) -> DifAnalysis:
+        return scan_dif(normal.with_latent(latent), anchors=anchors, procedure=procedure)
+
+    dif = scan("normal" if latent == "auto" else latent)
+    # The shape is judged with DIF accounted for, or it would bend to fit the biased items.
+    if latent == "auto" and dif.partial.with_latent("auto").layout.flexible:
+        dif = scan("flexible")
+    return ScreenerModel(
+        {
+            IGNORED: ignoring_dif(dif.invariant.groups, dif.partial.groups),
+            ACCOUNTED: populations_of(dif.partial.groups),
+        },
+        scales,
+        {IGNORED: dif.invariant, ACCOUNTED: dif.partial},
+        dif,
+        dif.notes,
+    )
+
+
+def ignoring_dif(invariant: Sequence[Group], partial: Sequence[Group]) -> Populations:
+    """The first model's items with the second's abilities, as in the paper."""
+    pairs = zip(invariant, partial, strict=True)
+    return populations_of([replace(own, items=equal.items) for equal, own in pairs])
+
+
+def stated_model(
+    bank: Bank, items: Names | None, reference: object | None, categories: list[int] | None
+) -> ScreenerModel:
+    """The model in a file of parameters, or the part of it that concerns `items`."""
+    names = list(dict.fromkeys(n for group in bank.groups.values() for n in group.items.names))
+    if items is not None:
+        names = choose(names, items, f"{bank.source} has no item")
+    order = list(bank.groups)
+    if reference is not None:
+        order = choose(order, [reference, *order], f"{bank.source} has no group")
+
+    def restricted(groups: Populations) -> Populations:
+        kept = {name: [n for n in groups[name].items.names if n in names] for name in order}
+        if empty := [name for name in order if not kept[name]]:
+            raise InputError(f"{bank.source} has none of these items for {listing(empty)}.")
+        return with_one_standard(
+            {name: replace(groups[name], items=groups[name].items[kept[name]]) for name in order}
+        )
+
+    stated = {IGNORED: bank.ignoring_dif, ACCOUNTED: bank.groups}
+    if len(order) == 1:
+        stated = {IGNORED: bank.groups}
+    populations = {dif: restricted(groups) for dif, groups in stated.items() if groups}
+    scales = _stated_scales(bank, categories)
+    model = ScreenerModel(populations, {name: scales[name] for name in names}, notes=bank.notes)
+    for population in model.groups.values():
+        _refuse_falling_items(bank.source, population.items)
+    return model
+
+
+def _stated_scales(bank: Bank, categories: list[int] | None) -> Scales:
+    """Each item's scale, which holds every score that it has in any group."""
+    scores: dict[str, set[int]] = defaultdict(set)
+    for group in (*bank.groups.values(), *bank.ignoring_dif.values()):
+        for name, own in zip(group.items.names, group.items.scores.tolist(), strict=True):
+            scores[name].update(own)
+    if categories is None:
+        known = [np.array(sorted(own)) for own in scores.values()]
+        return dict(zip(scores, presumed_scales(known), strict=True))
+    if outside := [name for name, own in scores.items() if not own.issubset(categories)]:
+        raise InputError(
+            f"{bank.source}: {listing(outside)} can score what --categories does not list. Add "
+            "those scores, or state the items' own in the columns score0, score1, ..."
+        )
+    return dict.fromkeys(scores, np.array(categories))
+
+
+def _refuse_falling_items(source: str, items: Items) -> None:
+    falling = items.a * np.sign(items.scores[:, -1] - items.scores[:, 0]) < -_NEGLIGIBLE_SLOPE
+    if falling.any():
+        raise InputError(
+            f"{source}: the scores of {listing(np.array(items.names)[falling])} fall as the trait "
+            "rises, so they seem reverse-keyed. Fit them again with --reverse, or list their "
+            "scores from high to low in the columns score0, score1, ..."
+        )
+
+
+def matched_sample(sample: Sample, model: ScreenerModel) -> Sample:
+    """Responses that go with stated parameters, their groups spelt as the parameters spell them."""
+    responses = sample.responses
+    needed = {name for group in model.groups.values() for name in group.items.names}
+    if absent := sorted(needed.difference(responses.items)):
+        raise InputError(
+            f"{responses.source} has no column for {listing(absent)}. If the screener is only "
+            "some of the items in the parameters, name those with --items."
+        )
+    spellings = {key(name): name for name in model.groups}
+    given = responses.group_names or ([EVERYONE] if len(spellings) > 1 else list(model.groups))
+    if not all(key(name) in spellings for name in given):
+        raise InputError(
+            f"The parameters are for the groups {listing(model.groups)}, and the people in "
+            f"{responses.source} are in {listing(given)}. Give --group only with parameters for "
+            "each of its groups. To test for DIF, omit --parameters."
+        )
+    names = tuple(spellings[key(name)] for name in given)
+    return replace(sample, responses=replace(responses, group_names=names))
+
+
+def new_answers(sample: Sample, model: ScreenerModel) -> list[str]:
+    """A note on the answers for which a person's group has no parameters."""
+    found = []
+    for name, group in model.groups.items():
+        answers = sample.answers(name, group.items)
+        is_new = np.abs(answers - nearest_known(group.items, answers)) > 0
+        where = f' in group "{name}"' if len(model.groups) > 1 else ""
+        for item in np.flatnonzero(is_new.any(axis=0)):
+            scores = np.unique(answers[is_new[:, item], item])
+            found.append(f"{listing(scores)} to {group.items.names[item]}{where}")
+    if not found:
+        return []
+    return [
+        f"The parameters have no threshold for these answers: {'; '.join(found)}. Each counts in "
+        "full in the summed score and the class, and as the nearest known answer in the ability."
+    ]

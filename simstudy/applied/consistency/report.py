@@ -1,0 +1,243 @@
+"""A consistency analysis in words, for the terminal and for report.html."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from simstudy.applied.calibration.report import (
+    describe_items,
+    fit_table,
+    groups_table,
+    is_flexible,
+    items_table,
+    remarks,
+    wrapped,
+)
+from simstudy.applied.calibration.tables import where
+from simstudy.applied.consistency.model import ACCOUNTED, IGNORED
+from simstudy.applied.consistency.tables import (
+    by_score_table,
+    class_names,
+    dif_table,
+    differences_table,
+    estimate_text,
+    estimators_table,
+    in_runs,
+    indices_table,
+    linkings_table,
+    observed_table,
+    retest_table,
+    whole_population,
+    with_interval,
+)
+from simstudy.applied.readers.cells import listing
+from simstudy.applied.readers.parameters import EVERYONE
+from simstudy.report.numbers import percent
+from simstudy.report.page import Page
+
+if TYPE_CHECKING:
+    from simstudy.applied.consistency.analysis import ConsistencyAnalysis as Analysis
+
+_CHANGES = {"consistency": "consistency", "positive_rate": "the share screened positive"}
+_MEANINGS = (
+    "Consistency: the chance that someone who has not changed gets the same result on two "
+    "administrations.",
+    "Accuracy: the chance that a result matches the person's true class, the one that holds their "
+    "average score over many administrations. It is not agreement with a diagnosis.",
+    "Sensitivity and specificity: accuracy among those truly at or above the cut, and truly below.",
+    "With groups, the true class is the one that a member of the reference group would have at the "
+    "same level of the trait. So a biased item shows as missed cases or false alarms.",
+    "Kappa: consistency beyond what chance would give, from 0 (none) to 1 (perfect).",
+)
+
+
+def summary(analysis: "Analysis") -> str:
+    parts = [
+        remarks("Warning", analysis.warnings[:1]),
+        "" if analysis.linkings is None else str(linkings_table(analysis.linkings)),
+        remarks("Warning", analysis.warnings[1:]),
+        wrapped(_introduction(analysis)),
+        str(indices_table(analysis, [analysis.model.best])),
+        "\n".join(wrapped(finding, "  ") for finding in _findings(analysis)),
+        remarks("Note", analysis.notes),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def page(analysis: "Analysis", images: Mapping[str, bytes]) -> Page:
+    report = Page(f"How consistent is the screening? {Path(analysis.sources[0]).name}")
+    for warning in analysis.warnings:
+        report.warning(warning)
+    if analysis.linkings is not None:
+        report.table(linkings_table(analysis.linkings))
+    report.paragraph(_introduction(analysis))
+    report.heading("In brief")
+    report.bullets([*_headlines(analysis), *_findings(analysis)])
+
+    report.heading("Consistency and accuracy")
+    report.paragraph(
+        "Nobody gives quite the same answers every time. Someone far from the cut gets the same "
+        "result all the same; someone near it can fall on either side. θ stands for the trait that "
+        "the items measure."
+    )
+    whose = f" in group {next(iter(analysis.model.groups))}" * (len(analysis.model.groups) > 1)
+    report.figure(
+        images["figure1"],
+        f"Figure 1. The scores that one person{whose} could get, at a given level of the trait.",
+    )
+    report.table(indices_table(analysis, [analysis.model.best]))
+    report.bullets(_MEANINGS)
+
+    report.heading("Whom to screen again")
+    report.figure(
+        images["figure2"],
+        "Figure 2. The chance of the same result twice, along the trait. Where the curve is under "
+        f"the dotted line ({percent(analysis.level)}), a single result is in doubt.",
+    )
+    report.table(by_score_table(analysis))
+    if len(analysis.model.groups) > 1:
+        _add_groups(report, analysis)
+
+    report.heading("Other cuts")
+    report.paragraph(
+        "A cut that almost nobody reaches is consistent for that reason alone, so compare cuts by "
+        "kappa too. The right cut also depends on the cost of a missed case and of a false alarm."
+    )
+    report.figure(images["every_cut"], "Each possible single cut; yours is dotted.")
+    report.heading("The trait and the scores")
+    report.figure(
+        images["distribution"],
+        "The distribution of the trait in the model, and the summed scores that follow from it. "
+        "The cut is dotted.",
+    )
+    if analysis.observed is not None:
+        report.table(observed_table(analysis.observed))
+    if analysis.retest is not None:
+        report.table(retest_table(analysis.retest))
+
+    report.heading("Technical details")
+    report.paragraph(
+        "The methods are those of Gonzalez, Georgeson, Pelham and Fouladi (2021). They assume that "
+        "the items measure one trait, and have nothing else in common."
+    )
+    report.bullets(analysis.notes)
+    report.table(estimators_table(analysis))
+    if analysis.fit is not None:
+        report.table(fit_table(analysis.fit))
+    report.table(groups_table(analysis.model.groups))
+    report.table(items_table(analysis.items))
+    return report
+
+
+def _add_groups(report: Page, analysis: "Analysis") -> None:
+    report.heading("Does it work alike for each group?")
+    report.paragraph(
+        "An item has differential item functioning (DIF) when people at the same level of the "
+        "trait answer it differently according to their group. The gap between the results with "
+        "DIF ignored and accounted for is what such bias does to the screening."
+    )
+    if len(analysis.model.populations) > 1:
+        report.table(indices_table(analysis, [IGNORED, ACCOUNTED]))
+    if analysis.dif is not None and len(analysis.dif):
+        report.table(dif_table(analysis.dif))
+    if analysis.differences is not None:
+        report.table(differences_table(where(analysis.differences, dif=analysis.model.best)))
+
+
+def _introduction(analysis: "Analysis") -> str:
+    n = (
+        0
+        if analysis.scores is None
+        else int(np.sum(analysis.scores.get("weight", len(analysis.scores))))
+    )
+    people = {0: "", 1: "1 person, "}.get(n, f"{n:,} people, ")
+    names = class_names(analysis.cuts)
+    rule = (
+        f"A score of {names[1]} is positive"
+        if len(names) == 2
+        else f"Classes: {listing(names, 20)}"
+    )
+    return f"{people}{describe_items(analysis.model.groups)}. {rule}."
+
+
+def _for(analysis: "Analysis", group: object) -> str:
+    return f" in group {group}" if len(analysis.model.groups) > 1 else ""
+
+
+def _headlines(analysis: "Analysis") -> Iterator[str]:
+    for group, row in whole_population(analysis).loc[analysis.model.best].iterrows():
+        interval = ""
+        if pd.notna(row["consistency_low"]):
+            low, high = (percent(row[f"consistency_{end}"]) for end in ("low", "high"))
+            interval = f" (95% interval {low} to {high})"
+        yield (
+            f"Screened twice, {percent(row['consistency'])} of people{_for(analysis, group)} "
+            f"would get the same result both times{interval}."
+        )
+
+
+def _findings(analysis: "Analysis") -> Iterator[str]:
+    best, level = analysis.model.best, percent(analysis.level)
+    for group in analysis.model.groups:
+        doubtful = where(analysis.by_score, dif=best, group=group, rescreen=True)
+        ranges = where(analysis.ability_ranges, dif=best, group=group)
+        spans = [_span(low, high) for low, high in ranges[["theta_low", "theta_high"]].values]
+        advice = f"No score{_for(analysis, group)} is confirmed less than {level} of the time."
+        if len(doubtful):
+            advice = (
+                f"Screen again{_for(analysis, group)} at scores of {in_runs(doubtful['score'])} "
+                f"({percent(min(doubtful['share'].sum(), 1))} of people): a retest confirms these "
+                f"less than {level} of the time."
+            )
+        yield advice + (f" Consistency is under {level} for θ {' and '.join(spans)}." * bool(spans))
+    if is_flexible(analysis.model.groups):
+        yield "These results use a flexible distribution of the trait, in place of a normal one."
+    yield from _group_findings(analysis)
+    if analysis.observed is not None and pd.notna((row := analysis.observed.iloc[-1])["alpha"]):
+        whose = "" if row["group"] == EVERYONE else _for(analysis, row["group"])
+        yield f"Coefficient alpha{whose} is {estimate_text(row, 'alpha')}."
+    if analysis.retest is not None and (row := analysis.retest.iloc[-1])["n"]:
+        whose = "" if row["group"] == EVERYONE else _for(analysis, row["group"])
+        yield (
+            f"On the retest of {row['n']:,} people{whose}, consistency was "
+            f"{estimate_text(row, 'consistency')} and the correlation "
+            f"{estimate_text(row, 'correlation')}."
+        )
+
+
+def _group_findings(analysis: "Analysis") -> Iterator[str]:
+    if analysis.dif is not None:
+        flagged = analysis.dif[analysis.dif["flagged"]]
+        named = [f"{row.item} ({row.effect_size:.2f})" for row in flagged.itertuples()]
+        sizes = ", with their effect sizes in SDs" if named else ""
+        yield (
+            f"Items that work differently by group (DIF), of {len(analysis.dif)} tested{sizes}: "
+            f"{listing(named, 20) or 'none'}."
+        )
+    if len(analysis.model.populations) > 1 and (analysis.dif is None or len(flagged)):
+        rows = whole_population(analysis)
+        for group in analysis.model.groups:
+            before, after = (rows.loc[dif, group] for dif in (IGNORED, ACCOUNTED))
+            changes = [
+                f"{words} from {percent(before[index])} to {percent(after[index])}"
+                for index, words in _CHANGES.items()
+                if pd.notna(after[index])
+            ]
+            yield f"Accounting for DIF{_for(analysis, group)} takes {', and '.join(changes)}."
+    if analysis.differences is not None:
+        wanted = {"dif": analysis.model.best, "weighting": "population", "index": "consistency"}
+        for _, row in where(analysis.differences, **wanted).iterrows():
+            verdict = ": the data show no clear difference" * (row["low"] <= 0 <= row["high"])
+            yield (
+                f"Consistency in group {row['group']} less that in group {row['reference']} is "
+                f"{with_interval(row['difference'], row['low'], row['high'])}{verdict}."
+            )
+
+
+def _span(low: float, high: float) -> str:
+    if np.isinf(low):
+        return "throughout" if np.isinf(high) else f"below {high:z.2f}"
+    return f"above {low:z.2f}" if np.isinf(high) else f"from {low:z.2f} to {high:z.2f}"

@@ -1,0 +1,201 @@
+"""The tables in a consistency analysis's summary and report, and how they word their cells."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from simstudy.applied.calibration.report import (
+    p_value,
+)
+from simstudy.applied.calibration.tables import where
+from simstudy.applied.consistency.model import ACCOUNTED, IGNORED
+from simstudy.arrays import FloatArray
+from simstudy.report.numbers import NumberFormat
+from simstudy.report.tables.model import Table
+
+if TYPE_CHECKING:
+    from simstudy.applied.consistency.analysis import ConsistencyAnalysis as Analysis
+
+_INDICES = {
+    "consistency": "Consistency",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "kappa": "Kappa",
+    "positive_rate": "Screened positive",
+}
+_DIF = {IGNORED: "DIF ignored", ACCOUNTED: "DIF accounted for"}
+_number = NumberFormat(3, leading_zero=False)
+
+
+def class_names(cuts: FloatArray) -> list[str]:
+    bounds = np.ceil(cuts).astype(int).tolist()
+    middle = [in_runs(range(low, high)) for low, high in pairwise(bounds)]
+    return [f"under {bounds[0]}", *middle, f"{bounds[-1]} or more"]
+
+
+def whole_population(analysis: "Analysis") -> pd.DataFrame:
+    rows = where(analysis.marginal, estimator="analytic", weighting="population")
+    return rows.set_index(["dif", "group"])
+
+
+def indices_table(analysis: "Analysis", treatments: list[str]) -> Table:
+    rows = whole_population(analysis)
+    compared = len(treatments) > 1
+    columns = {
+        (group, _DIF[dif]) if compared else group: {
+            label: _number(row[index]) if compared else estimate_text(row, index)
+            for index, label in _INDICES.items()
+            if pd.notna(row[index])
+        }
+        for group in analysis.model.groups
+        for dif in treatments
+        for row in [rows.loc[dif, group]]
+    }
+    if analysis.observed is not None and len(analysis.cuts) == 1 and not compared:
+        for _, seen in analysis.observed[: len(columns)].dropna(subset="positive_rate").iterrows():
+            columns[seen["group"]]["Observed positive"] = _number(seen["positive_rate"])
+    notes = ["Brackets hold 95% intervals, which carry the uncertainty of the item parameters."]
+    return Table.from_frame(
+        pd.DataFrame(columns).rename_axis("Index"),
+        caption="The effect of DIF" if compared else "Over the whole population",
+        notes=notes if analysis.model.calibrations and not compared else (),
+    )
+
+
+def linkings_table(linkings: pd.DataFrame) -> Table:
+    labels = {"linking": "Anchors", "group": "Group", "latent_mean": "Mean θ", "latent_sd": "SD"}
+    labels |= {index: _INDICES[index] for index in ("consistency", "sensitivity", "specificity")}
+    shown = linkings[list(labels)].dropna(axis=1, how="all").rename(columns=labels)
+    sets = linkings.groupby("linking")["anchors"].first().str.replace(",", ", ")
+    return Table.from_frame(
+        shown.set_index(["Anchors", "Group"]),
+        caption="How much the results depend on the anchors",
+        notes=[
+            *(f"Anchors {number}: {anchors}." for number, anchors in sets.items()),
+            "The results below use the first set. What changes between sets is not settled.",
+        ],
+        digits={"Mean θ": 2, "SD": 2} | dict.fromkeys(_INDICES.values(), 3),
+    )
+
+
+def dif_table(dif: pd.DataFrame) -> Table:
+    labels = {"chi2": "χ²", "p_adjusted": "Adjusted p", "flagged": "DIF", "group": "Group"}
+    labels |= {"signed_difference": "Points", "effect_size": "Effect size"}
+    tests = dif.set_index("item").drop(columns="unsigned_difference")
+    tests[["p", "p_adjusted"]] = tests[["p", "p_adjusted"]].map(p_value)
+    return Table.from_frame(
+        tests.rename_axis("Item").rename(columns=labels),
+        caption="Likelihood-ratio tests of DIF",
+        notes=[
+            "An item has DIF when its Benjamini-Hochberg adjusted p is under .05.",
+            "Points: how much higher the group scores on the item than members of the reference "
+            "group with the same trait. The group is the one that differs most.",
+            "Effect size: the mean size of that gap, in SDs of the item's score.",
+        ],
+        digits=2,
+    )
+
+
+def differences_table(differences: pd.DataFrame) -> Table:
+    rows = where(differences, index="consistency")
+    rows = rows[(rows["weighting"] == "population") | (rows["estimator"] == "simulation")]
+    sources = {"parameters": "the item parameters", "monte_carlo": "simulation noise alone"}
+    frame = pd.DataFrame(
+        {
+            "Group": rows["group"],
+            "Interval carries": rows["uncertainty"].map(sources),
+            "Difference": [
+                with_interval(*row) for row in rows[["difference", "low", "high"]].values
+            ],
+        }
+    )
+    return Table.from_frame(
+        frame.set_index(["Group", "Interval carries"]),
+        caption=f"Consistency, less that of group {rows['reference'].iloc[0]}",
+        notes="The second is the paper's Monte Carlo interval, on its weighted 41 points. It "
+        "narrows with more draws, whatever the sample size, so judge by the first.",
+    )
+
+
+def by_score_table(analysis: "Analysis") -> Table:
+    rows = where(analysis.by_score, dif=analysis.model.best)
+    near = [*rows.loc[rows["rescreen"], "score"], *np.ceil(analysis.cuts)]
+    rows = rows[rows["score"].map(lambda score: np.abs(np.subtract(near, score)).min() <= 2)]
+    cells = rows.assign(
+        Result=np.array(class_names(analysis.cuts))[rows["class"]],
+        text=rows["same_class"].map(_whole_percent)
+        + np.where(rows["rescreen"], ": screen again", ""),
+    ).rename(columns={"score": "Score"})
+    wide = cells.pivot(index=["Score", "Result"], columns="group", values="text")
+    wide = wide.reindex(columns=list(analysis.model.groups))
+    if wide.shape[1] == 1:
+        wide.columns = ["Same result on a retest"]
+    return Table.from_frame(
+        wide.reset_index("Result"), caption="The chance that a retest gives the same result"
+    )
+
+
+def estimators_table(analysis: "Analysis") -> Table:
+    frame = analysis.marginal.replace({"dif": _DIF}).rename(columns=str.capitalize)
+    stub = ["Group", *["Dif"] * (len(analysis.model.groups) > 1), "Estimator"]
+    wide = frame.pivot_table("Consistency", stub, "Weighting", sort=False)
+    labels = {"population": "Population", "density": "MCCd", "uniform": "MCCp"}
+    return Table.from_frame(
+        wide.rename(columns=labels).rename_axis(index={"Dif": "Model"}),
+        caption="Marginal consistency by each estimator",
+        notes="Population is the integral over the whole group. MCCd and MCCp are the paper's "
+        "weighted and unweighted means over 41 points from θ = -2 to 2.",
+        digits=3,
+        apa=True,
+    )
+
+
+def observed_table(observed: pd.DataFrame) -> Table:
+    labels = {"n": "People", "n_complete": "With all answers", "mean": "Mean", "sd": "SD"}
+    frame = observed.set_index("group").rename_axis("Group")
+    shown = frame[list(labels)].rename(columns=labels)
+    shown["At or above the cut"] = [
+        estimate_text(row, "positive_rate") for _, row in frame.iterrows()
+    ]
+    shown["The model's share"] = frame["model_positive_rate"].map(_number, na_action="ignore")
+    shown["Coefficient alpha"] = [estimate_text(row, "alpha") for _, row in frame.iterrows()]
+    return Table.from_frame(shown, caption="Summed scores", digits=2)
+
+
+def retest_table(retest: pd.DataFrame) -> Table:
+    frame = retest.set_index("group").rename_axis("Group")
+    shown = pd.DataFrame({"People": frame["n"]})
+    for name in ("consistency", "correlation"):
+        shown[name.capitalize()] = [estimate_text(row, name) for _, row in frame.iterrows()]
+    return Table.from_frame(
+        shown.assign(**{"Kappa": frame["kappa"], "Mean change": frame["mean_change"]}),
+        caption="Two administrations",
+        notes="Of people who answered every item both times, with 95% intervals. Remembered "
+        "answers raise these values, and real change lowers them.",
+        digits=3,
+        apa=True,
+    )
+
+
+def estimate_text(row: pd.Series, name: str) -> str:
+    return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+
+def with_interval(value: float, low: float, high: float) -> str:
+    if np.isnan(value):
+        return "unknown"
+    return _number(value) + ("" if np.isnan(low) else f" [{_number(low)}, {_number(high)}]")
+
+
+def _whole_percent(share: float) -> str:
+    return "over 99%" if share > 0.99 else f"{share:.0%}"
+
+
+def in_runs(numbers: "pd.Series | range") -> str:
+    """As in "3 to 7, 12"."""
+    values = np.array(numbers)
+    runs = np.split(values, np.flatnonzero(np.diff(values) > 1) + 1)
+    return ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)

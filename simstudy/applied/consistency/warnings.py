@@ -1,0 +1,58 @@
+"""What should make a reader doubt a consistency analysis. These stand above its results."""
+
+import numpy as np
+import pandas as pd
+
+from simstudy.applied.calibration.report import fit_warnings
+from simstudy.applied.calibration.tables import where
+from simstudy.applied.consistency.model import ScreenerModel
+from simstudy.applied.readers.parameters import EVERYONE
+from simstudy.irt.dependence import local_dependence
+from simstudy.report.numbers import percent
+
+_FEWEST_FOR_A_RATE = 50
+
+
+def model_warnings(
+    model: ScreenerModel, fit: pd.DataFrame | None, marginal: pd.DataFrame
+) -> list[str]:
+    """The warnings that the model gives ground for, the gravest first."""
+    warnings = [model.dif.weak_link] if model.dif else []
+    if fit is not None:
+        warnings += [_testlet_warning(model, marginal), *fit_warnings(fit)]
+    if len({group.items.names for group in model.groups.values()}) > 1:
+        warnings.append(
+            "The groups took different items. Each group's summed score is over its own items, so "
+            "the cut does not mean the same for all. To compare like with like, use --items."
+        )
+    return [warning for warning in warnings if warning]
+
+
+def _testlet_warning(model: ScreenerModel, marginal: pd.DataFrame) -> str:
+    dependence = local_dependence(model.calibrations[model.best])
+    if not dependence.matters:
+        return ""
+    row = where(marginal, dif=model.best, estimator="analytic", weighting="population").iloc[0]
+    # Results change in proportion to the standard error of measurement.
+    lower = max(1 - (1 - row["consistency"]) * dependence.error_ratio**0.5, 0)
+    whose = f" in group {row['group']}" if len(model.groups) > 1 else ""
+    return (
+        f"{dependence.warning} Consistency{whose} is then nearer {percent(lower)} than the "
+        f"{percent(row['consistency'])} below. If what they share lasts, it is a little higher "
+        "instead. Only a retest can tell: see --retest."
+    )
+
+
+def rate_warnings(observed: pd.DataFrame) -> list[str]:
+    """Where the model's positive rate is further from the observed one than chance explains."""
+    model, seen, n = (observed[c] for c in ("model_positive_rate", "positive_rate", "n_complete"))
+    gap, se = (seen - model).abs(), np.sqrt(model * (1 - model) / n)
+    # Those who answered everything speak for the rest only if they are most of them.
+    typical = (n >= _FEWEST_FOR_A_RATE) & (n >= 0.8 * observed["n"])
+    return [
+        f"The model has {percent(row.model_positive_rate)} of people"
+        f"{'' if row.group == EVERYONE else f' in group {row.group}'} at or above the cut, but "
+        f"{percent(row.positive_rate)} are. Its distribution of the trait does not describe these "
+        "people, so its consistency may not either. Calibrate on them, with --latent flexible."
+        for row in observed[typical & (gap > 3 * se) & (gap > 0.02)].itertuples()
+    ]

@@ -1,0 +1,306 @@
+"""The CPI paper's operational analysis, on a testing programme's own data."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from simstudy.applied.readers.cells import Names
+from simstudy.applied.readers.options import Reading, ReadingKeywords, shows_reading_options
+from simstudy.applied.readers.parameters import read_parameters
+from simstudy.applied.readers.reader import Source
+from simstudy.applied.readers.subscale_map import Listing
+from simstudy.applied.readers.subscale_responses import Programme, read_programme
+from simstudy.applied.subscores import tables
+from simstudy.applied.subscores.model import AUTO, calibrated, from_bank, model_name
+from simstudy.applied.subscores.results import SubscoreAnalysis
+from simstudy.consistency.population import Population
+from simstudy.errors import InputError, real_number, suggest, whole_number
+from simstudy.irt import Items, ability_at_score
+from simstudy.irt.forms import sum_over
+from simstudy.subscores import (
+    Prior,
+    Rule,
+    Sitting,
+    compare,
+    exact_rule,
+    fit_prior,
+    point_rule,
+    posterior_rule,
+)
+
+# The permutation null takes a sample of people when there are more of them than this, or more
+# forms than their rule's limit. The limits differ as the rules' costs for each form do.
+_NULL_PEOPLE = 10_000
+_NULL_FORMS = {"point": 1000, "posterior": 100, "exact": 400}
+_MOST_PERMUTATIONS = 5000
+_FEWEST_FOR_PRIOR = 20
+
+
+@shows_reading_options
+def analyse_subscores(
+    responses: Source,
+    subscales: Listing,
+    *,
+    parameters: "Source | Items | None" = None,
+    scaling: float = 1.0,
+    model: str = AUTO,
+    key: "Listing | None" = None,
+    pretest: Names = (),
+    omit: Names | float = (),
+    rule: str = "point",
+    alpha: float = 0.05,
+    adjust: bool = False,
+    standard: float | None = None,
+    standard_score: float | None = None,
+    prior: tuple[float, float] | None = None,
+    permutations: int = 250,
+    seed: int = 2020,
+    **options: Unpack[ReadingKeywords],
+) -> SubscoreAnalysis:
+    """Flag each person's subscores as lower (L) or higher (H) than expected, or neither (NS).
+
+    Parameters
+    ----------
+    responses
+        A DataFrame or a file: wide, with a blank for an item not taken, or long, with the columns
+        person, item and score.
+    subscales
+        The columns item and subscale, or a mapping from each subscale to a list of its items.
+    parameters, scaling
+        The item bank, and the constant D of its slopes.
+    model
+        How items are calibrated when there is no bank. "rasch" is the paper's JML. "auto" uses it
+        unless its misfit would raise flags. Or "2pl", "3pl", "grm", "gpcm", or two as in "3pl,grm"
+        for binary items and the rest. With a bank, the model of items for which it names none.
+    key
+        The columns item and key, or a mapping from item to key, to score raw choices.
+    pretest, omit
+        Items to leave out, and codes that count as wrong.
+    rule
+        "point", "posterior" or "exact".
+    alpha, adjust
+        Each tail is tested at alpha / 2, which `adjust` divides by the number of subscales.
+    standard, standard_score
+        Compare everyone with this ability, or with the ability at this expected total score.
+    prior
+        The mean and SD of ability for the posterior rule, in place of those fitted to the sample.
+    permutations, seed
+        The number of random item sets in the null (0 for none), and their seed.
+    **options
+        How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
+    """
+    reading = Reading.of(options)
+    choice = _Choice(rule.strip().lower(), standard, standard_score, prior)
+    alpha = real_number("--alpha", alpha, above=0, below=1)
+    permutations = whole_number("--permutations", permutations, 0, _MOST_PERMUTATIONS)
+    seed = whole_number("--seed", seed, 0, 2**63)
+    model = model_name(model)
+    if choice.rule == "exact" and parameters is None and model not in (AUTO, "rasch"):
+        raise InputError("The exact rule needs Rasch items. Give --model rasch, or another --rule.")
+    bank, notes = _read_bank(parameters, scaling, model, reading)
+    programme = read_programme(
+        responses,
+        subscales,
+        reading,
+        bank=bank.items if bank else None,
+        answer_key=key,
+        pretest=pretest,
+        omit=omit,
+    )
+    # The matrix products here are many and small. On a busy machine threads slow them tenfold.
+    with threadpool_limits(1, "blas"):
+        if bank is None:
+            scoring = calibrated(programme, model, choice.needs_rasch)
+        else:
+            scoring = from_bank(programme, bank.items)
+    notes += [*programme.notes, *scoring.notes]
+    sitting = scoring.sitting
+    judge, compared_with = choice.prepare(programme, sitting, bank)
+    n_tests = len(programme.subscales) if adjust else 1
+    level = alpha / 2 / n_tests
+
+    membership, sample = (
+        programme.membership,
+        sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule]),
+    )
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
+        drawn = beside.submit(
+            tables.Null.draw, seed, sitting, sample, membership, judge, level, permutations
+        )
+        comparison = compare(sitting, membership, judge)
+        flags = comparison.flags(level)
+        by_person = beside.submit(tables.flags, programme, sitting, comparison, level)
+        by_form, pooled = tables.value_added(programme, sitting, flags, notes)
+        null = drawn.result()
+    if permutations and len(sample) < sitting.n_people:
+        notes.append(
+            f"The null rates are from {len(sample):,} people, evenly spread in order of ability."
+        )
+    if (n_extreme := int(np.isinf(sitting.abilities) @ sitting.counts)) and not choice.has_standard:
+        notes.append(
+            f"People at an end of the scale, with no finite ability: {n_extreme:,}. "
+            "A zero or perfect total is NS throughout."
+        )
+
+    adjusted = f", over {n_tests} subscales by Bonferroni" if adjust else ""
+    facts = {
+        "Data": f"{programme.source}: {_describe(sitting, programme)}",
+        "Items": scoring.origin,
+        "Rule": f"{choice.rule}, against {compared_with}",
+        "Level": f"each tail is tested at {level:.4g} (alpha {alpha:g}, halved{adjusted})",
+    }
+    if permutations:
+        facts["Null"] = f"{permutations:,} random item sets for each subscale, seed {seed}"
+    inputs = (responses, subscales, parameters, key)
+    return SubscoreAnalysis(
+        flags=by_person.result(),
+        subscales=tables.subscales(programme, comparison, level, pooled, null),
+        forms=by_form,
+        by_length=null.by_length,
+        by_ability=tables.by_ability(sitting, flags, null),
+        items=None if bank else _on_own_coding(sitting.items, programme),
+        level=level,
+        against_standard=choice.has_standard,
+        facts=facts,
+        misfit=scoring.misfit,
+        notes=tuple(notes),
+        shares=tables.Shares(programme, sitting),
+        inputs=tuple(Path(each).resolve() for each in inputs if isinstance(each, str | PathLike)),
+    )
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """The rule, and the options that belong to one rule only."""
+
+    rule: str
+    standard: float | None
+    standard_score: float | None
+    prior: tuple[float, float] | None
+
+    def __post_init__(self) -> None:
+        if self.rule not in _NULL_FORMS:
+            raise InputError(f'There is no rule "{self.rule}". {suggest(self.rule, _NULL_FORMS)}')
+        if self.standard is not None and self.standard_score is not None:
+            raise InputError("Give --standard or --standard-score, not both.")
+        if self.has_standard and self.rule != "point":
+            raise InputError(
+                f"The {self.rule} rule starts from each person's own total, so it cannot compare "
+                "with a standard. Use --rule point."
+            )
+        if self.prior is not None and self.rule != "posterior":
+            raise InputError("Only the posterior rule has a prior. Add --rule posterior.")
+
+    @property
+    def has_standard(self) -> bool:
+        return self.standard is not None or self.standard_score is not None
+
+    @property
+    def needs_rasch(self) -> str:
+        """The option, if any, whose meaning a change of model would alter."""
+        if self.rule == "exact":
+            return "--rule exact"
+        if self.standard is not None:
+            return "--standard"
+        return "" if self.prior is None else "--prior"
+
+    def prepare(
+        self, programme: Programme, sitting: Sitting, bank: Population | None
+    ) -> tuple[Rule, str]:
+        """The rule, and what it compares a subscore with, in words."""
+        if self.rule == "exact":
+            return exact_rule, "others with the same total on the same items"
+        if self.rule == "posterior":
+            if self.prior is not None:
+                prior, origin = _stated_prior(self.prior, sitting.items), "as stated"
+            elif bank and sitting.n_people < _FEWEST_FOR_PRIOR:
+                prior, origin = Prior(bank.mean, bank.sd), "assumed, with too few people to fit it"
+            else:
+                prior, origin = fit_prior(sitting), "fitted to the sample"
+            return partial(posterior_rule, prior=prior), (
+                "the posterior of ability given the total, under a normal prior with mean "
+                f"{prior.mean:z.3f} and SD {prior.sd:.3f} ({origin})"
+            )
+        if self.standard_score is not None:
+            score = real_number("--standard-score", self.standard_score)
+            ability = _ability_at(score, programme, sitting)
+            words = f"a standard of {self.standard_score:g} points (ability {ability:z.3f})"
+            return partial(point_rule, standard=ability), words
+        if self.standard is not None:
+            ability = real_number("--standard", self.standard, *_scale_limits(sitting.items))
+            return partial(point_rule, standard=ability), f"a standard at ability {ability:g}"
+        return point_rule, "each person's own ML ability"
+
+
+def _scale_limits(items: Items) -> tuple[float, float]:
+    """Abilities beyond these are surely on some other scale, such as that of the total score."""
+    reach, centre = 15 / np.abs(items.a).mean(), np.nanmedian(items.b)
+    return float(np.floor(centre - reach)), float(np.ceil(centre + reach))
+
+
+def _stated_prior(stated: Sequence[float], items: Items) -> Prior:
+    if np.shape(stated) != (2,):
+        raise InputError("--prior needs two numbers: the mean and the SD of ability.")
+    low, high = _scale_limits(items)
+    mean = real_number("The mean in --prior", stated[0], low, high)
+    return Prior(mean, real_number("The SD in --prior", stated[1], 1e-6, (high - low) / 2))
+
+
+def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
+    """The ability with this expected total on the one form that most people took."""
+    shares = sitting.form_sizes / sitting.n_people
+    if shares.max() < 0.5 or (shares > 0.1).sum() > 1:
+        raise InputError(
+            "A total score means another ability on each form, and these data have several. "
+            "Give the standard as an ability, with --standard."
+        )
+    form = sitting.forms.items[shares.argmax(), : sitting.forms.lengths[shares.argmax()]]
+    items, lowest = sitting.items[form], int(programme.lowest[form].sum())
+    ability = float(ability_at_score(items, [score - lowest])[0])
+    if not np.isfinite(ability):
+        low, high = lowest + np.sort(items.expected_score([-1e6, 1e6]))
+        raise InputError(
+            f"--standard-score is {score:g}, which no ability leads one to expect. "
+            f"Give a total above {low:.4g} and under {high:.4g}."
+        )
+    return ability
+
+
+def _read_bank(
+    parameters: "Source | Items | None", scaling: float, model: str, reading: Reading
+) -> tuple[Population | None, list[str]]:
+    if parameters is None or isinstance(parameters, Items):
+        if scaling != 1:
+            raise InputError("--scaling applies to a table of --parameters. Leave it out.")
+        if parameters is not None and model != AUTO:
+            raise InputError("The --parameters name their own models. Leave out --model.")
+        return None if parameters is None else Population(parameters), []
+    bank = read_parameters(
+        parameters, reading, scaling=scaling, model=None if model == AUTO else model
+    )
+    # No distribution of ability is assumed here, whatever the file leaves unsaid.
+    return bank.only_group, [note for note in bank.notes if not note.startswith("Ability")]
+
+
+def _on_own_coding(items: Items, programme: Programme) -> Items:
+    return items.replace(scores=items.scores + programme.lowest[:, None])
+
+
+def _describe(sitting: Sitting, programme: Programme) -> str:
+    forms = sitting.forms
+    people = f"{sitting.n_people:,} {'person' if sitting.n_people == 1 else 'people'}"
+    text = f"{people}, {len(sitting.items):,} item" + "s" * (len(sitting.items) > 1)
+    if len(forms) > 1:
+        shortest, longest = forms.lengths.min(), forms.lengths.max()
+        lengths = f"{shortest:,}" + (f" to {longest:,}" if longest > shortest else "")
+        return f"{text}, in {len(forms):,} forms of {lengths} items"
+    lowest = sum_over(forms.items, programme.lowest)[0]
+    highest = lowest + sum_over(forms.items, sitting.items.scores.max(axis=1))[0]
+    return f"{text}, totals from {lowest:,} to {highest:,}"

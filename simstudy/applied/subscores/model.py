@@ -1,0 +1,152 @@
+"""The items that a subscore analysis rests on: a bank's, Rasch JML's, or a richer model's."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from simstudy.applied.readers.cells import key, listing
+from simstudy.applied.readers.subscale_responses import Programme
+from simstudy.arrays import BoolArray
+from simstudy.errors import InputError, suggest
+from simstudy.irt import MISSING, MODELS, Items
+from simstudy.irt.forms import Forms, tally
+from simstudy.irt.jml import fit_jml
+from simstudy.subscores import Sitting
+from simstudy.subscores.marginal import Responses, fit_marginal
+from simstudy.subscores.misfit import Misfit, find_misfit
+
+AUTO = "auto"
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """The people with their items and abilities, and what a reader must be told about those."""
+
+    sitting: Sitting
+    origin: str
+    notes: tuple[str, ...] = ()
+    misfit: str = ""
+    """A warning, when the items are Rasch items although that model will not do."""
+
+
+def model_name(model: str) -> str:
+    """`AUTO`, one of `MODELS`, or two of them for binary items and the rest."""
+    names = [key(name) for name in str(model).split(",")]
+    for name in names:
+        if name not in MODELS and names != [AUTO]:
+            raise InputError(f'There is no model "{name}". {suggest(name, [AUTO, *MODELS])}')
+    if len(names) > 2:
+        raise InputError('--model takes one name, or two as in "3pl,gpcm".')
+    return ",".join(dict.fromkeys(names))
+
+
+def from_bank(programme: Programme, bank: Items) -> Scoring:
+    items = bank[list(programme.items)]
+    items = items.replace(scores=items.scores - programme.lowest[:, None])
+    sitting = Sitting.from_bank(items, programme.points, programme.weights)
+    misfit = find_misfit(sitting, programme.membership) if items.is_rasch_family else None
+    warning = _warning(programme, misfit, "Leave out --parameters")
+    return Scoring(sitting, "from the bank", misfit=warning)
+
+
+def calibrated(programme: Programme, model: str, needs_rasch: str) -> Scoring:
+    """`needs_rasch` names an option that was given, if it presumes the Rasch scale."""
+    try:
+        if model not in (AUTO, "rasch"):
+            names = model.split(",")
+            return _marginal(programme, np.full(len(programme.items), names[0]), names[-1])
+        rasch = _jml(programme)
+        misfit = find_misfit(rasch.sitting, programme.membership)
+        if misfit is None or model == "rasch":
+            return replace(rasch, misfit=_warning(programme, misfit, "Leave out --model"))
+        return _instead_of_rasch(programme, misfit, needs_rasch)
+    except InputError as error:
+        raise InputError(f"{programme.source}: {error}") from None
+
+
+def _instead_of_rasch(programme: Programme, misfit: Misfit, needs_rasch: str) -> Scoring:
+    cause = _cause(programme, misfit)
+    if needs_rasch:
+        richer = "3pl" if misfit.guessed.any() else "2pl"
+        change = (
+            "and another --rule" if needs_rasch == "--rule exact" else "(ability is then N(0, 1))"
+        )
+        raise InputError(
+            f"{cause} {needs_rasch} presumes the Rasch scale. Give --model {richer} {change}, or "
+            "--model rasch to accept flags that come from the misfit."
+        )
+    try:
+        scoring = _marginal(programme, np.where(misfit.guessed, "3pl", "2pl"), "gpcm")
+    except InputError as error:
+        raise InputError(
+            f"{cause} Nor could slopes be fitted. {error} --model rasch accepts the misfit."
+        ) from None
+    reason = f"{cause} So each item has its own slope; --model rasch gives the paper's procedure."
+    return replace(scoring, notes=(reason, *scoring.notes))
+
+
+def _jml(programme: Programme) -> Scoring:
+    points, forms = programme.points, Forms.find(programme.points)
+    fit = fit_jml(points, forms, programme.items, programme.weights)
+    notes = _idle_items(programme, fit.estimated)
+    if (wide := fit.items.n_categories > 2).any():
+        which = "every item" if wide.all() else listing(np.array(programme.items)[wide])
+        notes.append(f"With more than two scores, fitted by the partial credit model: {which}.")
+    totals = tally(points, 0)[0]
+    sitting = Sitting(fit.items, points, forms, totals, fit.abilities, programme.weights)
+    return Scoring(sitting, "Rasch JML on these data, with mean difficulty 0", tuple(notes))
+
+
+def _marginal(programme: Programme, binary: np.ndarray, wider: str) -> Scoring:
+    """`binary` is each item's model if it has two scores, and `wider` that of the other items."""
+    points, weights = programme.points, programme.weights
+    responses = Responses.sampled(points, Forms.find(points), weights, programme.items)
+    n_scores = responses.n_scores
+    models = np.where(n_scores > 2, "gpcm" if wider in ("2pl", "3pl") else wider, binary)
+    items, calibration = fit_marginal(responses, models)
+    if (varies := n_scores > 1).all():
+        sitting = Sitting.from_bank(items, points, weights)
+    else:  # an item with one score would keep a perfect total on the others from being infinite
+        abilities = Sitting.from_bank(calibration.items, points[:, varies]).abilities
+        sitting = Sitting(
+            items, points, Forms.find(points), tally(points, 0)[0], abilities, weights
+        )
+
+    used, sizes = np.unique(models[varies], return_counts=True)
+    names = ["Rasch" if name == "rasch" else name.upper() for name in used.tolist()]
+    if len(names) > 1:
+        names = [f"{name} ({size} items)" for name, size in zip(names, sizes, strict=True)]
+    who = "these data" if responses.points is points else f"{calibration.n_persons:,} of the people"
+    origin = (
+        f"{' and '.join(names)} by marginal ML on {who}, with mean ability 0 and SD "
+        f"{calibration.groups[0].sd:.3g}"
+    )
+    return Scoring(sitting, origin, (*_idle_items(programme, varies), *calibration.runaways))
+
+
+def _idle_items(programme: Programme, estimated: BoolArray) -> list[str]:
+    if estimated.all():
+        return []
+    names, taken = np.array(programme.items), programme.points.max(axis=0) != MISSING
+    kinds = {
+        "Items that nobody took": ~taken,
+        "Items with no variation, which can raise no flag": taken & ~estimated,
+    }
+    return [f"{kind}: {listing(names[marked])}." for kind, marked in kinds.items() if marked.any()]
+
+
+def _cause(programme: Programme, misfit: Misfit) -> str:
+    fault = "some can be guessed" if misfit.guessed.any() else "their slopes differ"
+    return (
+        f"The Rasch model does not fit these items, as {fault}: for a fifth of the people, it "
+        f'misjudges the score on "{programme.subscales[misfit.subscale]}" by {misfit.bias:.1f} SDs.'
+    )
+
+
+def _warning(programme: Programme, misfit: Misfit | None, remedy: str) -> str:
+    if misfit is None:
+        return ""
+    return (
+        f"{_cause(programme, misfit)} That raises flags even if the test measures one ability. "
+        f"{remedy} to calibrate a model that fits."
+    )

@@ -1,0 +1,172 @@
+"""`simstudy fit` and `simstudy consistency`."""
+
+import warnings
+from pathlib import Path
+
+from simstudy.cli.reading import NO_FLAGS, ReadingFlags, Several
+from simstudy.errors import InputError
+
+
+def fit(
+    responses: Path,
+    /,
+    *,
+    model: str = "grm",
+    group: str | None = None,
+    reference: str | None = None,
+    free: Several = None,
+    latent: str = "normal",
+    categories: Several = None,
+    out: Path | None = None,
+    reading: ReadingFlags = NO_FLAGS,
+) -> None:
+    """Calibrate items, score people and test the model's fit.
+
+    Parameters
+    ----------
+    responses
+        A CSV, TSV, Excel, SPSS or Stata file with a row for each person or each answer.
+    model
+        rasch, 2pl, 3pl, grm or gpcm. Two, as in 3pl,gpcm, are for binary items and the rest.
+    group
+        The column of groups. Each group gets its own latent mean and SD.
+    reference
+        The group that sets the scale; by default the largest.
+    free
+        Items whose parameters differ by group. The others are held equal.
+    latent
+        The distribution of ability: normal, flexible, or auto to let the data choose.
+    categories
+        The scores that every item offers, in case nobody chose some of them.
+    out
+        The folder for the results; by default results/NAME-fit.
+    """
+    from simstudy.applied.calibration import analysis as calibration
+    from simstudy.applied.outputs import check_outputs
+
+    out = out or Path("results", f"{responses.stem}-fit")
+    check_outputs(out, calibration.OUTPUTS, [responses])
+    _leave_convergence_to_the_summary()
+    fitted = calibration.fit(
+        responses,
+        model,
+        group=group,
+        reference=reference,
+        free=free or (),
+        latent=latent,
+        categories=_numbers("--categories", categories),
+        **reading.keywords,
+    )
+    fitted.save(out)
+    _show(fitted, out)
+
+
+def consistency(
+    responses: Path | None = None,
+    /,
+    *,
+    cut: Several = None,
+    cut_theta: Several = None,
+    group: str | None = None,
+    reference: str | None = None,
+    anchors: Several = None,
+    dif: str = "purified",
+    model: str | None = None,
+    latent: str = "auto",
+    categories: Several = None,
+    parameters: Path | None = None,
+    scaling: float = 1.0,
+    retest: Path | None = None,
+    level: float = 0.9,
+    n_draws: int = 1000,
+    seed: int = 0,
+    out: Path | None = None,
+    reading: ReadingFlags = NO_FLAGS,
+) -> None:
+    """Estimate how consistently a screener classifies, and what item bias does to that.
+
+    Parameters
+    ----------
+    responses
+        A CSV, TSV, Excel, SPSS or Stata file with a row for each person or each answer.
+    cut
+        One or more summed scores. A score at or above a cut reaches it.
+    cut_theta
+        Cuts on the ability scale instead, which are converted to summed scores.
+    group
+        The column of groups. Items are then tested for DIF.
+    reference
+        The group that sets the scale; by default the largest.
+    anchors
+        Items known to be free of DIF.
+    dif
+        How anchors are found when none are named: purified, or one-pass as in the paper.
+    model
+        As for the command fit; by default grm.
+    latent
+        The distribution of ability: normal (the paper's), flexible, or auto to let the data choose.
+    categories
+        The scores that every item offers, in case nobody chose some of them.
+    parameters
+        A file of item parameters, to use in place of a calibration.
+    scaling
+        1.7 if those parameters are on the normal metric.
+    retest
+        A second administration to the same people, matched by --id or else by row.
+    level
+        Screening again is advised where consistency is under this.
+    n_draws
+        The simulation estimator's people at each ability.
+    seed
+        The simulation estimator's seed.
+    out
+        The folder for the results; by default results/NAME-consistency.
+    """
+    from simstudy.applied.consistency import analysis as screener
+    from simstudy.applied.outputs import check_outputs
+
+    out = out or Path("results", f"{(responses or parameters or Path()).stem}-consistency")
+    check_outputs(out, screener.OUTPUTS, [responses, parameters, retest])
+    _leave_convergence_to_the_summary()
+    analysis = screener.analyse_consistency(
+        responses,
+        cut=_numbers("--cut", cut),
+        cut_theta=_numbers("--cut-theta", cut_theta),
+        group=group,
+        reference=reference,
+        anchors=anchors,
+        dif=dif,
+        model=model,
+        latent=latent,
+        categories=_numbers("--categories", categories),
+        parameters=parameters,
+        scaling=scaling,
+        retest=retest,
+        level=level,
+        n_draws=n_draws,
+        seed=seed,
+        **reading.keywords,
+    )
+    analysis.save(out)
+    _show(analysis, out)
+
+
+def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
+    if texts is None:
+        return None
+    try:
+        return [float(part) for text in texts for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{option} takes numbers, not {' '.join(texts)}. A file goes before the options."
+        ) from None
+
+
+def _show(result: object, out: Path) -> None:
+    print(f"{result}\n\nThe report is {out / 'report.html'}, with the tables beside it.")
+
+
+def _leave_convergence_to_the_summary() -> None:
+    from simstudy.irt.calibration import ConvergenceWarning
+
+    warnings.simplefilter("ignore", ConvergenceWarning)

@@ -1,0 +1,1 @@
+"""What a result depends on in the user's code and data."""

@@ -1,0 +1,117 @@
+"""Digests of a design's code, and of the files, arrays and functions among its settings."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any, Generic, TypeVar
+
+from simstudy.design.digest import digest, file_digest
+from simstudy.design.fingerprint.files import named_files
+from simstudy.design.fingerprint.reach import Reach, formula_words
+from simstudy.design.folder import StudyFolder
+from simstudy.design.settings import Setting
+from simstudy.design.steps import Node
+
+R = TypeVar("R", bound=Reach)
+
+
+class NamedFiles:
+    """The content of the files that settings name.
+
+    Attributes
+    ----------
+    digests
+        Of each file met so far, by its name in the store.
+    """
+
+    def __init__(self, folder: StudyFolder, written: Mapping[str, str | None]) -> None:
+        self.digests: dict[str, str | None] = {}
+        self._folder, self._written = folder, written
+        self._written_parts = {PurePosixPath(name).name for name in written}
+        self._last_parts: set[str] = set()
+
+    def in_value(self, value: Any) -> Iterator[str]:
+        for paths in named_files(value, self._folder.path):
+            self._last_parts.update(path.name for path in paths)
+            files = filter(self._counts, paths)
+            yield from sorted({found for file in files if (found := self._digest(file))})
+
+    def may_name(self, name: str) -> bool:
+        """Whether a setting may name a file, which need not have existed when it was looked for."""
+        return PurePosixPath(name).name in self._last_parts
+
+    def _counts(self, path: Path) -> bool:
+        was_written = (
+            path.name in self._written_parts and self._folder.name_of(path) in self._written
+        )
+        return was_written or os.path.isfile(path)  # noqa: PTH113  (Path's raises for long text.)
+
+    def _digest(self, file: Path) -> str | None:
+        name = self._folder.name_of(file)
+        if name not in self.digests:
+            # A file that the study writes, such as a log, goes on counting as it first did.
+            self.digests[name] = self._written[name] if name in self._written else file_digest(file)
+        return self.digests[name]
+
+
+class Digests(Generic[R]):
+    """A design's digests: exact, or in outline, as the reaches are that `new_reach` makes."""
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Node],
+        settings: Iterable[Setting],
+        files: NamedFiles,
+        new_reach: Callable[[], R],
+    ) -> None:
+        self._nodes, self._settings = nodes, settings
+        self._files, self._new_reach = files, new_reach
+
+    @cached_property
+    def steps(self) -> dict[str, R]:
+        """What each step's own function depends on."""
+        reaches = {}
+        for name, node in self._nodes.items():
+            step = node.step
+            reach = reaches[name] = self._new_reach()
+            ranks = {output: len(dims) for output, dims in sorted(step.dims.items())}
+            declared = [step.function, sorted(step.bind.items()), step.fixed, ranks, node.inputs]
+            files = list(self._files.in_value([*step.bind.values()]))
+            reach.fingerprint(declared)
+            reach.parts[f"the declaration of {name}"] = reach.describe([declared, files])
+        return reaches
+
+    @cached_property
+    def settings(self) -> dict[int, tuple[str, R | None]]:
+        """By id, a digest for each setting whose text is not the whole of it."""
+        namespaces = [each for reach in self.steps.values() for each in reach.namespaces.values()]
+        names = set().union(*namespaces)
+        contents = {}
+        for setting in self._settings:
+            content, reach = list(self._files.in_value(setting.value)), None
+            if setting.partial or formula_words(repr(setting.value)) & names:
+                reach = self._new_reach()
+                fingerprint = reach.fingerprint(setting.value, namespaces)
+                if setting.partial or reach.parts:
+                    content.append(fingerprint)
+            if content:
+                contents[id(setting)] = digest(*content), reach
+        return contents
+
+    @property
+    def reaches(self) -> list[R]:
+        """What the steps depend on, and what the code and formulas among the settings do."""
+        return [*self.steps.values(), *(reach for _, reach in self.settings.values() if reach)]
+
+    def code_parts(self, method: str) -> dict[str, str]:
+        """A digest of each function, class and constant that decides a method's results."""
+        return {
+            f"{step}: {part}": value
+            for step in self._nodes[method].lineage
+            for part, value in self.steps[step].parts.items()
+        }
+
+    def content(self, settings: Iterable[Setting]) -> str:
+        """What the texts of some settings leave out."""
+        return "".join(self.settings.get(id(each), ("",))[0] for each in settings)

@@ -1,0 +1,123 @@
+"""Start a private Dask cluster on this machine, or connect to one that exists."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import dask.config
+import psutil
+from distributed import Client, LocalCluster
+
+from simstudy.engine.pools.processes import worker_environment
+from simstudy.errors import InputError
+
+LOOPBACK = "127.0.0.1:0"
+# TLS does not cover Dask's HTTP ports, so they stay on loopback and serve nothing.
+SCHEDULER_OPTIONS = {"dashboard": False, "dashboard_address": LOOPBACK, "allowed_failures": 0}
+SETTINGS = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.daemon": False,  # A daemon may not start processes, and a method might.
+    "distributed.worker.profile.enabled": False,
+    # Dask's self-monitoring is for its dashboard, and would take a few percent of each core.
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    # A long call that holds the interpreter is not a dead worker.
+    "distributed.scheduler.worker-ttl": None,
+    "distributed.admin.large-graph-warning-threshold": "10GB",
+}
+
+
+@contextmanager
+def local_cluster(n_workers: int) -> Iterator[Client]:
+    """Worker processes on loopback, which accept only this run's temporary credentials."""
+    settings = SETTINGS | {"distributed.nanny.pre-spawn-environ": worker_environment()}
+    with (
+        tempfile.TemporaryDirectory(prefix="simstudy-", ignore_cleanup_errors=True) as scratch,
+        dask.config.set(settings),
+        _spawning_safely(),
+        quiet(),
+        LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            security=True,
+            scheduler_kwargs=SCHEDULER_OPTIONS,
+            worker_dashboard_address=None,
+            memory_limit=0,  # Dask would pause a worker over its share, and wait for ever.
+            local_directory=scratch,
+            preload=["simstudy.engine.pools.processes"],
+            silence_logs=logging.CRITICAL,
+        ) as cluster,
+    ):
+        try:
+            with Client(cluster, set_as_default=False) as client:
+                yield client
+        finally:
+            _kill_workers(cluster)
+
+
+@contextmanager
+def existing_cluster(scheduler: str) -> Iterator[Client]:
+    """A client for a scheduler's address or file."""
+    if Path(scheduler).is_file():
+        where: dict[str, Any] = {"scheduler_file": scheduler}
+    elif ":" in scheduler:
+        where = {"address": scheduler}
+    else:
+        raise InputError(f'--scheduler "{scheduler}" is neither a file nor HOST:PORT.')
+    try:
+        client = Client(**where, set_as_default=False, timeout=15)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"Cannot connect to the Dask scheduler at {scheduler}: {error}. "
+            "Check that it is running, and that Dask's TLS settings here match its own."
+        ) from error
+    with client:
+        yield client
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Silence Dask's log: lost workers are ordinary here, and the run reports what matters."""
+    logger = logging.getLogger("distributed")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+@contextmanager
+def _spawning_safely() -> Iterator[None]:
+    """Keep workers from running the user's script again, and their environment out of ours."""
+    main = vars(sys.modules["__main__"])
+    hidden: dict[str, Any] = {
+        name: main.pop(name) for name in ("__file__", "__spec__") if name in main
+    }
+    main["__spec__"] = None
+    environment = dict(os.environ)
+    try:
+        yield
+    finally:
+        main.update(hidden)
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+
+
+def _kill_workers(cluster: LocalCluster) -> None:
+    """Workers hold nothing worth saving, and a busy one would take seconds to close politely."""
+    for nanny in list(cluster.workers.values()):
+        nanny.status = type(nanny.status).closing_gracefully  # So that it starts no other.
+        if nanny.pid is not None:
+            with suppress(psutil.Error):
+                worker = psutil.Process(nanny.pid)
+                for process in [worker, *worker.children(recursive=True)]:
+                    process.kill()

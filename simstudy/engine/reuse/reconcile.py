@@ -1,0 +1,344 @@
+"""Before a run reuses stored results: settle which of them today's study would still give."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
+from statistics import median
+
+from simstudy.design.cells import Cell, Design
+from simstudy.engine.reuse.changes import Changes, listed
+from simstudy.engine.reuse.rechecking import Computer, Rechecker, Verdict
+from simstudy.engine.reuse.sampling import Claim, Sampler, first_of_each, in_turn
+from simstudy.engine.schedule.options import Options
+from simstudy.engine.schedule.progress import duration, say
+from simstudy.engine.worker.tasks import Job
+from simstudy.errors import InputError
+from simstudy.store.provenance import RunRecord, describe_moves, unconfirmed
+from simstudy.store.store import FileVersion, Store, file_tag, gaps
+
+# The check before every reuse, for each method: a few blocks, and more where they come cheap.
+_FEW_BLOCKS, _MOST_BLOCKS, _SHARE = 3, 200, 0.05
+_QUICK_SECONDS, _MOST_SECONDS = 0.5, 3.0
+# One block may always take this long; and a share of the method's work, up to the second.
+_AFFORDABLE_SECONDS, _LONGEST_SECONDS = 2.0, 60.0
+# After an edit or an upgrade, beyond what must be replayed.
+_THOROUGH_BLOCKS, _THOROUGH_SECONDS, _TROUBLED_SECONDS = 400, 3.0, 10.0
+
+
+class NotTheSameSettingError(Exception):
+    """A setting was given the draws of an earlier one that looked like it, but is another."""
+
+
+class Reconciler:
+    """Notes its decisions in the run's record, and applies them to the store, but saves nothing.
+
+    Parameters
+    ----------
+    n_replications
+        The most that the run asks for in a condition.
+    on_process_matters
+        Called with a method's name if its stored values come only from a new process.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        store: Store,
+        record: RunRecord,
+        options: Options,
+        computer: Computer,
+        n_replications: int,
+        on_process_matters: Callable[[str], None],
+    ) -> None:
+        self._design, self._store, self._record = design, store, record
+        self._options, self._computer = options, computer
+        self._n_replications, self._on_process_matters = n_replications, on_process_matters
+        self._changes = Changes(design, store)
+        self._checked: set[Cell] = set()
+        self.messages: list[str] = []
+        self.found_changed_files = False
+
+    def reconcile(self, jobs: Sequence[Job]) -> None:
+        """Raises InputError if stored results are out of date and nothing says which."""
+        by_method: dict[str, list[Job]] = {}
+        for job in jobs:
+            if job.cell[:2] in self._store.index:
+                by_method.setdefault(job.cell.method, []).append(job)
+        self._follow_files(by_method)
+        for method, own in by_method.items():
+            self._keep_unedited(method, own)
+        if self._options.keep:
+            self._keep_on_request(by_method)
+        self._explain_recomputing(by_method)
+        self._check_reuse(by_method)
+
+    def _follow_files(self, by_method: dict[str, list[Job]]) -> None:
+        """Put out of date the rows that rest on a file which has changed."""
+        store, changed = self._store, self._changes.files()
+        if not changed:
+            return
+        self.found_changed_files = True
+        before = {name: store.files[name] for name in changed}
+        in_use: set[str] = set()
+        unaffected: dict[str, list[Claim]] = {}
+        for method, jobs in by_method.items():
+            for job in jobs:
+                claim = Claim(job, store.spans(job.cell))
+                # A row that read no file may have had it from a cache, or be of format 1.
+                if read := store.files_read(job.cell) & before.keys():
+                    self._imply(claim, [(name, before[name]) for name in sorted(read)])
+                    in_use |= read
+                elif claim.spans:
+                    unaffected.setdefault(method, []).append(claim)
+        # So may the rows of another cell. Only a replay can tell.
+        is_module = any(name.endswith(".py") for name in in_use)
+        for method, claims in unaffected.items() if in_use else ():
+            if is_module or self._design.survey(method).remembers:
+                verdict = self._replay_every_cell(method, claims)
+                for claim, _ in verdict.differences + verdict.other_cpu:
+                    self._imply(claim, [(name, before[name]) for name in sorted(in_use)])
+        self._record.files |= changed
+        store.apply(self._record)
+
+    def _imply(self, claim: Claim, versions: list[FileVersion]) -> None:
+        method, settings = claim.job.cell[:2]
+        known = self._store.inputs.get((method, settings), {})
+        for writer in sorted({span.segment.writer for span in claim.spans}):
+            names = {name for name, _ in known.get(writer, ())}
+            new = [version for version in versions if version[0] not in names]
+            self._record.implied += [[method, settings, writer, *version] for version in new]
+
+    def _keep_unedited(self, method: str, jobs: list[Job]) -> None:
+        """Keep the rows of a fingerprint that changed without an edit, if they replay."""
+        found: list[tuple[Claim, str]] = []
+        for job in jobs:
+            for old in self._changes.older(job.cell):
+                spans = self._store.spans(job.cell._replace(fingerprint=old))
+                lacking = (self._store.spans(job.cell, s.start, s.stop) for s in spans)
+                adds = any(
+                    gaps(own, s.start, s.stop) for own, s in zip(lacking, spans, strict=True)
+                )
+                if adds and self._changes.may_be_harmless(job, old):
+                    found.append((Claim(job, spans), old))
+        if not found:
+            return
+        verdict = self._replay_every_cell(method, [claim for claim, _ in found])
+        differing = {id(claim) for claim, _ in verdict.differences}
+        refuted = {old for claim, old in found if id(claim) in differing}
+        kept = [(claim.job.cell, old) for claim, old in found if old not in refuted]
+        for cell, old in kept:
+            self._record.kept.append([method, cell.settings, cell.fingerprint, old])
+        self._store.apply(self._record)
+        if kept:
+            self.messages.append(
+                f'Keeping "{method}": its fingerprint changed without an edit, and '
+                f"{_replications(verdict.n_replayed)} replayed."
+            )
+
+    def _keep_on_request(self, by_method: dict[str, list[Job]]) -> None:
+        refusals = []
+        for method, jobs in by_method.items():
+            found = [each for job in jobs if (each := self._superseded(job))]
+            if not found:
+                continue
+            claims, reasons, entries = zip(*found, strict=True)
+            why = "; ".join(list(dict.fromkeys(reasons))[:3])
+            verdict = self._replay_thoroughly(method, claims)
+            if obstacle := _obstacle_to_keeping(verdict):
+                refusals.append(f'"{method}" cannot be kept: {why}, and {obstacle}.')
+                continue
+            self._record.kept += [entry for each in entries for entry in each]
+            self._checked.update(claim.job.cell for claim in claims)
+            self._report(method, verdict)
+            self.messages.append(
+                f'Keeping "{method}": {why}, but {_replications(verdict.n_replayed)} replayed, in '
+                f"all {len(claims):,} cell(s), with the same results."
+            )
+        self._store.apply(self._record)
+        if refusals:
+            raise InputError(
+                " ".join([*refusals[:5], "Run without --keep to recompute just that."])
+            )
+
+    def _superseded(self, job: Job) -> tuple[Claim, str, list[list[str]]] | None:
+        """A cell's latest rows if they no longer count, why not, and the `kept` to revive them."""
+        store, cell = self._store, job.cell
+        own = store.fingerprints(cell) & store.index[cell[:2]].keys()
+        older = self._changes.older(cell)[:1] if own <= {cell.fingerprint} else []
+        for fingerprint in [cell.fingerprint, *older]:
+            stored = cell._replace(fingerprint=fingerprint)
+            writers = sorted(store.writers_of(stored), key=self._changes.number_of)
+            outdated = store.outdated(stored)
+            files = next((outdated[w] for w in reversed(writers) if w in outdated), set())
+            counted = {span.segment.writer for span in store.spans(cell)}
+            spans = store.spans(stored, despite=files)
+            if spans := [span for span in spans if span.segment.writer not in counted]:
+                entries = [
+                    [*cell[:2], file_tag(name, store.files[name]), file_tag(name, old)]
+                    for name, old in sorted(files)
+                ]
+                why = f"{listed(sorted(name for name, _ in files))} changed"
+                if fingerprint != cell.fingerprint:
+                    entries.append([*cell[:3], fingerprint])
+                    why = self._changes.explain(cell.method, fingerprint)
+                return Claim(job, spans), why, entries
+        return None
+
+    def _explain_recomputing(self, by_method: dict[str, list[Job]]) -> None:
+        counts: dict[tuple[str, str], int] = {}
+        for method, jobs in by_method.items():
+            reads_borrowed = bool(self._design.borrowed & self._design.nodes[method].reads.keys())
+            for job in jobs:
+                if not self._store.spans(job.cell) and (found := self._superseded(job)):
+                    if reads_borrowed:
+                        raise NotTheSameSettingError
+                    counts[method, found[1]] = counts.get((method, found[1]), 0) + 1
+        for (method, why), count in counts.items():
+            total = len(by_method[method])
+            share = f" in {count:,} of {total:,} cells" if count < total else ""
+            self.messages.append(f'Recomputing "{method}"{share}: {why}.')
+        if counts:
+            self.messages.append(
+                "The older results stay in the store. If the change was harmless, use --keep."
+            )
+
+    def _check_reuse(self, by_method: dict[str, list[Job]]) -> None:
+        """The net under all that is observed: replay a few of the rows that are to be reused."""
+        versions = self._record.versions
+        doubted = {record.writer: record for record in unconfirmed(self._store.records, versions)}
+        met: set[str] = set()
+        problems = {}
+        for method, jobs in by_method.items():
+            claims = [Claim(job, spans) for job in jobs if (spans := self._store.spans(job.cell))]
+            met |= (writers := {s.segment.writer for c in claims for s in c.spans} & set(doubted))
+            moves = describe_moves([doubted[writer] for writer in writers], versions)
+            claims = [claim for claim in claims if claim.job.cell not in self._checked]
+            if claims and (problem := self._replay_a_few(method, claims, writers)):
+                problems[method] = problem, moves
+        if problems:
+            raise InputError(_out_of_date(problems))
+        if met:
+            moves = describe_moves([doubted[writer] for writer in met], versions)
+            self.messages.append(
+                f"Libraries have changed since results were stored ({moves}), and replays show no "
+                "difference that is due to them."
+            )
+            self._record.confirmed = sorted(met)
+
+    def _replay_a_few(self, method: str, claims: list[Claim], doubted: set[str]) -> str | None:
+        """Describes a difference, if there is one. `doubted` are writers with other libraries."""
+        size = self._design.block_size(method)
+        rechecker = Rechecker(self._design, self._store, self._computer, method)
+        if doubted:
+            theirs = [
+                Claim(job, [span for span in spans if span.segment.writer in doubted])
+                for job, spans in claims
+            ]
+            sampler = Sampler([claim for claim in theirs if claim.spans], size, _THOROUGH_BLOCKS)
+            samples = in_turn(sampler.successes())
+            rechecker.replay(islice(samples, 1))
+            rechecker.replay(islice(samples, _THOROUGH_BLOCKS), seconds=_THOROUGH_SECONDS)
+        else:
+            costs = [self._cost(claim) for claim in claims]
+            n_blocks = sum(claim.n_rows for claim in claims) // size
+            planned = len(claims) * self._n_replications // size
+            work = median(costs) * max(n_blocks, planned * self._design.nodes[method].random)
+            longest = min(max(_AFFORDABLE_SECONDS, _SHARE * work), _LONGEST_SECONDS)
+            quick = [claim for claim, cost in zip(claims, costs, strict=True) if cost <= longest]
+            if not quick:
+                self.messages.append(
+                    f'The stored results of "{method}" are reused without a check: the replay of '
+                    f"one is skipped, as it would take {duration(min(costs))}."
+                )
+                return None
+            samples = in_turn(Sampler(quick, size, _MOST_BLOCKS).successes())
+            n_few = _FEW_BLOCKS if _FEW_BLOCKS * median(costs) <= longest else 1
+            n_more = min(max(len(quick), int(_SHARE * n_blocks)), _MOST_BLOCKS) - n_few
+            seconds = min(max(_QUICK_SECONDS, _SHARE * work), _MOST_SECONDS)
+            rechecker.replay(islice(samples, n_few))
+            if median(costs) < seconds:
+                rechecker.replay(islice(samples, max(n_more, 0)), seconds=seconds)
+        verdict = rechecker.verdict
+        if not verdict.differences:
+            self._report(method, verdict)
+        return verdict.differences[0].text if verdict.differences else None
+
+    def _cost(self, claim: Claim) -> float:
+        """The seconds that a block of a claim takes; the least, as a first call may compile."""
+        size = self._design.block_size(claim.job.cell.method)
+        return min(span.origin.cost or span.seconds * size for span in claim.spans)
+
+    def _replay_every_cell(self, method: str, claims: Sequence[Claim]) -> Verdict:
+        rechecker = Rechecker(self._design, self._store, self._computer, method)
+        sampler = Sampler(claims, self._design.block_size(method), None)
+        rechecker.replay(first_of_each(sampler.successes()), to_the_end=True)
+        return rechecker.verdict
+
+    def _replay_thoroughly(self, method: str, claims: Sequence[Claim]) -> Verdict:
+        rechecker = Rechecker(self._design, self._store, self._computer, method)
+        sampler = Sampler(claims, self._design.block_size(method), None)
+        # An edit is often meant to mend just the replications that failed or warned.
+        troubled = sampler.troubled(failures=not self._options.retry_failed)
+        successes = sampler.successes()
+        rechecker.replay(first_of_each(troubled))
+        rechecker.replay(in_turn(troubled), seconds=_TROUBLED_SECONDS)
+        rechecker.replay(first_of_each(successes))
+        more = max(0, _THOROUGH_BLOCKS - len(claims))
+        rechecker.replay(islice(in_turn(successes), more), seconds=_THOROUGH_SECONDS)
+        return rechecker.verdict
+
+    def _report(self, method: str, verdict: Verdict) -> None:
+        """Say what the replays could not settle."""
+        if verdict.process_matters:
+            self._on_process_matters(method)
+        if verdict.unsteady:
+            self.messages.append(
+                f'"{method}" does not repeat itself in {_quoted(verdict.unsteady)}, so its stored '
+                "values of that are reused without a check."
+            )
+        if verdict.other_cpu:
+            self.messages.append(
+                f'Stored results of "{method}" come from another kind of CPU, and are reused '
+                f"though {verdict.other_cpu[0].text}. Draws and digits can differ between CPUs."
+            )
+        if verdict.timed_out:
+            self.messages.append(f'A replay of "{method}" reached the timeout, and is skipped.')
+
+    def tell(self) -> None:
+        for message in dict.fromkeys(self.messages):
+            say(message)
+
+
+def _obstacle_to_keeping(verdict: Verdict) -> str | None:
+    if verdict.differences:
+        return verdict.differences[0].text
+    if verdict.other_cpu:
+        return f"{verdict.other_cpu[0].text}, which another kind of CPU computed"
+    if verdict.timed_out:
+        return "a replay reached the timeout"
+    if verdict.unsteady and not verdict.steady:
+        return "it does not repeat itself, so that no replay can vouch for it"
+    return None
+
+
+def _out_of_date(problems: dict[str, tuple[str, str]]) -> str:
+    """The message for methods that differ, each with how, and with any libraries that changed."""
+    found = "; ".join(f'for "{m}" {text}' for m, (text, _) in list(problems.items())[:5])
+    if moves := next((moves for _, moves in problems.values() if moves), None):
+        cause = f"Libraries have changed since they were stored ({moves})"
+    else:
+        cause = (
+            "Something has changed that simstudy does not observe, such as an environment "
+            "variable, or a file that a compiled library or another program reads"
+        )
+    return (
+        f"Stored results no longer repeat: {found}. {cause}. Put that back as it was, or recompute "
+        f'with --redo "method={"|".join(problems)}" or --redo all (in Python, redo="all").'
+    )
+
+
+def _replications(count: int) -> str:
+    return "1 replication was" if count == 1 else f"{count:,} replications were"
+
+
+def _quoted(names: Iterable[str]) -> str:
+    return listed([f'"{name}"' for name in sorted(names)])

@@ -1,0 +1,99 @@
+"""Run one replication again in this process."""
+
+import pdb
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from simstudy.design.cells import Design
+from simstudy.design.grid import parse_selection
+from simstudy.engine.reuse.changes import Changes
+from simstudy.engine.reuse.comparing import differences, read_values
+from simstudy.engine.reuse.fresh import as_a_new_process
+from simstudy.engine.schedule.progress import say
+from simstudy.engine.worker.evaluate import Evaluator
+from simstudy.engine.worker.recorder import Recorder
+from simstudy.engine.worker.tasks import Job
+from simstudy.errors import InputError, suggest
+from simstudy.store.rows import Origin
+from simstudy.store.store import Store, read_notes
+
+
+def find_condition(design: Design, selection: str | Mapping[str, Any]) -> int:
+    matches = np.flatnonzero(design.grid.matching(parse_selection(selection), "The condition"))
+    if len(matches) == 0:
+        raise InputError("The design has no such condition; it may be excluded.")
+    if len(matches) > 1:
+        example = design.grid.describe(design.grid.positions[matches[0]].tolist())
+        raise InputError(f'{len(matches):,} conditions match. Name one, such as "{example}".')
+    return int(matches[0])
+
+
+def replay(
+    design: Design,
+    store: Store,
+    condition: int,
+    replication: int,
+    method: str | None,
+    *,
+    debug: bool,
+) -> dict[str, Any]:
+    """Each step's value; for a step that raises, its exception, and None for those that need it."""
+    cells = {
+        name: cell
+        for name, each in design.cells.items()
+        if (cell := each[condition]) and not design.nodes[name].step.hidden
+    }
+    if method is not None and method not in cells:
+        raise InputError(f'This condition has no method "{method}". {suggest(method, cells)}')
+    position = tuple(design.grid.positions[condition].tolist())
+    jobs = tuple(Job(cell, position) for name, cell in cells.items() if method in (None, name))
+    block = replication // (design.batch_size or 1)
+    with as_a_new_process(design):
+        values = Evaluator(design).values(jobs, block)
+    for job in jobs:
+        if remark := _remark(design, store, job, block, values[job.cell.method]):
+            say(remark)
+    if debug and jobs:
+        if errors := [value for value in values.values() if isinstance(value, BaseException)]:
+            pdb.post_mortem(errors[0].__traceback__)
+        else:
+            Evaluator(_stopping_in(design, jobs[0].cell.method)).values(jobs[:1], block)
+    return values
+
+
+def _remark(design: Design, store: Store, job: Job, block: int, value: Any) -> str | None:
+    """What to tell the user if a method's value is not the one that is stored."""
+    cell, node = job.cell, design.nodes[job.cell.method]
+    size, first = design.block_size(cell.method), block if node.random else 0
+    if not (spans := store.spans(cell, first * size, (first + 1) * size)):
+        changes = Changes(design, store)
+        if store.writers_of(cell) or not (older := changes.older(cell)):
+            return None
+        if not changes.may_be_harmless(job, older[0]):
+            return (
+                f'The code of "{cell.method}" has changed since the run; this replays the new code.'
+            )
+        spans = store.spans(cell._replace(fingerprint=older[0]), first * size, (first + 1) * size)
+    if not spans:
+        return None
+    recorder = Recorder(cell, node.step, first, design.batch_size if node.random else None)
+    recorder.add(value, None, 0.0)
+    rows = recorder.rows(Origin())
+    failed = any(note.error for _, _, note in read_notes(spans))
+    if failed == bool(rows.n_failed) and not differences(read_values(spans)[0], rows.outputs):
+        return None
+    return (
+        f'This replay of "{cell.method}" does not give the stored numbers. The order of a set '
+        "differs between processes (use sorted); or something that it reads has changed, it ran on "
+        "another kind of CPU, or it does not repeat itself."
+    )
+
+
+def _stopping_in(design: Design, name: str) -> Design:
+    node = design.nodes[name]
+    step = replace(node.step, function=partial(pdb.runcall, node.step.function))
+    return replace(design, nodes={**design.nodes, name: replace(node, step=step)})

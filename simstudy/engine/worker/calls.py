@@ -1,0 +1,132 @@
+"""Make one call of one of a study's functions."""
+
+import sys
+from collections.abc import Callable, Iterator, MutableSequence
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from simstudy.design.cells import Design
+from simstudy.design.fingerprint.reach import Reach
+from simstudy.design.steps import Node
+from simstudy.design.streams import stream
+from simstudy.engine.worker.copies import Copier, private_copy
+from simstudy.engine.worker.generators import GlobalGenerators
+from simstudy.engine.worker.inputs import FileWatcher
+from simstudy.engine.worker.notes import catch_warnings, error_note, inherit, with_warnings
+from simstudy.store.rows import Note
+
+# The marks say what is running, to whoever watches this process from outside.
+PIECE, BLOCK, CALL, ONCE, REPEAT = MARKS = range(5)
+IDLE = -1
+
+# A value (after a failure, the exception), any note, and the seconds taken.
+Result = tuple[Any, Note | None, float]
+# Calls a function with its arguments, and watches what it does.
+Watch = Callable[[Callable[..., Any], dict[str, Any]], Any]
+
+
+class Call:
+    """A step under given settings, with all that is the same in each block worked out.
+
+    Attributes
+    ----------
+    key
+        Of its random stream.
+    arguments, copies, inputs
+        Its parameters: those that cannot be changed, those that are copied for each call, and
+        those that are the results of earlier calls in the block, by their places.
+    note
+        What it inherits from the steps that are computed once.
+    files
+        The name and digest of each file that it has read.
+    """
+
+    __slots__ = ("arguments", "copies", "draws", "files", "inputs", "key", "node", "note", "number")
+
+    def __init__(self, node: Node, number: int, key: bytes) -> None:
+        self.node, self.number, self.key, self.draws = node, number, key, node.draws
+        self.note: Note | None = None
+        self.arguments: dict[str, Any] = {}
+        self.copies: list[tuple[str, Copier]] = []
+        self.inputs: list[tuple[str, int]] = []
+        self.files: set[tuple[str, str]] = set()
+
+
+class Caller:
+    """Calls functions in surroundings that are the same in every process."""
+
+    def __init__(self, design: Design, marks: MutableSequence[int]) -> None:
+        self.marks = marks
+        self.generators = GlobalGenerators()
+        sources = design.survey().files
+        self.files = FileWatcher(design.folder, sources, lambda: marks[CALL] != IDLE)
+        self.threads = ThreadpoolController()
+        self._float_errors = design.float_errors
+        self._warnings: list[str] = []
+
+    @contextmanager
+    def ready(self) -> Iterator[None]:
+        # Cached bytecode would hide a quick edit of a module that a function imports late.
+        before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        try:
+            with (
+                self.generators.borrowed(),
+                self.threads.limit(limits=1),  # The order of a threaded sum changes its last bits.
+                np.errstate(**self._float_errors),
+                catch_warnings() as self._warnings,
+                self.files.listening(),
+            ):
+                yield
+        finally:
+            sys.dont_write_bytecode = before
+
+    def invoke(
+        self, call: Call, block: int, results: list[Result], watch: Watch | None = None
+    ) -> Result:
+        """Make a call in a block, whose earlier calls gave the `results`."""
+        note = call.note
+        for _, place in call.inputs:
+            if (inherited := results[place][1]) is not None:
+                note = inherit(note, inherited)
+        if note is not None and note.error is not None:
+            return None, note, 0.0
+        arguments, function = call.arguments.copy(), call.node.step.function
+        if call.draws:
+            arguments["rng"] = stream(call.key, block)
+        began = perf_counter()
+        try:
+            for name, place in call.inputs:
+                arguments[name] = private_copy(results[place][0])
+            for name, copier in call.copies:
+                arguments[name] = copier.copy()
+            self.generators.start(call.key, block)
+            self.marks[CALL] = call.number
+            began = perf_counter()
+            value = function(**arguments) if watch is None else watch(function, arguments)
+        except (Exception, SystemExit) as error:
+            self.marks[CALL] = IDLE
+            value, note = error, error_note(error, call.node.step)
+        seconds = perf_counter() - began
+        self.marks[CALL] = IDLE
+        if self.files.opened:
+            call.files.update(self.files.collect())
+        if self._warnings:
+            note = with_warnings(note, self._warnings)
+            self._warnings.clear()
+        return value, note, seconds
+
+
+def failed(result: Result) -> bool:
+    return result[1] is not None and result[1].error is not None
+
+
+def likeness(value: Any) -> str:
+    """Text that is the same for two values that are."""
+    try:
+        return Reach().fingerprint(value)
+    except RecursionError:  # Too deeply linked to compare.
+        return ""

@@ -1,0 +1,196 @@
+"""Observe which files a study's functions read, and which they write."""
+
+import os
+import re
+import shlex
+import shutil
+import stat
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.util import source_from_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from simstudy.design.digest import file_digest
+from simstudy.design.fingerprint.reach import OUR_FOLDER
+from simstudy.design.folder import StudyFolder
+
+# For each audit event that starts a program, the place of the command among its arguments.
+_COMMANDS = {"subprocess.Popen": 1, "os.system": 0, "os.posix_spawn": 1, "os.exec": 1}
+_OPENINGS = {"open", "sqlite3.connect", "ctypes.dlopen"}
+_EVENTS = {*_COMMANDS, *_OPENINGS}
+_SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/bin/", "/sbin/", "/run/")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages", "__pycache__"}
+_MOST_NAMES = 1000
+_CLOCK_TICK_NS = 20_000_000  # A file's times lag behind the clock.
+
+_listeners: dict[int, Callable[[str, tuple[Any, ...]], None]] = {}
+
+
+class _Stamp(NamedTuple):
+    size: int
+    modified: int
+    changed: int
+
+
+class FileWatcher:
+    """Tells a call's inputs from the files that the study makes itself, such as logs and scratch.
+
+    Parameters
+    ----------
+    sources
+        The study's own modules, which its fingerprints cover.
+    in_call
+        Whether one of the study's functions is running.
+
+    Attributes
+    ----------
+    opened
+        What the present call has read or named so far, as it was then.
+    written
+        The names of the files that the study has written.
+    """
+
+    def __init__(
+        self, folder: StudyFolder, sources: Collection[str], in_call: Callable[[], bool]
+    ) -> None:
+        self.opened: dict[str, _Stamp | None] = {}
+        self.written: set[str] = set()
+        self._news: list[str] = []
+        self._folder, self._in_call = folder, in_call
+        self._sources = {Path(each).resolve() for each in sources}
+        self._names: dict[str, str | None] = {}
+        self._digests: dict[str, tuple[_Stamp, str]] = {}
+        self._began = self._since = time.time_ns()
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        _install_hook()
+        self._since = max(self._began, time.time_ns() - _CLOCK_TICK_NS)
+        _listeners[threading.get_ident()] = self._hear
+        try:
+            yield
+        finally:
+            del _listeners[threading.get_ident()]
+
+    def collect(self) -> Iterator[tuple[str, str]]:
+        """After a call: the name and digest of each of its inputs."""
+        opened, self.opened = self.opened, {}
+        for name, before in opened.items():
+            path = self._folder.locate(name)
+            now = _stamp(path)
+            if before is None and now is None:
+                continue
+            # A program that the study started, or a compiled library, writes without our hearing.
+            if before is None or now != before or self._is_new(name, before):
+                self._note_written(name)
+            elif name not in self.written:
+                with suppress(OSError):
+                    if name not in self._digests or self._digests[name][0] != before:
+                        self._digests[name] = before, file_digest(path)
+                    yield name, self._digests[name][1]
+
+    def newly_written(self) -> set[str]:
+        """The files written since the last time of asking, less scratch that is gone again."""
+        news, self._news = set(self._news), []
+        gone = {name for name in news if _stamp(self._folder.locate(name)) is None}
+        if len(self._names) > _MOST_NAMES:  # Each call may have a temporary file of its own.
+            self._names.clear()
+            self.written -= gone
+        return news - gone
+
+    def _note_written(self, name: str) -> None:
+        self.written.add(name)
+        self._news.append(name)
+
+    def _is_new(self, name: str, stamp: _Stamp) -> bool:
+        return name not in self._digests and self._since <= stamp.modified <= time.time_ns()
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self._in_call():
+            return
+        if event in _COMMANDS:
+            folder = arguments[2] if event == "subprocess.Popen" and arguments[2] else ""
+            for word in _words(arguments[_COMMANDS[event]]):
+                self._note(Path(os.fsdecode(folder), word))
+        elif isinstance(arguments[0], str | bytes | os.PathLike) and not _is_showing_source():
+            path = Path(os.fsdecode(arguments[0]))
+            if path.suffix == ".pyc":
+                with suppress(ValueError):
+                    path = Path(source_from_cache(str(path)))
+            self._note(path, writes=event == "open" and _is_for_writing(arguments[2]))
+
+    def _note(self, path: Path, *, writes: bool = False) -> None:
+        whole = str(path.absolute())
+        if whole not in self._names:
+            self._names[whole] = self._folder.name_of(path) if self._matters(path) else None
+        if (name := self._names[whole]) is None or name in self.written:
+            return
+        if writes:
+            self._note_written(name)
+        else:
+            self.opened.setdefault(name, _stamp(path))
+
+    def _matters(self, path: Path) -> bool:
+        """Whether a file is the user's, and not part of the system, a library or their caches."""
+        try:
+            whole = path.resolve()
+        except (OSError, ValueError, RuntimeError):  # Text that is no path.
+            return False
+        if whole in self._sources or _LIBRARY_FOLDERS.intersection(whole.parts):
+            return False
+        home = os.path.expanduser("~")  # noqa: PTH111  (Path.home raises where there is none.)
+        foreign = [sys.prefix, sys.base_prefix, OUR_FOLDER, f"{home}/Library"]
+        hidden = (f"{home}{os.sep}.", *_SYSTEM_FOLDERS)
+        around = [each for each in foreign if whole.is_relative_to(each)]
+        if self._folder.inside(path) is not None:  # It may hold an environment, or lie in one.
+            return all(self._folder.path.is_relative_to(each) for each in around)
+        return not around and not str(whole).startswith(hidden)
+
+
+@cache
+def _install_hook() -> None:
+    """Once for all, as an audit hook cannot be removed."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _EVENTS and (listener := _listeners.get(threading.get_ident())):
+            listener(event, arguments)
+
+    sys.addaudithook(hook)
+
+
+def _stamp(path: Path) -> _Stamp | None:
+    try:
+        found = path.stat()
+    except (OSError, ValueError):
+        return None
+    if not stat.S_ISREG(found.st_mode):
+        return None
+    return _Stamp(found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+
+
+def _is_for_writing(flags: int) -> bool:
+    # Opened for both, as by np.memmap, a file is an input until it changes.
+    return bool(flags & (os.O_WRONLY | os.O_TRUNC | os.O_APPEND | os.O_EXCL))
+
+
+def _is_showing_source() -> bool:
+    """Whether a file is being opened for a traceback or by `inspect`."""
+    opener = sys._getframe(3)  # Above the listener and the hook.
+    return opener.f_globals.get("__name__") in ("tokenize", "linecache")
+
+
+def _words(command: Any) -> set[str]:
+    """All in a command that could name a file, as in `sh -c "Rscript --file=fit.R <data"`."""
+    given = [command] if isinstance(command, str | bytes | os.PathLike) else command
+    words = [os.fsdecode(each) for each in given if isinstance(each, str | bytes | os.PathLike)]
+    for text in words.copy():
+        with suppress(ValueError):
+            words += shlex.split(text)
+        words += re.split(r"""[\s=<>|;&(),'"]+""", text)
+    program = shutil.which(words[0]) if words else None
+    return {each for each in [*words, program] if each}

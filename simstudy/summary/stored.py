@@ -1,0 +1,268 @@
+"""The stored replications that a manifest asks for, as arrays aligned by label."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+
+from simstudy.arrays import FloatArray, pick
+from simstudy.design.cells import Labels
+from simstudy.design.digest import digest
+from simstudy.design.settings import Label
+from simstudy.errors import InputError
+from simstudy.store.manifest import Manifest
+from simstudy.store.rows import Note
+from simstudy.store.segments import Span
+from simstudy.store.store import Store, read_notes, read_output
+from simstudy.summary.keywords import guarded
+from simstudy.version import VERSION
+
+# The part of each output dimension to read; all of any that is not named.
+Window = Mapping[str, slice]
+T = TypeVar("T")
+_NOTES_AT_ONCE = 2000
+# Raise this when the same rows come to give other outputs, so that saved ones are made again.
+_EDITION = 2
+
+
+class Stored:
+    """
+    Parameters
+    ----------
+    sizing
+        Read the pilot that sizes a run, in place of the run's own replications.
+    """
+
+    def __init__(self, manifest: Manifest, store: Store, *, sizing: bool = False) -> None:
+        self.manifest, self.store, self._sizing = manifest, store, sizing
+        self._spans: dict[str, list[list[Span]]] = {}
+
+    def spans(self, method: str) -> list[list[Span]]:
+        """A method's rows in each condition."""
+        if method not in self._spans:
+            self._spans[method] = [
+                [] if cell is None else self.store.spans(cell, *self._range(method, count))
+                for cell, count in zip(
+                    self.manifest.methods[method].cells,
+                    self.manifest.replications.tolist(),
+                    strict=True,
+                )
+            ]
+        return self._spans[method]
+
+    def is_complete(self) -> bool:
+        counts = self.manifest.replications.tolist()
+        return all(
+            cell is None or sum(s.stop - s.start for s in spans) == (count if method.random else 1)
+            for name, method in self.manifest.methods.items()
+            for cell, spans, count in zip(method.cells, self.spans(name), counts, strict=True)
+        )
+
+    @property
+    def writers(self) -> set[str]:
+        """The runs whose rows are shown."""
+        every = (spans for method in self.manifest.methods for spans in self.spans(method))
+        return {span.segment.writer for spans in every for span in spans}
+
+    @cached_property
+    def state(self) -> str:
+        """A digest of all that decides the summary, whichever segments hold the rows."""
+        design = replace(self.manifest, file=None, tables={}, figures={}).to_json()
+        return digest(VERSION, _EDITION, design, self.row_counts(), sorted(self.writers))
+
+    def row_counts(self) -> list[int]:
+        """A number for each cell that grows whenever it gains rows or is redone."""
+        every = [spans for method in self.manifest.methods for spans in self.spans(method)]
+        return [
+            sum((s.stop - s.start) * (s.segment.generation + 1) for s in spans) for spans in every
+        ]
+
+    @cached_property
+    def shapes(self) -> dict[str, dict[str, list[int]]]:
+        """The largest stored shape of each output of each method."""
+        largest: dict[str, dict[str, list[int]]] = {}
+        for method in self.manifest.methods:
+            own = largest[method] = {}
+            distinct = {id(s.shapes): s.shapes for spans in self.spans(method) for s in spans}
+            for shapes in distinct.values():
+                for output, shape in shapes.items():
+                    own[output] = list(map(max, own.get(output) or shape, shape))
+        return largest
+
+    @cached_property
+    def labels(self) -> dict[str, list[Label]]:
+        """For each output dimension, the labels of all conditions together, or else positions."""
+        lists: dict[str, dict[tuple[Label, ...], None]] = {}
+        for name in self.manifest.visible:
+            method = self.manifest.methods[name]
+            for labels in dict.fromkeys(cell.labels for cell in method.cells if cell):
+                for dim, each in labels:
+                    lists.setdefault(dim, {})[each] = None
+            labelled = {dim for cell in method.cells if cell for dim, _ in cell.labels}
+            for output, dims in method.dims.items():
+                shape = self.shapes[name].get(output, [0] * len(dims))
+                for dim, length in zip(dims, shape, strict=True):
+                    if dim not in labelled:
+                        lists.setdefault(dim, {})[tuple(range(length))] = None
+        return {dim: _union(list(each)) for dim, each in lists.items()}
+
+    def dims(self, method: str, output: str) -> tuple[str, ...]:
+        return self.manifest.methods[method].dims.get(output, ())
+
+    def sizes(self, dims: Sequence[str], window: Window) -> list[int]:
+        return [len(self.labels[dim][window.get(dim, slice(None))]) for dim in dims]
+
+    def read(
+        self,
+        method: str,
+        output: str,
+        conditions: Sequence[int],
+        replications: range,
+        window: Window,
+    ) -> FloatArray:
+        """Shape (condition, the output's dimensions, replication), with NaN for what is missing.
+
+        A method that draws nothing has one replication.
+        """
+        dims = self.dims(method, output)
+        if not self.manifest.methods[method].random:
+            replications = range(1)
+        shape = len(conditions), *self.sizes(dims, window), len(replications)
+
+        def fill() -> FloatArray:
+            values = np.full(shape, np.nan)
+            rows, spans, origins = self._select(method, conditions, replications)
+            for number, first, block in read_output(spans, output):
+                start = first - origins[number]
+                target = values[rows[number], ..., start : start + len(block)]
+                if dims:
+                    cell = self.manifest.methods[method].cells[conditions[rows[number]]]
+                    self.place(block, target, dims, cell.labels if cell else (), window)
+                else:
+                    target[:] = block
+            return values
+
+        return self._retrying(fill)
+
+    def place(
+        self,
+        block: FloatArray,
+        target: FloatArray,
+        dims: Sequence[str],
+        labels: Labels,
+        window: Window,
+    ) -> None:
+        """Copy (replication, ...) values to where their labels stand in (..., replication)."""
+        own = dict(labels)
+        spare = len(dims) + 1 - block.ndim
+        if spare < 0:
+            raise _mismatch(block.shape[1:], dims)
+        block = np.moveaxis(block, 0, -1)
+        for axis, dim in enumerate(dims[spare:]):
+            everywhere = self.labels[dim]
+            if dim in own and len(own[dim]) != block.shape[axis]:
+                raise _mismatch(block.shape[:-1], dims)
+            part = range(len(everywhere))[window.get(dim, slice(None))]
+            if (
+                block.shape[axis] == len(everywhere)
+                and list(own.get(dim, everywhere)) == everywhere
+            ):
+                block = block[(*[slice(None)] * axis, slice(part.start, part.stop))]
+                continue
+            at = {label: k for k, label in enumerate(own.get(dim, range(block.shape[axis])))}
+            block = pick(block, axis, [at.get(everywhere[k], -1) for k in part])
+        target[...] = block
+
+    def notes(self, method: str) -> Iterator[tuple[int, range, Note]]:
+        """Each error or warning, with its condition and replications."""
+        for first in range(0, len(self.manifest), _NOTES_AT_ONCE):
+
+            def gather(first: int = first) -> list[tuple[int, range, Note]]:
+                own = enumerate(self.spans(method)[first : first + _NOTES_AT_ONCE], start=first)
+                pairs = [(k, span) for k, spans in own for span in spans if span.noted]
+                found = read_notes([span for _, span in pairs])
+                return [(pairs[number][0], where, note) for number, where, note in found]
+
+            yield from sorted(self._retrying(gather), key=lambda each: (each[0], each[1].start))
+
+    def grid_dims(self) -> list[str]:
+        return ["condition"] if self.manifest.explicit else list(self.manifest.factors)
+
+    def on_grid(self, values: Any, fill: Any) -> Any:
+        """Spread the first axis, of conditions, over the grid's dimensions."""
+        manifest = self.manifest
+        if manifest.explicit:
+            return values
+        shape = tuple(map(len, manifest.factors.values()))
+        spread = np.full((*shape, *values.shape[1:]), fill, dtype=values.dtype)
+        spread[tuple(manifest.positions.T)] = values if shape else values[0]
+        return spread
+
+    def dataset(self, variables: Mapping[str, tuple[Any, ...]]) -> xr.Dataset:
+        """Variables with the labels of the grid, the methods and the outputs."""
+        manifest = self.manifest
+        coords: dict[str, Any] = {k: _coordinate(labels) for k, labels in manifest.factors.items()}
+        if manifest.explicit:
+            columns = zip(coords.items(), manifest.positions.T, strict=True)
+            coords = {name: ("condition", labels[at]) for (name, labels), at in columns}
+            coords["condition"] = np.arange(len(manifest))
+        coords["method"] = manifest.visible
+        used = {dim for dims, *_ in variables.values() for dim in dims}
+        coords |= {dim: _coordinate(labels) for dim, labels in self.labels.items() if dim in used}
+        factors = json.dumps(list(manifest.factors))
+        attrs = {"study": manifest.name, "seed": str(manifest.seed), "factors": factors}
+        return guarded(xr.Dataset(dict(variables), coords, attrs))
+
+    def _range(self, method: str, count: int) -> tuple[int, int]:
+        if not self.manifest.methods[method].random:
+            return 0, 1
+        return (-count, 0) if self._sizing else (0, count)
+
+    def _select(
+        self, method: str, conditions: Sequence[int], replications: range
+    ) -> tuple[list[int], list[Span], list[int]]:
+        """The spans to read, each with its row and the replication at which that row starts."""
+        rows, spans, origins = [], [], []
+        every = self.spans(method)
+        counts = self.manifest.replications[list(conditions)].tolist()
+        for row, (condition, count) in enumerate(zip(conditions, counts, strict=True)):
+            start = self._range(method, count)[0] + replications.start
+            stop = start + len(replications)
+            for span in every[condition]:
+                if span.start < stop and span.stop > start:
+                    rows.append(row)
+                    spans.append(span.within(start, stop))
+                    origins.append(start)
+        return rows, spans, origins
+
+    def _retrying(self, job: Callable[[], T]) -> T:
+        while True:
+            try:
+                return job()
+            except FileNotFoundError:  # A running writer has just joined its small segments.
+                self.store.scan()
+                self._spans.clear()
+
+
+def _mismatch(shape: Sequence[int], dims: Sequence[str]) -> InputError:
+    estimate = f"is over {tuple(dims)}" if dims else "is one number"
+    return InputError(
+        f"A measure's truth has shape {tuple(shape)}, but its estimate {estimate}. "
+        "Make them agree; the replications are stored."
+    )
+
+
+def _union(lists: Sequence[Sequence[Label]]) -> list[Label]:
+    labels = list(dict.fromkeys(label for each in lists for label in each))
+    numeric = not any(isinstance(label, str) for label in labels)
+    return sorted(labels) if numeric and all(list(e) == sorted(e) for e in lists) else labels
+
+
+def _coordinate(labels: Sequence[Label]) -> Any:
+    """Labels of one type; if they mix numbers, text or truth values, text."""
+    kinds = {float if type(label) is int else type(label) for label in labels}
+    return np.array(list(map(str, labels)) if len(kinds) > 1 else labels)
