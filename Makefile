@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test lint paper wheel-check benchmark
+.PHONY: install test lint paper defaults wheel-check benchmark
 
 install: .venv/.installed
 
@@ -25,10 +25,16 @@ paper: install
 	$(BIN)/simstudy run conditions/subscores.toml
 	$(BIN)/python scripts/simulated_programmes.py
 
+# The studies that test this package's own defaults. They take about 17 minutes of CPU.
+defaults: install
+	$(BIN)/simstudy run conditions/dif.toml
+	$(BIN)/simstudy run conditions/subscore_misfit.toml
+	$(BIN)/simstudy run conditions/misspecification.toml
+
 wheel-check:
 	PYTHON=$(PYTHON) scripts/check-install.sh
 
 benchmark: install
-	for name in studies scale cluster responses calibration subscores; do \
+	for name in studies scale cluster responses calibration latent subscores; do \
 		$(BIN)/python scripts/benchmarks/$$name.py || exit 1; \
 	done
