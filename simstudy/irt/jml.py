@@ -7,12 +7,11 @@ ability, so an iteration costs (score groups x items), however many people there
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError
-from simstudy.irt._kernels.jit import jit
+from simstudy.irt._kernels.jit import jit, jit_in_any_order
 from simstudy.irt.forms import NO_ITEM, Forms, ItemLists, Points, group_by, sum_over, tally
 from simstudy.irt.items import MISSING, Items
 
@@ -208,7 +207,7 @@ def _steps(
     return -np.diff(np.where(counts > 0, eta, unreachable), axis=0), difficulty
 
 
-@numba.njit(fastmath={"reassoc"}, error_model="numpy")
+@jit_in_any_order
 def _moments(z: FloatArray, first: FloatArray, second: FloatArray) -> tuple[float, float]:
     """The total's mean and variance. Leaves 1 / z in `z`, and the items' means in `first`.
 
