@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from simstudy.applied.calibration.analysis import fit
     from simstudy.applied.consistency.analysis import analyse_consistency
     from simstudy.applied.subscores.analysis import analyse_subscores
+    from simstudy.folders import clean, merge
     from simstudy.loading import load
     from simstudy.results import Results, open
     from simstudy.study import Study
@@ -24,9 +25,11 @@ __all__ = [
     "__version__",
     "analyse_consistency",
     "analyse_subscores",
+    "clean",
     "fit",
     "load",
     "measures",
+    "merge",
     "open",
     "summarise",
 ]
@@ -37,8 +40,10 @@ _HOMES = {
     "Study": "study",
     "analyse_consistency": "applied.consistency.analysis",
     "analyse_subscores": "applied.subscores.analysis",
+    "clean": "folders",
     "fit": "applied.calibration.analysis",
     "load": "loading",
+    "merge": "folders",
     "open": "results",
     "summarise": "summary.frames",
 }

@@ -1,19 +1,40 @@
 """Load a study from a conditions file, a Python file or a bundled name."""
 
+import ast
 import importlib
+import importlib.util
 import linecache
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import resources
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NoReturn
 
 from simstudy.design.fingerprint.reach import STUDY_MODULE
+from simstudy.engine.pools.children import discard_early, import_early
 from simstudy.errors import InputError, located, suggest
 from simstudy.study import Study, on_run
+
+_LIBRARIES = (
+    "numba", "pandas", "scipy", "sklearn", "statsmodels", "simstudy.consistency", "simstudy.irt",
+    "simstudy.subscores",
+)  # fmt: skip
+_starting_workers: ContextVar[bool] = ContextVar("starting_workers", default=False)
+
+
+@contextmanager
+def workers_starting(wanted: bool) -> Iterator[None]:
+    """Within this, loading a study also has its libraries imported for the run's workers."""
+    token = _starting_workers.set(wanted)
+    try:
+        yield
+    finally:
+        _starting_workers.reset(token)
+        discard_early()
 
 
 def bundled() -> dict[str, Path]:
@@ -52,6 +73,9 @@ def _from_conditions(path: Path) -> Study:
         study = _from_python(source)
     else:
         with _importing(path.parent):
+            spec = importlib.util.find_spec(file.study)
+            if spec is not None and spec.origin is not None:
+                _announce(Path(spec.origin))
             study = _the_study(vars(importlib.import_module(file.study)))
     study = study.with_design(
         file.grid, constants=file.constants, exclude=file.exclude, cases=file.cases
@@ -80,6 +104,7 @@ def _from_python(path: Path) -> Study:
     token = on_run.set(stop)
     try:
         with _importing(path.parent):
+            _announce(path)
             exec(
                 compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module)
             )
@@ -89,6 +114,24 @@ def _from_python(path: Path) -> Study:
     finally:
         on_run.reset(token)
     return _the_study(vars(module))
+
+
+def _announce(source: Path) -> None:
+    """Pass on the libraries that a study's file imports. The user's own modules are not run."""
+    if not _starting_workers.get():
+        return
+    names = []
+    for node in ast.parse(source.read_bytes()).body:
+        if isinstance(node, ast.Import):
+            names += [each.name for each in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names += [node.module, *(f"{node.module}.{each.name}" for each in node.names)]
+    import_early(name for name in names if _computes(name))
+
+
+def _computes(module: str) -> bool:
+    """Whether a module is one that studies compute with, and that is safe to import anywhere."""
+    return f"{module}.".startswith(tuple(f"{name}." for name in _LIBRARIES))
 
 
 def _the_study(namespace: dict[str, Any]) -> Study:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
@@ -16,7 +16,7 @@ from simstudy.design.digest import digest, file_digest
 from simstudy.errors import InputError
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.store.manifest import Manifest
-from simstudy.store.provenance import describe_runs, mixed_versions
+from simstudy.store.provenance import describe_runs, missing_shards, mixed_versions
 from simstudy.store.store import Store
 from simstudy.summary import counts, upgrade
 from simstudy.summary.estimates import Functions, summarise_store, with_timings
@@ -33,6 +33,14 @@ if TYPE_CHECKING:
     from simstudy.report.tables.model import Table
 
 _SUMMARY_STAMP = "store/summary.stamp"
+
+
+class Failure(NamedTuple):
+    """A replication that failed. The condition is a level for each factor."""
+
+    condition: dict[str, Any]
+    replication: int
+    method: str
 
 
 class Results:
@@ -101,6 +109,27 @@ class Results:
     def provenance(self) -> list[dict[str, Any]]:
         """The record of each run that has written to the folder, oldest first."""
         return [asdict(record) for record in self._stored.store.records]
+
+    @property
+    def missing_shards(self) -> list[str]:
+        """The shards of the latest split that no run has finished, such as "2/3"."""
+        return missing_shards(self._stored.store.records)
+
+    @property
+    def study_file(self) -> Path | None:
+        """Where the study was loaded from; None for a notebook."""
+        return Path(self._manifest.file) if self._manifest.file else None
+
+    def first_failure(self, method: str | None = None) -> Failure | None:
+        """The first replication that failed, of one method or of any, for `Study.replay`."""
+        failures = self.failures
+        if method is not None:
+            failures = failures[failures["method"] == method]
+        if failures.empty:
+            return None
+        first = failures.iloc[:1].to_dict("records")[0]
+        condition = {name: first[name] for name in self._manifest.factors}
+        return Failure(condition, first["replication"], first["method"])
 
     def table(self, measures: str | Sequence[str], **options: Any) -> "Table":
         """A table to print or `.save()`; docs/tables-and-figures.md lists the options."""

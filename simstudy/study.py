@@ -14,18 +14,21 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 
 from simstudy import measures as standard
+from simstudy.arrays import IntArray
 from simstudy.design.cells import Design
 from simstudy.design.grid import Exclusion, make_grid
 from simstudy.design.spellings import History
 from simstudy.design.steps import Step, find_defaults
 from simstudy.errors import InputError, whole_number
+from simstudy.options import MAX_REPLICATIONS, Options, spelled_out
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.summary import binding
 from simstudy.summary.measure import Measure, names_of
+from simstudy.summary.precision import Precision
 
 if TYPE_CHECKING:
-    from simstudy.engine.schedule.plan import Plan
-    from simstudy.request import Request
+    from simstudy.blueprint import Blueprint
+    from simstudy.planning import Plan
     from simstudy.results import Results
     from simstudy.store.manifest import Manifest
     from simstudy.store.store import Store
@@ -34,7 +37,6 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 Folder = str | os.PathLike[str]
 
-MAX_REPLICATIONS = 100_000_000
 _DEFAULT_REPLICATIONS = 1000
 _MAX_SEED = 2**128
 
@@ -226,97 +228,52 @@ class Study:
         study._grid = make_grid(**study._conditions)
         return study
 
-    def run(
-        self,
-        replications: int | None = None,
-        *,
-        seed: int | None = None,
-        out: Folder | None = None,
-        mcse: Mapping[str, float] | None = None,
-        min_replications: int = 100,
-        max_replications: int = 1_000_000,
-        **options: Any,
-    ) -> "Results":
-        """Compute whatever `out` does not hold yet, and write the summary, tables and report.
-
-        Parameters
-        ----------
-        seed
-            With none here or in the study, one is drawn at the first run, and reused.
-        mcse
-            In place of `replications`: the largest Monte Carlo SE to allow for some measures.
-        workers
-            Local Dask workers; 0 runs in this process. By default a small study gets one child
-            process, and a larger one a worker for each CPU.
-        client, scheduler, cluster
-            A Dask client; a scheduler's address or file; or a cluster profile's path.
-        shard
-            Such as "3/16": compute only that share, for `simstudy merge` to join.
-        timeout, max_time
-            Limits on one call of a function, and on the whole run: seconds, "90m" or "01:30:00".
-        keep
-            Accept results stored by older code, if replaying some gives the same values.
-        redo
-            Recompute the chosen conditions: "n=100", "method=welch" or "all".
-        retry_failed
-            Run the failed replications again.
-        """
+    @spelled_out(Options)
+    def run(self, options: Options) -> "Results":
+        """Compute whatever `out` does not hold yet, and write the summary, tables and report."""
         began = time.monotonic()
         if (loading := on_run.get()) is not None:
-            self.seed = self.seed if seed is None else seed
-            self.replications = replications or self.replications
+            self.seed = self.seed if options.seed is None else options.seed
+            self.replications = options.replications or self.replications
             loading(self)
 
+        from simstudy import running
         from simstudy.engine.reuse.reconcile import NotTheSameSettingError
-        from simstudy.engine.schedule.options import Options
+        from simstudy.runner import Runner
         from simstudy.store.store import Store
-        from simstudy.summary.precision import Precision
 
-        parsed, precision = Options.parse(options), None
-        if mcse:
-            if parsed.shard or replications is not None:
-                other = "shard, as shards cannot agree on sizes" if parsed.shard else "replications"
-                raise InputError(f"mcse chooses the replications, and cannot be used with {other}.")
-            most = whole_number("max_replications", max_replications, 2, MAX_REPLICATIONS)
-            replications = whole_number("min_replications", min_replications, 1, MAX_REPLICATIONS)
-            precision = Precision(mcse, replications, most)
-            precision.check(self._measures)
-        store = Store(Path(self.out if out is None else out))
+        options.check()
+        precision = self._precision(options)
+        store = Store(Path(self.out if options.out is None else options.out))
         earlier = store.open_for(self.name)
-        seeds = [seed, self.seed, None if earlier is None else earlier.seed]
-        seed = next((each for each in seeds if each is not None), None)
-        if seed is None:
-            if parsed.shard:
-                raise InputError("Shards must share a seed. Give one with --seed, or in the file.")
-            self._request(0, replications)  # A mistake should leave no folder behind.
-            seed = store.drawn_seed()
-        if replications is None and self.replications is None and earlier is not None:
-            replications = int(earlier.replications.max())
-        history = store.history(seed)
-        request = self._request(seed, replications, history)
-        self._last_run = seed, store.folder.parent.absolute()
+        counts = self._counts(precision.minimum if precision else options.replications, earlier)
+        seed = self._seed(options, earlier, store)
+
+        def run_with(history: History) -> "Results":
+            blueprint = self._blueprint(seed, history)
+            self._last_run = seed, store.folder.parent.absolute()
+            return running.run(Runner(blueprint, counts, store, options, began), precision)
+
         try:
-            return request.fulfil(store, parsed, precision, began)
+            return run_with(store.history(seed))
         except NotTheSameSettingError:
-            request = self._request(seed, replications, replace(history, exact_only=True))
-            return request.fulfil(store.scan(), parsed, precision, began)
+            return run_with(replace(store.scan().history(seed), exact_only=True))
 
     def plan(self, replications: int | None = None, *, workers: int | None = None) -> "Plan":
         """Check the design, and estimate core-hours, memory, disk and wall time from a pilot."""
-        from simstudy.engine.schedule.options import available_cpus
-        from simstudy.engine.schedule.plan import make_plan
+        from simstudy.engine.pools.processes import available_cpus
+        from simstudy.planning import make_plan
 
-        request = self._request(self.seed or 0, replications)
+        counts, blueprint = self._counts(replications), self._blueprint(self.seed or 0)
         workers = (
             available_cpus() if workers is None else whole_number("workers", workers, 1, 10**6)
         )
-        overview = request.manifest.overview()
+        overview = blueprint.manifest(counts).overview()
         if self.seed is None:
             overview["Seed"] = "drawn at the first run"
-        for name in request.design.defaults.keys() - set(self._grid.names):
+        for name in blueprint.design.program.defaults.keys() - set(self._grid.names):
             overview[f"Constant {name}"] += "  (default)"
-        counts = request.manifest.replications
-        return make_plan(request.design, counts, workers, overview, request.check_outputs)
+        return make_plan(blueprint, counts, workers, overview)
 
     def replay(
         self,
@@ -344,7 +301,7 @@ class Study:
             seed = self.seed if last_seed is None else last_seed
         if seed is None:
             seed = store.read_manifest().seed
-        design = self._request(seed, 1, store.scan().history(seed)).design
+        design = self._blueprint(seed, store.scan().history(seed)).design
         number = replay.find_condition(design, condition or levels)
         replication = whole_number("replication", replication, 0, MAX_REPLICATIONS)
         return replay.replay(design, store, number, replication, method, debug=debug)
@@ -353,10 +310,10 @@ class Study:
         """A folder's manifest with this study's measures, tables and figures, for `open`."""
         from simstudy.engine.reuse.changes import Changes
 
-        request = self._request(stored.seed, 1, store.history(stored.seed))
-        manifest = request.manifest.applied_to(stored)
-        Changes(request.design, store).check_none_since(stored)
-        return manifest, request.binding.functions
+        blueprint = self._blueprint(stored.seed, store.history(stored.seed))
+        manifest = blueprint.manifest(self._counts(1)).applied_to(stored)
+        Changes(blueprint.design, store).check_none_since(stored)
+        return manifest, blueprint.binding.functions
 
     def _declare(self, function: F | None, name: str | None, **options: Any) -> Any:
         if function is None:
@@ -380,39 +337,45 @@ class Study:
         earlier, self._cells[kind, name] = self._cells.get((kind, name), cell), cell
         return bool(earlier != cell)
 
-    def _request(
-        self, seed: int, replications: int | None, history: History | None = None
-    ) -> "Request":
-        from simstudy.request import Request
-        from simstudy.store.manifest import Manifest
+    def _precision(self, options: Options) -> Precision | None:
+        if not options.mcse:
+            return None
+        fewest = whole_number("min_replications", options.min_replications, 1, MAX_REPLICATIONS)
+        most = whole_number("max_replications", options.max_replications, 2, MAX_REPLICATIONS)
+        precision = Precision(options.mcse, fewest, most)
+        precision.check(self._measures)
+        return precision
+
+    def _counts(self, given: int | None, earlier: "Manifest | None" = None) -> IntArray:
+        """Each condition's replications: as given, or else the study's, or else the folder's."""
+        if given is None:
+            stored = _DEFAULT_REPLICATIONS if earlier is None else int(earlier.replications.max())
+            given = self.replications or stored
+        return np.full(len(self._grid), whole_number("replications", given, 1, MAX_REPLICATIONS))
+
+    def _seed(self, options: Options, earlier: "Manifest | None", store: "Store") -> int:
+        for seed in (options.seed, self.seed, None if earlier is None else earlier.seed):
+            if seed is not None:
+                return whole_number("seed", seed, 0, _MAX_SEED)
+        if options.shard:
+            raise InputError("Shards must share a seed. Give one with --seed, or in the file.")
+        self._blueprint(0)  # A mistake should leave no folder behind.
+        return store.drawn_seed()
+
+    def _blueprint(self, seed: int, history: History | None = None) -> "Blueprint":
+        from simstudy.blueprint import Blueprint
 
         if not any(step.recorded for step in self._steps.values()):
             raise InputError("The study has no method. Declare one with @study.method.")
-        if replications is None:
-            replications = self.replications or _DEFAULT_REPLICATIONS
-        count = whole_number("replications", replications, 1, MAX_REPLICATIONS)
         settings = [*self._grid.names, *find_defaults(self._steps)]
         measures = {k: binding.with_outputs(k, m, settings) for k, m in self._measures.items()}
         steps = self._steps | binding.recorders(measures, self._steps)
         folder = self.file.parent if self.file else Path.cwd()
         seed = whole_number("seed", seed, 0, _MAX_SEED)
         design = Design.of(steps, self._grid, seed, self.batch_size, folder, history or History())
-        bound = binding.bind(measures, design)
-        design.check_all_read(bound.settings_read)
-        dims = binding.measure_dims(bound, design)
-        for spec in [*self._tables.values(), *self._figures.values()]:
-            spec.check(dims, settings)
-        manifest = Manifest.of(
-            design,
-            np.full(len(self._grid), count),
-            name=self.name,
-            file=self.file and str(self.file),
-            truths=bound.truths,
-            measures=bound.to_data(),
-            tables={name: spec.to_data() for name, spec in self._tables.items()},
-            figures={name: spec.to_data() for name, spec in self._figures.items()},
-        )
-        return Request(design, bound, manifest)
+        blueprint = Blueprint(self.name, self.file, design, measures, self._tables, self._figures)
+        blueprint.check()
+        return blueprint
 
 
 def _columns(measures: Iterable[str]) -> set[str]:

@@ -9,7 +9,7 @@ from timing import duration
 
 from simstudy import Study, load
 from simstudy import open as open_results
-from simstudy.engine import run as engine
+from simstudy.engine.schedule import dispatch
 
 MINUTE = """
 import simstudy
@@ -44,11 +44,11 @@ def client_cost(folder: Path, width: int, counts: tuple[int, int]) -> float:
 
 
 def ceiling(folder: Path) -> None:
-    longest, usual = engine.task_seconds(1000, float("inf")), engine.task_seconds
-    engine.task_seconds = lambda *_: 1e-9  # One replication to a task.
+    longest, usual = dispatch.task_seconds(1000, float("inf")), dispatch.task_seconds
+    dispatch.task_seconds = lambda *_: 1e-9  # One replication to a task.
     per_task = client_cost(folder, 1, (200, 3200))
     per_megabyte = (client_cost(folder, 500_000, (20, 220)) - per_task) / 4
-    engine.task_seconds = usual
+    dispatch.task_seconds = usual
     print(
         f"The client can take {1 / per_task:,.0f} tasks or {1 / per_megabyte:,.0f} MB a second. "
         f"With tasks of {longest:g} s, that keeps {longest / per_task:,.0f} workers busy."

@@ -22,16 +22,13 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for _module, _commands in {
-    "run": ["run", "plan", "new", "replay"],
-    "folders": ["status", "report", "merge", "clean"],
-    "table": ["table"],
-    "consistency": ["fit", "consistency"],
-    "subscores": ["subscores"],
-    "example": ["example"],
-}.items():
-    for _command in _commands:
-        app.command(getattr(import_module(f"simstudy.cli.{_module}"), _command))
+_COMMANDS = (
+    "run", "plan", "new", "replay", "status", "report", "merge", "clean", "table", "consistency",
+    "subscores", "example",
+)  # fmt: skip
+for _name in _COMMANDS:
+    app.command(getattr(import_module(f"simstudy.cli.{_name}"), _name))
+app.command(import_module("simstudy.cli.consistency").fit)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

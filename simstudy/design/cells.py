@@ -1,26 +1,21 @@
 """A design ready to run: wired functions, a grid, and the identity of every result."""
 
 import inspect
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from simstudy.design.conditions import Position
 from simstudy.design.digest import digest
-from simstudy.design.fingerprint.digests import Digests, NamedFiles
-from simstudy.design.fingerprint.outline import Outline
-from simstudy.design.fingerprint.reach import OUR_FOLDER, Reach
-from simstudy.design.fingerprint.source import mentions_sets, text_of
-from simstudy.design.fingerprint.survey import Survey
 from simstudy.design.folder import StudyFolder
-from simstudy.design.grid import RESERVED, Grid, Position, apply_to_settings
+from simstudy.design.grid import RESERVED, Grid, apply_to_settings
+from simstudy.design.program import CarriedLevels, Program, may_be_in_any_order
 from simstudy.design.settings import Label, Setting, as_label
-from simstudy.design.spellings import History, Speller, named_settings
-from simstudy.design.steps import Node, Step, find_defaults, wire
-from simstudy.design.streams import SCHEME
+from simstudy.design.spellings import History, Speller
+from simstudy.design.steps import Node, Step, check_supplied, find_defaults, wire
 from simstudy.errors import InputError, suggest
 
 Labels = tuple[tuple[str, tuple[Label, ...]], ...]
@@ -46,30 +41,22 @@ class Cell(NamedTuple):
     labels: Labels
 
 
-@dataclass(frozen=True)
+class Job(NamedTuple):
+    """A cell, with the position and the levels of a condition that has it."""
+
+    cell: Cell
+    position: tuple[int, ...]
+    levels: CarriedLevels
+
+
 class Design:
-    """What decides a study's results.
+    """A program and the conditions to run it in, which together decide a study's results."""
 
-    Attributes
-    ----------
-    float_errors
-        What NumPy was told to do on a floating-point error, for the workers to do the same.
-    spellings, borrowed
-        As the `Speller` of its grid has them.
-    written
-        As in the `History` of its results folder.
-    """
-
-    nodes: Mapping[str, Node]
-    grid: Grid
-    defaults: Mapping[str, Setting]
-    seed: int
-    batch_size: int | None
-    folder: StudyFolder
-    float_errors: Mapping[str, Any]
-    spellings: Mapping[str, str] = field(default_factory=dict)
-    borrowed: frozenset[str] = frozenset()
-    written: Mapping[str, str | None] = field(default_factory=dict)
+    def __init__(self, program: Program, grid: Grid, speller: Speller) -> None:
+        self.program, self.grid, self.speller = program, grid, speller
+        self.nodes, self.methods = program.nodes, program.methods
+        self._n_held = [len(levels) for levels in program.factors.values()]
+        self._has_new_levels = self._n_held != [len(levels) for levels in grid.factors.values()]
 
     @classmethod
     def of(
@@ -81,35 +68,41 @@ class Design:
         folder: Path,
         history: History,
     ) -> "Design":
-        nodes, defaults, home = (
-            wire(steps, grid, batch_size),
-            find_defaults(steps),
-            StudyFolder(folder),
+        nodes, defaults = wire(steps, grid, batch_size), find_defaults(steps)
+        functions = [inspect.unwrap(step.function) for step in steps.values()]
+        files = {each.__code__.co_filename for each in functions if hasattr(each, "__code__")}
+        home = StudyFolder(folder)
+        speller = Speller(home, history, defaults, any_order=may_be_in_any_order(files))
+        grid = speller.respell(grid)
+        program = Program(
+            nodes=nodes,
+            defaults=defaults,
+            constants=grid.constants,
+            factors=grid.factors,
+            seed=seed,
+            batch_size=batch_size,
+            folder=home,
+            float_errors=np.geterr(),
+            written=history.written,
         )
-        codes = (
-            getattr(inspect.unwrap(step.function), "__code__", None) for step in steps.values()
-        )
-        any_order = _any_order({code.co_filename for code in codes if code})
-        speller = Speller(home, history, any_order=any_order)
-        return cls(
-            nodes,
-            speller.respell(grid, defaults),
-            defaults,
-            seed,
-            batch_size,
-            home,
-            np.geterr(),
-            speller.spellings,
-            frozenset(speller.borrowed),
-            history.written,
-        )
+        return cls(program, grid, speller)
 
-    @property
-    def methods(self) -> dict[str, Node]:
-        return {name: node for name, node in self.nodes.items() if node.step.recorded}
+    def extended(self, cases: Sequence[Mapping[str, Any]]) -> tuple["Design", list[int]]:
+        """The same program with more conditions, and their places among all."""
+        grid, places = self.grid.extended(cases)
+        for node in self.nodes.values():
+            for name in set(node.settings) - self.program.defaults.keys():
+                check_supplied(name, f"The {node.step}", grid)
+        return Design(self.program, self.speller.respell(grid), self.speller), places
 
     def settings(self, position: Position) -> dict[str, Setting]:
-        return {**self.defaults, **self.grid.settings(position)}
+        return {**self.program.defaults, **self.grid.settings(position)}
+
+    def job(self, cell: Cell, position: tuple[int, ...]) -> Job:
+        if not self._has_new_levels:
+            return Job(cell, position, position)
+        places = zip(position, self._n_held, self.grid.factors.values(), strict=True)
+        return Job(cell, position, [k if k < n_held else own[k] for k, n_held, own in places])
 
     def check_all_read(self, by_measures: set[str]) -> None:
         """Refuse a setting that nothing reads: most often its name is mistyped."""
@@ -127,51 +120,6 @@ class Design:
                     f"its name. {hint}"
                 )
 
-    def block_size(self, method: str) -> int:
-        """How many replications one call of a method gives."""
-        return (self.batch_size or 1) if self.nodes[method].random else 1
-
-    @cached_property
-    def named_files(self) -> NamedFiles:
-        return NamedFiles(self.folder, self.written)
-
-    @cached_property
-    def exact(self) -> Digests[Reach]:
-        new_reach = partial(Reach, self._packages, self.folder)
-        return Digests(self.nodes, self._all_settings, self.named_files, new_reach)
-
-    @cached_property
-    def in_outline(self) -> Digests[Outline]:
-        new_reach = partial(
-            Outline, self._packages, self.folder, any_order=_any_order(self.sources)
-        )
-        return Digests(self.nodes, self._all_settings, self.named_files, new_reach)
-
-    def survey(self, method: str | None = None) -> Survey:
-        """What the code of one method, or of all, holds at this moment."""
-        survey = Survey(self._packages)
-        for name in self.nodes[method].lineage if method else self.nodes:
-            step = self.nodes[name].step
-            survey.visit(name, step.function)
-            for parameter, value in step.bind.items():
-                survey.visit(parameter, value)
-        for name, setting in [*self.defaults.items(), *named_settings(self.grid)]:
-            if setting.opaque and (method is None or name in self.nodes[method].reads):
-                survey.visit(name, setting.value)
-        return survey
-
-    @cached_property
-    def sources(self) -> dict[str, str]:
-        """The text of each of the user's files that the study reaches."""
-        files = sorted({file for reach in self.exact.reaches for file in reach.files})
-        bundled = ("studies", "conditions")
-        own = [f for f in files if not f.startswith(OUR_FOLDER) or Path(f).parent.name in bundled]
-        return {file: text for file in own if (text := text_of(file))}
-
-    def code(self, method: str) -> str:
-        """The first two thirds of the fingerprint of all a method's cells."""
-        return self._code(method, self.exact)
-
     @cached_property
     def cells(self) -> dict[str, list[Cell | None]]:
         """Each method's cell in each condition; None where it does not apply."""
@@ -182,10 +130,10 @@ class Design:
         """For each of the cells' fingerprints, the same in outline."""
         outlines = {}
         for name, cells in self.cells.items():
-            code = self._code(name, self.in_outline)
+            code = self.program.code(name, in_outline=True)
             for cell, position in zip(cells, self.grid.positions, strict=True):
                 if cell is not None and cell.fingerprint not in outlines:
-                    content = self.in_outline.content(self.read_by(name, position.tolist()))
+                    content = self.program.in_outline.content(self.read_by(name, position.tolist()))
                     outlines[cell.fingerprint] = digest(code, content, cell.labels)
         return outlines
 
@@ -193,23 +141,15 @@ class Design:
         """The settings that a step reads, itself or through others."""
         return map(self.settings(position).__getitem__, self.nodes[name].reads)
 
-    def code_digest(self, parts: Mapping[str, str]) -> str:
-        raising = sorted(kind for kind, action in self.float_errors.items() if action == "raise")
-        return digest(*sorted(parts.items()), *raising)
-
-    def _code(self, method: str, digests: Digests[Any]) -> str:
-        lineage = [self.nodes[name] for name in self.nodes[method].lineage]
-        draws = any(node.draws or node.batched or node.step.fixed for node in lineage)
-        basis = digest(*([self.seed, self.batch_size, SCHEME] if draws else []))
-        return f"{basis}-{self.code_digest(digests.code_parts(method))}"
-
     def _cells(self, node: Node) -> list[Cell | None]:
-        name, code = node.step.name, self.code(node.step.name)
+        name, code = node.step.name, self.program.code(node.step.name)
 
         def identify(position: Position) -> tuple[str, str]:
             settings = self.settings(position)
             read = [settings[each] for each in node.reads]
-            return node.key(settings), self.exact.content(read) + "".join(s.detail for s in read)
+            return node.key(settings), self.program.exact.content(read) + "".join(
+                s.detail for s in read
+            )
 
         fingerprints: dict[tuple[str, Labels], str] = {}
         cells: list[Cell | None] = []
@@ -231,7 +171,9 @@ class Design:
         applies = [True] * len(self.grid)
         for step in (self.nodes[name].step for name in node.lineage):
             if step.when is not None:
-                own = apply_to_settings(step.when, self.grid, self.defaults, f"when= of the {step}")
+                own = apply_to_settings(
+                    step.when, self.grid, self.program.defaults, f"when= of the {step}"
+                )
                 applies = [bool(a and b) for a, b in zip(applies, own, strict=True)]
         return applies
 
@@ -257,26 +199,11 @@ class Design:
                 raise InputError(f"{place} is not one of its dims. {suggest(dim, dims)}")
             raw = [given] * len(self.grid)
             if callable(given):
-                raw = apply_to_settings(given, self.grid, self.defaults, place)
+                raw = apply_to_settings(given, self.grid, self.program.defaults, place)
             distinct = {id(each): each for each in raw}
             parsed = {key: (dim, _parse_labels(each, place)) for key, each in distinct.items()}
             columns.append([parsed[id(each)] for each in raw])
         return list(zip(*columns, strict=True)) or [()] * len(self.grid)
-
-    @property
-    def _all_settings(self) -> list[Setting]:
-        return [*self.defaults.values(), *(setting for _, setting in named_settings(self.grid))]
-
-    @cached_property
-    def _packages(self) -> frozenset[str]:
-        """The packages that the study's own functions live in: its code, even if installed."""
-        modules = (getattr(node.step.function, "__module__", "") for node in self.nodes.values())
-        return frozenset(name.partition(".")[0] for name in modules if name) - {"functools"}
-
-
-def _any_order(files: Iterable[str]) -> bool:
-    """Whether some of the user's files make sets, so that a list of names may be in any order."""
-    return any(mentions_sets(text_of(file)) for file in files if not file.startswith(OUR_FOLDER))
 
 
 def _parse_labels(given: Any, place: str) -> tuple[Label, ...]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.arrays import BoolArray, IntArray
+from simstudy.design.conditions import Conditions, Position
 from simstudy.design.levels import (
     MAX_CONDITIONS,
     Level,
@@ -30,20 +31,11 @@ _NO_SETTING = (
 RESERVED = (*_NO_SETTING, "n_planned", "n_done", "n_failed", "n_warned", "seconds")
 
 Exclusion = Mapping[str, Any] | Callable[..., bool]
-Position = Sequence[int]
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Factors and constants.
-
-    Attributes
-    ----------
-    positions
-        Shape (condition, factor): the number of the level that each condition has.
-    explicit
-        Whether the conditions were listed as cases, and so keep one `condition` dimension.
-    """
+    """The `Conditions` of a study with the settings behind their labels, and its constants."""
 
     factors: Mapping[str, tuple[Level, ...]]
     constants: Mapping[str, Setting]
@@ -52,6 +44,11 @@ class Grid:
 
     def __len__(self) -> int:
         return len(self.positions)
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        labels = {name: [each.label for each in levels] for name, levels in self.factors.items()}
+        return Conditions(labels, self.positions, self.explicit)
 
     @cached_property
     def suppliers(self) -> dict[str, str]:
@@ -77,8 +74,26 @@ class Grid:
         return settings
 
     def describe(self, position: Position) -> str:
-        pairs = zip(self.factors.items(), position, strict=True)
-        return ", ".join(f"{name}={levels[k].label}" for (name, levels), k in pairs)
+        return self.conditions.describe(position)
+
+    def extended(self, cases: Sequence[Mapping[str, Any]]) -> tuple["Grid", list[int]]:
+        """With more conditions, each a level for every factor; and their places in it."""
+        added = make_grid({}, {}, cases=cases)
+        if added.factors.keys() != self.factors.keys():
+            raise InputError(f"A further condition needs just these: {', '.join(self.factors)}.")
+        conditions, places = self.conditions.union(added.conditions)
+        factors = {}
+        for name, levels in self.factors.items():
+            known = {level.identity for level in levels}
+            new = [level for level in added.factors[name] if level.identity not in known]
+            for level in new:
+                # Workers have only the code and the objects that the study began with.
+                if any(setting.opaque for setting in level.settings.values()):
+                    raise InputError(
+                        f'The further level {level.label!r} of "{name}" is no plain value.'
+                    )
+            factors[name] = (*levels, *new)
+        return Grid(factors, self.constants, conditions.positions, self.explicit), places
 
     def per_condition(self, names: Iterable[str], job: Callable[[Position], Any]) -> list[Any]:
         """`job` for each condition, called only once for those that agree in the named settings."""

@@ -47,7 +47,7 @@ class History:
 
 
 class Speller:
-    """Respells the settings of one grid.
+    """Respells the settings of a grid.
 
     Attributes
     ----------
@@ -57,23 +57,37 @@ class Speller:
         The names of the settings that took the text of an earlier one with the same outline.
     """
 
-    def __init__(self, folder: StudyFolder, history: History, *, any_order: bool) -> None:
+    def __init__(
+        self,
+        folder: StudyFolder,
+        history: History,
+        defaults: Mapping[str, Setting],
+        *,
+        any_order: bool,
+    ) -> None:
         self.spellings: dict[str, str] = {}
         self.borrowed: set[str] = set()
         self._folder, self._history, self._any_order = folder, history, any_order
+        self._defaults = defaults
+        self._done: dict[int, Setting] = {}
 
-    def respell(self, grid: Grid, defaults: Mapping[str, Setting]) -> Grid:
+    def respell(self, grid: Grid) -> Grid:
+        """The grid with new texts. One that has grown since keeps those that it was given."""
+        defaults = self._defaults
         by_name: dict[str, list[Setting]] = {}
-        for name, setting in named_settings(grid):
+        for name, setting in _named_settings(grid):
             # A setting at its default has no part in any text.
             at_default = name in defaults and defaults[name].agrees_with(setting)
-            if type(setting.value) not in (bool, int, type(None)) and not at_default:
+            is_plain = type(setting.value) in (bool, int, type(None))
+            if not (is_plain or at_default or id(setting) in self._done):
                 by_name.setdefault(name, []).append(setting)
         new = {
             id(old): each
             for name, settings in by_name.items()
             for old, each in zip(settings, self._respelled(name, settings), strict=True)
         }
+
+        self._done |= {id(each): each for each in new.values()}
 
         def renewed(settings: Mapping[str, Setting]) -> dict[str, Setting]:
             return {name: new.get(id(each), each) for name, each in settings.items()}
@@ -161,7 +175,7 @@ class Speller:
         return path is not None and self._folder.inside(path) is None and _is_folder(path)
 
 
-def named_settings(grid: Grid) -> Iterator[tuple[str, Setting]]:
+def _named_settings(grid: Grid) -> Iterator[tuple[str, Setting]]:
     """Every constant, and every setting of every level."""
     yield from grid.constants.items()
     for levels in grid.factors.values():

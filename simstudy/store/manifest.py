@@ -12,6 +12,7 @@ import numpy as np
 from simstudy.arrays import IntArray
 from simstudy.atomic import replacing
 from simstudy.design.cells import Cell, Design
+from simstudy.design.conditions import Conditions
 from simstudy.design.settings import Label
 from simstudy.errors import InputError
 from simstudy.store.version import FORMAT, check_format
@@ -40,9 +41,7 @@ class Manifest:
     file: str | None
     seed: int
     batch_size: int | None
-    factors: dict[str, list[Label]]
-    explicit: bool
-    positions: IntArray
+    conditions: Conditions
     replications: IntArray
     constants: dict[str, str]
     methods: dict[str, Method]
@@ -53,7 +52,11 @@ class Manifest:
     format: int = FORMAT
 
     def __len__(self) -> int:
-        return len(self.positions)
+        return len(self.conditions)
+
+    @property
+    def factors(self) -> dict[str, list[Label]]:
+        return self.conditions.factors
 
     @property
     def visible(self) -> list[str]:
@@ -61,8 +64,7 @@ class Manifest:
         return [name for name, method in self.methods.items() if not method.hidden]
 
     def describe(self, condition: int) -> str:
-        pairs = zip(self.factors.items(), self.positions[condition], strict=True)
-        return ", ".join(f"{name}={labels[k]}" for (name, labels), k in pairs)
+        return self.conditions.describe(self.conditions.positions[condition])
 
     def overview(self) -> dict[str, str]:
         """The design in a few rows of text."""
@@ -82,8 +84,7 @@ class Manifest:
 
     def applied_to(self, stored: "Manifest") -> "Manifest":
         """A stored design with our measures, tables and figures."""
-        same = self.factors == stored.factors and np.array_equal(self.positions, stored.positions)
-        if not same or any(
+        if not self.conditions.same_as(stored.conditions) or any(
             name not in stored.methods or method.settings != stored.methods[name].settings
             for name, method in self.methods.items()
         ):
@@ -98,7 +99,8 @@ class Manifest:
         data = {"format": self.format} | {
             each.name: getattr(self, each.name) for each in fields(self)
         }
-        data["positions"] = self.positions.T.tolist()
+        data |= vars(data.pop("conditions"))
+        data["positions"] = self.conditions.positions.T.tolist()
         data["replications"] = self.replications.tolist()
         data["methods"] = {name: _pack_method(method) for name, method in self.methods.items()}
         return json.dumps(data, separators=(",", ":"))
@@ -115,24 +117,20 @@ class Manifest:
     def of(cls, design: Design, replications: IntArray, **rest: Any) -> "Manifest":
         grid = design.grid
         return cls(
-            seed=design.seed,
-            batch_size=design.batch_size,
-            factors={
-                name: [each.label for each in levels] for name, levels in grid.factors.items()
-            },
-            explicit=grid.explicit,
-            positions=grid.positions,
+            seed=design.program.seed,
+            batch_size=design.program.batch_size,
+            conditions=grid.conditions,
             replications=replications,
             constants={
-                name: design.folder.shortened(setting.text)
-                for name, setting in {**design.defaults, **grid.constants}.items()
+                name: design.program.folder.shortened(setting.text)
+                for name, setting in {**design.program.defaults, **grid.constants}.items()
                 if name not in grid.suppliers
             },
             methods={
                 name: Method(
                     node.random,
                     node.step.hidden,
-                    design.code(name),
+                    design.program.code(name),
                     dict(node.step.dims),
                     design.cells[name],
                 )
@@ -155,7 +153,8 @@ class Manifest:
         data["file"] = data["file"] and os.path.normpath(path.parent.absolute() / data["file"])
         data["replications"] = np.array(data["replications"], dtype=np.int64)
         shape = len(data["factors"]), len(data["replications"])
-        data["positions"] = np.array(data["positions"], dtype=np.intp).reshape(shape).T
+        positions = np.array(data.pop("positions"), dtype=np.intp).reshape(shape).T
+        data["conditions"] = Conditions(data.pop("factors"), positions, data.pop("explicit"))
         data["methods"] = {name: _unpack_method(name, m) for name, m in data["methods"].items()}
         return cls(**data)
 

@@ -9,13 +9,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from simstudy.atomic import replacing
-from simstudy.design.levels import identity
 from simstudy.errors import InputError
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 
 
-def merge(folders: Sequence[Path], out: Path) -> list[Path]:
+def merge_stores(folders: Sequence[Path], out: Path) -> list[Path]:
     """Copy the folders' segments to `out`, under the union of their designs.
 
     Nothing is written unless they all belong together. Returns the damaged segments left out.
@@ -72,18 +71,7 @@ def _union(first: Manifest, second: Manifest) -> Manifest:
         if first.constants[name] != second.constants[name]:
             _differ(f'constant "{name}"', first.constants[name], second.constants[name])
 
-    factors, columns = {}, []
-    for name, labels in first.factors.items():
-        levels = {identity(label): label for label in labels}
-        for label in second.factors[name]:
-            levels.setdefault(identity(label), label)
-        number = {key: k for k, key in enumerate(levels)}
-        renumber = np.array([number[identity(label)] for label in second.factors[name]])
-        columns.append(renumber[second.positions[:, list(second.factors).index(name)]])
-        factors[name] = list(levels.values())
-    conditions = {tuple(row): k for k, row in enumerate(first.positions.tolist())}
-    theirs = np.reshape(columns, (len(factors), len(second))).T.tolist()
-    places = [conditions.setdefault(tuple(row), len(conditions)) for row in theirs]
+    conditions, places = first.conditions.union(second.conditions)
 
     def joined(ours: Sequence[Any], others: Sequence[Any], blank: Any, what: str) -> list[Any]:
         values = [*ours, *[blank] * (len(conditions) - len(ours))]
@@ -115,9 +103,7 @@ def _union(first: Manifest, second: Manifest) -> Manifest:
     return replace(
         first,
         format=max(first.format, second.format),
-        factors=factors,
-        explicit=first.explicit or second.explicit,
-        positions=np.array(list(conditions), dtype=np.intp).reshape(len(conditions), len(factors)),
+        conditions=conditions,
         replications=replications,
         methods={name: methods[name] for name in first.methods | second.methods},
         truths=truths,

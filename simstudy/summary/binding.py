@@ -138,7 +138,7 @@ def with_outputs(name: str, measure: Measure, settings: Collection[str]) -> Meas
 
 def bind(measures: Mapping[str, Measure], design: Design) -> Binding:
     binding = Binding()
-    known = {*design.grid.names, *design.defaults}
+    known = {*design.grid.names, *design.program.defaults}
     _check_variables(measures, design)
     for name, measure in measures.items():
         _check_names(name, measure, design)
@@ -148,7 +148,7 @@ def bind(measures: Mapping[str, Measure], design: Design) -> Binding:
                 continue
             if {source, recorder_name(measure, source)} & design.nodes.keys():
                 continue
-            if source not in design.defaults:
+            if source not in design.program.defaults:
                 check_supplied(source, asker, design.grid, design.nodes)
             binding.settings_read.add(source)
             binding.truths[source] = design.grid.per_condition(
@@ -157,7 +157,7 @@ def bind(measures: Mapping[str, Measure], design: Design) -> Binding:
         if measure.function is not None:
             parameters = inspect.signature(measure.function).parameters
             settings = [each for each in parameters if each in known and each != "truth"]
-            for each in set(settings) - design.defaults.keys():
+            for each in set(settings) - design.program.defaults.keys():
                 check_supplied(each, asker, design.grid)
             binding.settings_read.update(settings)
             binding.functions[name] = design.grid.per_condition(

@@ -87,7 +87,7 @@ def with_factors(manifest: Manifest, conditions: Any, frame: pd.DataFrame) -> pd
 
     A factor keeps its name, such as "error". A column of ours that has the same gives way.
     """
-    positions = manifest.positions[np.asarray(conditions, dtype=np.intp)]
+    positions = manifest.conditions.positions[np.asarray(conditions, dtype=np.intp)]
     factors = {
         name: pd.Series(labels).take(at).to_numpy()
         for (name, labels), at in zip(manifest.factors.items(), positions.T, strict=True)

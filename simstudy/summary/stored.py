@@ -190,24 +190,24 @@ class Stored:
             yield from sorted(self._retrying(gather), key=lambda each: (each[0], each[1].start))
 
     def grid_dims(self) -> list[str]:
-        return ["condition"] if self.manifest.explicit else list(self.manifest.factors)
+        return ["condition"] if self.manifest.conditions.explicit else list(self.manifest.factors)
 
     def on_grid(self, values: Any, fill: Any) -> Any:
         """Spread the first axis, of conditions, over the grid's dimensions."""
         manifest = self.manifest
-        if manifest.explicit:
+        if manifest.conditions.explicit:
             return values
         shape = tuple(map(len, manifest.factors.values()))
         spread = np.full((*shape, *values.shape[1:]), fill, dtype=values.dtype)
-        spread[tuple(manifest.positions.T)] = values if shape else values[0]
+        spread[tuple(manifest.conditions.positions.T)] = values if shape else values[0]
         return spread
 
     def dataset(self, variables: Mapping[str, tuple[Any, ...]]) -> xr.Dataset:
         """Variables with the labels of the grid, the methods and the outputs."""
         manifest = self.manifest
         coords: dict[str, Any] = {k: _coordinate(labels) for k, labels in manifest.factors.items()}
-        if manifest.explicit:
-            columns = zip(coords.items(), manifest.positions.T, strict=True)
+        if manifest.conditions.explicit:
+            columns = zip(coords.items(), manifest.conditions.positions.T, strict=True)
             coords = {name: ("condition", labels[at]) for (name, labels), at in columns}
             coords["condition"] = np.arange(len(manifest))
         coords["method"] = manifest.visible

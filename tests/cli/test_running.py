@@ -65,9 +65,9 @@ def test_a_new_study_runs_and_leaves_its_outputs(command, here):
 @pytest.mark.parametrize("source", ["consistency", "subscores", "calibration_error"])
 def test_a_copy_of_a_bundled_study_is_the_same_study(command, source):
     command("new", "mine", "--from", source)
-    ours, theirs = (simstudy.load(each)._request(1, 1).manifest for each in ("mine.toml", source))
+    ours, theirs = (simstudy.load(each)._blueprint(1) for each in ("mine.toml", source))
     assert ours.name == "mine"
-    assert ours.methods == theirs.methods
+    assert ours.design.cells == theirs.design.cells
 
 
 def test_status_replay_and_report_need_only_the_folder(command, here):

@@ -193,6 +193,6 @@ def test_code_with_no_source_file():
 
 @pytest.mark.parametrize("name", ["consistency", "subscores"])
 def test_our_own_numerics_count_as_a_library(name):
-    design = simstudy.load(name)._request(1, 1).design
-    files = {Path(file).name for reach in design.exact.reaches for file in reach.files}
+    design = simstudy.load(name)._blueprint(1).design
+    files = {Path(file).name for reach in design.program.reaches for file in reach.files}
     assert files == {f"{name}.py"}

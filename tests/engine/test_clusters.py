@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster, Security
 import simstudy
 from simstudy import InputError
 from simstudy.engine.pools.clusters import local_cluster
-from simstudy.engine.schedule.options import available_cpus
+from simstudy.engine.pools.processes import available_cpus
 from tests.support import assert_same, mean_study, wait_for, write
 
 pytestmark = pytest.mark.usefixtures("quick")

@@ -170,12 +170,19 @@ def test_a_broken_file_costs_no_stored_work(rerun, quick):
 
 
 def test_a_file_that_changes_during_a_run_is_never_pooled(rerun, quick, monkeypatch):
-    from simstudy.engine.schedule.pilot import Pilot
+    from simstudy.runner import Runner
 
-    study, pilot = study_reading('np.loadtxt("v.txt")'), Pilot.run
+    study = study_reading('np.loadtxt("v.txt")')
     write(quick / "v.txt", "1")
     with monkeypatch.context() as patch:
-        patch.setattr(Pilot, "run", lambda *a, **k: (pilot(*a, **k), write(quick / "v.txt", "20")))
+        publish = Runner.publish
+
+        def edit_after_the_pilot(runner):
+            publish(runner)
+            if runner.ledger.n_computed:
+                write(quick / "v.txt", "20")
+
+        patch.setattr(Runner, "publish", edit_after_the_pilot)
         with pytest.raises(UnfinishedError, match=r"v\.txt has changed during the run"):
             rerun(study)
     assert floors(rerun(study)[0]) == [20, 20]

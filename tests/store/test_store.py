@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 import simstudy
 from simstudy import InputError, measures
 from simstudy.cli import main
-from simstudy.engine.schedule.backlog import Shard
+from simstudy.options import Shard
 from simstudy.store import writer
-from simstudy.store.merge import merge
+from simstudy.store.merge import merge_stores as merge
 from simstudy.store.version import FORMAT
 from tests.support import assert_same, mean_study
 
@@ -176,8 +176,8 @@ def test_a_long_run_joins_its_small_segments(monkeypatch):
     few = run(rich_study(), 60)
     monkeypatch.setattr(writer, "FLUSH_SECONDS", 0)
     monkeypatch.setattr(writer, "SMALL_SEGMENTS", 3)
-    monkeypatch.setattr("simstudy.engine.run._USUAL_TASK", 1e-4)
-    monkeypatch.setattr("simstudy.engine.run._TASK_PER_WORKER", 0)
+    monkeypatch.setattr("simstudy.engine.schedule.dispatch._USUAL_TASK", 1e-4)
+    monkeypatch.setattr("simstudy.engine.schedule.dispatch._TASK_PER_WORKER", 0)
     many = run(rich_study(), 60, "many")
     assert len(segments("many")) <= 4
     assert_same(few, many)

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from simstudy.design.digest import digest, file_digest
 from simstudy.design.fingerprint.files import named_files
-from simstudy.design.fingerprint.reach import Reach, formula_words
+from simstudy.design.fingerprint.reach import Namespace, Reach, formula_words
 from simstudy.design.folder import StudyFolder
 from simstudy.design.settings import Setting
 from simstudy.design.steps import Node
@@ -56,17 +56,14 @@ class NamedFiles:
 
 
 class Digests(Generic[R]):
-    """A design's digests: exact, or in outline, as the reaches are that `new_reach` makes."""
+    """A program's digests: exact, or in outline, as the reaches are that `new_reach` makes."""
 
     def __init__(
-        self,
-        nodes: Mapping[str, Node],
-        settings: Iterable[Setting],
-        files: NamedFiles,
-        new_reach: Callable[[], R],
+        self, nodes: Mapping[str, Node], files: NamedFiles, new_reach: Callable[[], R]
     ) -> None:
-        self._nodes, self._settings = nodes, settings
-        self._files, self._new_reach = files, new_reach
+        self._nodes, self._files, self._new_reach = nodes, files, new_reach
+        # Each value is kept with its digest, since an id is unique only while its object lives.
+        self._of_values: dict[int, tuple[object, str, R | None]] = {}
 
     @cached_property
     def steps(self) -> dict[str, R]:
@@ -82,27 +79,30 @@ class Digests(Generic[R]):
             reach.parts[f"the declaration of {name}"] = reach.describe([declared, files])
         return reaches
 
-    @cached_property
-    def settings(self) -> dict[int, tuple[str, R | None]]:
-        """By id, a digest for each setting whose text is not the whole of it."""
-        namespaces = [each for reach in self.steps.values() for each in reach.namespaces.values()]
-        names = set().union(*namespaces)
-        contents = {}
-        for setting in self._settings:
-            content, reach = list(self._files.in_value(setting.value)), None
-            if setting.partial or formula_words(repr(setting.value)) & names:
+    def of_setting(self, setting: Setting) -> tuple[str, R | None]:
+        """A digest of what a setting's text leaves out, if anything, and the code behind it."""
+        value = setting.value
+        if type(value) in (bool, int, float):
+            return "", None
+        if id(value) not in self._of_values:
+            content, reach = list(self._files.in_value(value)), None
+            if setting.partial or any(
+                formula_words(repr(value)) & n.keys() for n in self._namespaces
+            ):
                 reach = self._new_reach()
-                fingerprint = reach.fingerprint(setting.value, namespaces)
+                fingerprint = reach.fingerprint(value, self._namespaces)
                 if setting.partial or reach.parts:
                     content.append(fingerprint)
-            if content:
-                contents[id(setting)] = digest(*content), reach
-        return contents
+            found = (digest(*content), reach) if content else ("", None)
+            self._of_values[id(value)] = value, *found
+        return self._of_values[id(value)][1:]
 
-    @property
-    def reaches(self) -> list[R]:
-        """What the steps depend on, and what the code and formulas among the settings do."""
-        return [*self.steps.values(), *(reach for _, reach in self.settings.values() if reach)]
+    @cached_property
+    def _namespaces(self) -> list[Namespace]:
+        found = {
+            key: each for reach in self.steps.values() for key, each in reach.namespaces.items()
+        }
+        return list(found.values())
 
     def code_parts(self, method: str) -> dict[str, str]:
         """A digest of each function, class and constant that decides a method's results."""
@@ -114,4 +114,4 @@ class Digests(Generic[R]):
 
     def content(self, settings: Iterable[Setting]) -> str:
         """What the texts of some settings leave out."""
-        return "".join(self.settings.get(id(each), ("",))[0] for each in settings)
+        return "".join(self.of_setting(each)[0] for each in settings)

@@ -77,7 +77,7 @@ class _Jobs:
         self._jobs: dict[str, Any] = {}
         self._submitted = 0
         self._have_worked: set[str] = set()
-        self._stillborn = 0
+        self._n_failed_starts = 0
         self._absent: set[str] = set()
         self._interval, self._polled = _FIRST_POLL_SECONDS, time.monotonic()
 
@@ -114,7 +114,7 @@ class _Jobs:
         if (listed := self._listed()) is not None:
             for name in sorted(absent):
                 if self._jobs[name].job_id not in listed:
-                    self._bury(name)
+                    self._follow_up_on_ended(name)
         self.top_up()
 
     async def cancel_all(self) -> None:
@@ -131,18 +131,18 @@ class _Jobs:
             return None
         return {*re.findall(r"\d+", listing.stdout), *re.findall(r"\d+\.\d+", listing.stdout)}
 
-    def _bury(self, name: str) -> None:
+    def _follow_up_on_ended(self, name: str) -> None:
         job = self._jobs.pop(name)
         self._cluster.sync(_cancel, job)
         if name in self._have_worked:
-            self._stillborn = 0
+            self._n_failed_starts = 0
             self._say(f"Job {job.job_id} has ended; submitting another.")
             return
-        self._stillborn += 1
+        self._n_failed_starts += 1
         report = f"Job {job.job_id} ended before its workers connected. {self._log(job)}"
-        if self._stillborn >= self._profile.jobs * (3 if self._have_worked else 1):
+        if self._n_failed_starts >= self._profile.jobs * (3 if self._have_worked else 1):
             raise UnfinishedError(report)
-        if self._stillborn == 1:
+        if self._n_failed_starts == 1:
             self._say(report)
 
     def _log(self, job: Any) -> str:

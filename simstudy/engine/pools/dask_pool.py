@@ -7,13 +7,16 @@ import pickle
 import queue
 import secrets
 import time
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any
 
 from distributed import Future, KilledWorker
 
+from simstudy.engine.pools.local import drain
+from simstudy.engine.pools.shipping import Shipment
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION
@@ -22,45 +25,44 @@ _CENSUS_SECONDS = 1.0
 
 
 class DaskPool:
-    """
+    """A pool of Dask workers, which may come and go.
+
     Parameters
     ----------
     tend
         Called about once a second, for a cluster that needs care.
-    foreign
-        Whether others started the workers. Those may run tasks in threads, which would share the
-        global generators, or order a set in their own way. So each task gets a sandbox.
     """
 
+    can_queue = True
+
     def __init__(
-        self,
-        client: Any,
-        packed: bytes,
-        versions: Mapping[str, str],
-        timeout: float | None,
-        tend: Callable[[], None] | None = None,
-        *,
-        foreign: bool = False,
+        self, client: Any, shipment: Shipment, tend: Callable[[], None] | None = None
     ) -> None:
-        self.n_workers = 0
         self._client = client
         self._tend = tend
         self._token = secrets.token_hex(8)
-        self._program_bytes = pickle.dumps((packed, versions, timeout))
+        self._program_bytes = pickle.dumps(shipment)
         self._program = self._send_program()
         self._entry = _entry_point()
-        self._guard_all = foreign or timeout is not None
-        self._flying: set[Future[Any]] = set()
+        self._guard_all = shipment.timeout is not None
+        self._threads: dict[str, int] = {}  # By each worker's address.
+        self._flying: dict[Future[Any], str | None] = {}  # With the worker that it was meant for.
+        self._load: Counter[str | None] = Counter()
         self._done: queue.Queue[tuple[Future[Any], Task, Any]] = queue.Queue()
         self._counted = -_CENSUS_SECONDS
         self._take_census()
 
     @property
-    def capacity(self) -> int:
-        # A second task waits at each worker, so that none idles while its result travels.
-        return 2 * self.n_workers
+    def n_workers(self) -> int:
+        return sum(self._threads.values())
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._flying)
 
     def submit(self, task: Task, *, guarded: bool = False) -> None:
+        # Left to itself, Dask queues tasks on the few workers that already hold the program.
+        worker = min(self._threads, key=lambda at: self._load[at] / self._threads[at], default=None)
         future = self._client.submit(
             self._entry,
             VERSION,
@@ -70,20 +72,18 @@ class DaskPool:
             pickle.dumps(task),
             guarded or self._guard_all,
             key=f"simstudy-{secrets.token_hex(8)}",
+            workers=worker and [worker],
+            allow_other_workers=worker is not None,
         )
-        self._flying.add(future)
+        self._flying[future] = worker
+        self._load[worker] += 1
         self._client.loop.add_callback(self._fetch, future, task)
 
-    def collect(self, patience: float) -> list[Outcome]:
+    def collect(self, patience: float) -> list[tuple[Task, Outcome]]:
         self._take_census()
-        done = []
-        with suppress(queue.Empty):
-            done.append(self._done.get(timeout=patience))
-            while True:
-                done.append(self._done.get_nowait())
-        outcomes = []
-        for future, task, reply in done:
-            self._flying.remove(future)
+        finished = []
+        for future, task, reply in drain(self._done, patience):
+            self._load[self._flying.pop(future)] -= 1
             if isinstance(reply, Exception):
                 raise reply
             if isinstance(reply, str):
@@ -94,9 +94,10 @@ class DaskPool:
                     self._program = self._send_program()
                 self.submit(task, guarded=True)
             else:
-                outcomes.append(outcome := pickle.loads(reply))
+                outcome = pickle.loads(reply)
                 self._guard_all |= outcome.crashed
-        return outcomes
+                finished.append((task, outcome))
+        return finished
 
     def release(self) -> None:
         """Leave nothing of this run on a cluster that goes on."""
@@ -126,12 +127,11 @@ class DaskPool:
         try:
             if self._client.status != "running":
                 raise OSError(f"the client is {self._client.status}")
-            workers = self._client.nthreads()
+            self._threads = self._client.nthreads()
         except OSError as error:
             raise UnfinishedError(
                 f"The connection to Dask's scheduler is lost: {error}."
             ) from error
-        self.n_workers = sum(workers.values())
         if self._tend is not None:
             self._tend()
 

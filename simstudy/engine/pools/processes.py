@@ -6,6 +6,8 @@ import signal
 import sys
 
 _PR_SET_PDEATHSIG = 1
+# What batch systems say that they gave a job, whether or not they enforce it.
+_ALLOCATIONS = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC")
 
 
 def worker_environment() -> dict[str, str]:
@@ -19,6 +21,14 @@ def worker_environment() -> dict[str, str]:
         "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     }
+
+
+def available_cpus() -> int:
+    """The CPUs that this process may use, by affinity, container limits and the batch system."""
+    from dask.system import cpu_count
+
+    given = [int(os.environ[name]) for name in _ALLOCATIONS if os.getenv(name, "").isdigit()]
+    return max(1, min([cpu_count(), *given[:1]]))
 
 
 def follow_parent() -> None:

@@ -1,33 +1,30 @@
 """Run tasks in a child process, so that a crash or a hang is pinned on the very call at fault.
 
-The child notes each call in shared memory before making it. This module is also its program.
+The child notes each call in shared memory before making it.
 """
 
-import mmap
+import math
 import os
 import pickle
 import queue
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import psutil
 
-from simstudy.engine.pools.processes import follow_parent, worker_environment
-from simstudy.engine.pools.shipping import unpack
-from simstudy.engine.worker.calls import BLOCK, CALL, IDLE, MARKS, ONCE, PIECE
-from simstudy.engine.worker.evaluate import Evaluator
+from simstudy.engine.pools.children import Launcher
+from simstudy.engine.pools.marks import MARKS_BYTES, map_marks, relay
+from simstudy.engine.worker.calls import BLOCK, CALL, IDLE, ONCE, PIECE
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.store.rows import Note
 
-_MARKS_BYTES = 8 * len(MARKS)
 _POLL_SECONDS = 0.05
 _MOST_UNEXPLAINED_DEATHS = 3
 
@@ -42,8 +39,8 @@ class _LostError(Exception):
 class Sandbox:
     """A child process that is started on demand, and again whenever it dies."""
 
-    def __init__(self, packed: bytes, timeout: float | None) -> None:
-        self._packed = packed
+    def __init__(self, launcher: Launcher, timeout: float | None) -> None:
+        self._launcher = launcher
         self._timeout = timeout
         self._child: _Child | None = None
         self._closed = False
@@ -73,12 +70,14 @@ class Sandbox:
             call = lost.marks[CALL]
             # One death proves nothing: the process may have been killed from outside.
             if call != IDLE and (lost.note.error == "Timeout" or call == suspect):
-                alone = alone._replace(doomed=(*alone.doomed, (call, lost.note)))
+                alone = alone._replace(known_failures=(*alone.known_failures, (call, lost.note)))
                 if lost.marks[ONCE]:
-                    piece = piece._replace(doomed=(*piece.doomed, (call, lost.note)))
+                    piece = piece._replace(
+                        known_failures=(*piece.known_failures, (call, lost.note))
+                    )
             suspect = call
             try:
-                outcome = self._attempt(task._replace(pieces=[alone]))
+                outcome = self._attempt(task._replace(pieces=[alone], seconds=math.inf))
                 break
             except _LostError as again:
                 lost = again
@@ -88,10 +87,10 @@ class Sandbox:
         return outcome
 
     def _attempt(self, task: Task) -> Outcome:
-        if self._child is None:
-            self._child = _Child(self._packed)
-        if self._closed:
-            self._child.kill()
+        if self._child is None and not self._closed:
+            self._child = _Child(self._launcher)
+        if self._child is None or self._closed:  # It may have been closed while the child started.
+            self.close()
             raise UnfinishedError("The run was stopped.")
         try:
             reply = self._child.ask(task, self._timeout)
@@ -112,26 +111,23 @@ class Sandbox:
 
 
 class _Child:
-    def __init__(self, packed: bytes) -> None:
+    """One life of a sandbox's process."""
+
+    def __init__(self, launcher: Launcher) -> None:
         handle, name = tempfile.mkstemp(prefix="simstudy-")
         self._path = Path(name)
         with os.fdopen(handle, "r+b") as file:
-            file.truncate(_MARKS_BYTES)
-            self._marks = _map_marks(file)
+            file.truncate(MARKS_BYTES)
+            self._marks = map_marks(file)
         self._marks[CALL] = IDLE
         self.peak_memory = 0
-        search_path = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
-        self._process = psutil.Popen(
-            [sys.executable, "-P", "-m", __name__, name],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | worker_environment() | {"PYTHONPATH": search_path},
-        )
+        self._child = launcher.start(name)
+        self._process = self._child.process
+        self._status: int | None = None
+        self._ending = threading.Lock()
         self._replies: queue.Queue[Any] = queue.Queue()
-        threading.Thread(
-            target=_relay, args=(self._process.stdout, self._replies.put), daemon=True
-        ).start()
-        self._send(packed)
+        arguments = self._child.replies, self._replies.put, partial(self._replies.put, None)
+        threading.Thread(target=relay, args=arguments, daemon=True).start()
 
     def ask(self, task: Task, timeout: float | None) -> Outcome | InputError:
         self._send(task)
@@ -148,7 +144,7 @@ class _Child:
                     self.kill()
                     message = f"It was stopped after running for {timeout:g} seconds."
                     raise _LostError(seen, Note("Timeout", message, "")) from None
-                if self._process.poll() is None:
+                if self._is_alive():
                     continue
                 reply = None
             if reply is None:
@@ -157,67 +153,31 @@ class _Child:
             return reply
 
     def kill(self) -> None:
-        with suppress(psutil.Error):
-            for process in [self._process, *self._process.children(recursive=True)]:
-                process.kill()
-        self._process.wait()
+        with self._ending:
+            if self._status is not None:
+                return
+            with suppress(psutil.Error):
+                for process in [self._process, *self._process.children(recursive=True)]:
+                    process.kill()
+            self._status = self._child.wait()
         with suppress(OSError):
-            self._process.stdin.close()
+            self._child.requests.close()
         with suppress(OSError):
             self._path.unlink()
+
+    def _is_alive(self) -> bool:
+        with suppress(psutil.Error):
+            return bool(self._process.status() != psutil.STATUS_ZOMBIE)
+        return False
 
     def _send(self, message: object) -> None:
         # If the child is dead, its silence will say so.
         with suppress(OSError, ValueError):
-            pickle.dump(message, self._process.stdin)
-            self._process.stdin.flush()
+            pickle.dump(message, self._child.requests)
+            self._child.requests.flush()
 
     def _cause_of_death(self) -> str:
-        code = int(self._process.returncode or 0)
+        code = self._status or 0
         if code >= 0:
             return f"Its process ended with exit status {code}."
         return f"Its process was ended by signal {-code} ({signal.strsignal(-code)})."
-
-
-def _map_marks(file: IO[bytes]) -> Any:
-    return memoryview(mmap.mmap(file.fileno(), _MARKS_BYTES)).cast("q")
-
-
-def _relay(pipe: IO[bytes], deliver: Any, at_end: Any = None) -> None:
-    """Pass on each message from a pipe, and None when it closes."""
-    with pipe, suppress(EOFError, pickle.UnpicklingError):
-        while True:
-            deliver(pickle.load(pipe))
-    (at_end or deliver)(None)
-
-
-def _serve(marks_path: Path) -> None:
-    follow_parent()
-    with marks_path.open("r+b") as file:
-        marks = _map_marks(file)
-    with suppress(OSError):
-        marks_path.unlink()
-    # The pipes are ours: the study's own printing goes to standard error.
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
-    inbox: queue.Queue[Any] = queue.Queue()
-    threading.Thread(
-        target=_relay, args=(requests, inbox.put, lambda _: os._exit(0)), daemon=True
-    ).start()
-    packed, evaluator = inbox.get(), None
-    while True:
-        task = inbox.get()
-        reply: Outcome | InputError
-        try:
-            evaluator = evaluator or Evaluator(unpack(packed), marks)
-            reply = evaluator.run(task)
-        except InputError as error:
-            reply = error
-        sys.stdout.flush()
-        pickle.dump(reply, replies, protocol=5)
-        replies.flush()
-
-
-if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))

@@ -1,4 +1,4 @@
-"""Pack a design with the user's own code, so that workers need no copy of it."""
+"""Pack a program with the user's own code, so that workers need no copy of it."""
 
 import functools
 import io
@@ -7,22 +7,41 @@ import marshal
 import pickle
 import sys
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from simstudy.design.cells import Design
 from simstudy.design.fingerprint.contents import NUMPY_GLOBAL, PYTHON_GLOBAL
 from simstudy.design.fingerprint.reach import Namespace, is_installed
+from simstudy.design.program import Program
 from simstudy.errors import InputError
 
 _registry_lock = threading.Lock()
 
 
-class _Parcel(NamedTuple):
+class Shipment(NamedTuple):
+    """What a Dask worker is sent for a run.
+
+    Attributes
+    ----------
+    versions
+        Of the libraries that it must have.
+    hash_seed
+        The one that it must have, if the study uses sets.
     """
+
+    packed: bytes
+    versions: Mapping[str, str]
+    timeout: float | None
+    hash_seed: str | None
+
+
+class _Parcel(NamedTuple):
+    """A program, with all that it needs beside it.
+
     Attributes
     ----------
     imported
@@ -33,7 +52,7 @@ class _Parcel(NamedTuple):
         The text of the user's files, for tracebacks.
     """
 
-    design: Design
+    program: Program
     imported: dict[str, ModuleType]
     named: list[tuple[Namespace, str, Any]]
     sources: dict[str, str]
@@ -97,8 +116,8 @@ class _Unpickler(pickle.Unpickler):
         return self._sets.setdefault((identity, kind, *members), kind(members))
 
 
-def pack(design: Design) -> bytes:
-    reaches = design.exact.reaches
+def pack(program: Program) -> bytes:
+    reaches = program.reaches
     imported = {
         ".".join(name.split(".")[: depth + 1])
         for reach in reaches
@@ -107,23 +126,21 @@ def pack(design: Design) -> bytes:
     }
     names = set(filter(_travels, imported.union(*(reach.modules for reach in reaches))))
     lean = replace(
-        design,
+        program,
         nodes={
             name: replace(node, step=replace(node.step, when=None, coords={}))
-            for name, node in design.nodes.items()
+            for name, node in program.nodes.items()
         },
-        grid=replace(design.grid, positions=design.grid.positions[:0]),
-        spellings={},
     )
     buffer = io.BytesIO()
-    kind = _SetPickler if design.survey().holds_sets else _Pickler
+    kind = _SetPickler if program.survey().holds_sets else _Pickler
     pickler = kind(buffer, [sys.modules[name] for name in names])
     named = [
         (pickler.globals_ref.setdefault(id(namespace), {}), name, namespace[name])
         for reach in reaches
         for namespace, name in reach.named
     ]
-    parcel = _Parcel(lean, {n: sys.modules[n] for n in imported & names}, named, design.sources)
+    parcel = _Parcel(lean, {n: sys.modules[n] for n in imported & names}, named, program.sources)
     with _registry_lock:
         new = names - cloudpickle.list_registry_pickle_by_value()
         for name in new:
@@ -141,7 +158,7 @@ def pack(design: Design) -> bytes:
     return buffer.getvalue()
 
 
-def unpack(packed: bytes) -> Design:
+def unpack(packed: bytes) -> Program:
     try:
         parcel: _Parcel = _Unpickler(packed).load()
     except Exception as error:
@@ -154,7 +171,7 @@ def unpack(packed: bytes) -> Design:
         namespace[name] = value
     for file, text in parcel.sources.items():
         linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
-    return parcel.design
+    return parcel.program
 
 
 def _travels(name: str) -> bool:

@@ -1,59 +1,136 @@
-"""Start the processes that a run needs, when it first needs them."""
+"""Choose where a run computes, and start the processes when it first needs them."""
 
 import sys
+import time
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
-from simstudy.design.cells import Design
 from simstudy.design.fingerprint.libraries import library_versions
 from simstudy.design.fingerprint.reach import is_installed
-from simstudy.engine.pools.local import ChildProcess, Pool, ThisProcess
-from simstudy.engine.pools.shipping import pack
-from simstudy.engine.schedule.options import Options, available_cpus
+from simstudy.design.program import Program
+from simstudy.engine.pools.children import Launcher
+from simstudy.engine.pools.local import Pool, Sandboxes, ThisProcess
+from simstudy.engine.pools.processes import available_cpus, worker_environment
+from simstudy.engine.pools.shipping import Shipment, pack
 from simstudy.engine.schedule.progress import say
+from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError
+from simstudy.options import Options
 
-# Less work than this is done sooner by the pilot's process than by a cluster yet to start.
-_WORTH_A_CLUSTER_SECONDS = 3.0
+# Sandboxes start sooner than Dask, and do a run that has less than this to go. The first costs are
+# swollen by compiling, so that is judged after a moment's work.
+_WORTH_A_CLUSTER_SECONDS, _SETTLING_SECONDS = 10.0, 1.5
+# No job is queued for a study that fails at once; but a slow pilot is no work for a login node.
+_LONGEST_LOCAL_PILOT_SECONDS = 5.0
 
 
 class Workers(ExitStack):
-    """A process of our own for the pilot and for small jobs, and a Dask cluster for the rest."""
+    """A run's pools: one on this machine, and a Dask cluster if the run calls for it.
 
-    def __init__(self, design: Design, options: Options, out: Path) -> None:
+    Attributes
+    ----------
+    versions
+        Of the libraries that the study uses.
+    in_this_process
+        Whether the local pool is the calling thread.
+    """
+
+    def __init__(self, program: Program, options: Options, out: Path) -> None:
         super().__init__()
-        self._design, self._options = design, options
-        reaches = design.exact.reaches
-        libraries = {name for reach in reaches for name in reach.libraries}
-        own = {name.partition(".")[0] for reach in reaches for name in reach.modules}
+        self._program, self._options = program, options
+        libraries = {name for reach in program.reaches for name in reach.libraries}
+        own = {name.partition(".")[0] for reach in program.reaches for name in reach.modules}
         self.versions = library_versions(libraries | own)
         # The user's own code is sent to the workers, unless it is installed.
         self._sent = {name for name in own if name not in sys.modules or not is_installed(name)}
-        self._spare: ThisProcess | ChildProcess | None = None
         # Only another process can be stopped in the middle of a call.
-        self.in_this_process = options.workers == 0 and not (options.timeout or options.max_time)
-        self._near: ThisProcess | ChildProcess | None = None
-        self._far: Pool | None = None
+        self.in_this_process = options.n_workers == 0 and not (options.timeout or options.max_time)
+        self._local: ThisProcess | Sandboxes | None = None
+        self._spare: ThisProcess | Sandboxes | None = None
+        self._cluster: Pool | None = None
+        self._launcher: Launcher | None = None
         self._profile = None
         if options.cluster is not None:
             from simstudy.engine.pools.profile import Profile
 
-            self._profile = Profile.read(options.cluster, out)
+            self._profile = Profile.read(Path(options.cluster), out)
+        self._foreign = options.client is not None or options.scheduler is not None
+        self._by_default = options.n_workers is None and not (self._foreign or self._profile)
 
     @property
-    def near(self) -> Pool:
-        """The pool that starts soonest."""
-        if self._near is None:
-            self._near = self._start(here=self.in_this_process)
-        return self._near
+    def pool(self) -> Pool:
+        """Where new tasks go."""
+        return self._cluster or self.local
+
+    @property
+    def local(self) -> ThisProcess | Sandboxes:
+        if self._local is None:
+            count = self._cpus if self._by_default else 1
+            self._local = self._start(count, here=self.in_this_process)
+        return self._local
 
     @property
     def spare(self) -> Pool:
-        """A pool that shares nothing with the near one: a new process, if the study can be sent."""
+        """A pool that shares nothing with the others: a new process, if the study can be sent."""
         if self._spare is None:
-            self._spare = self._start(here=self.in_this_process and not self.can_send())
+            self._spare = self._start(1, here=self.in_this_process and not self.can_send())
         return self._spare
+
+    @property
+    def in_flight(self) -> int:
+        return sum(pool.in_flight for pool in (self._local, self._cluster) if pool)
+
+    def collect(self, patience: float) -> list[tuple[Task, Outcome]]:
+        """From the pool in use, and from a local one that is finishing its last tasks."""
+        finished = []
+        if self._cluster is not None and self._local is not None:
+            finished = self._local.collect(0)
+            if not self._local.in_flight:
+                self._close_local()
+                self._close_launcher()
+        return finished + self.pool.collect(0 if finished else patience)
+
+    def should_move(self, seconds_left: float, seconds_so_far: float, piloting: bool) -> bool:
+        """Whether it is time for a cluster. The seconds so far count from the first result."""
+        if self._cluster is not None or self._options.n_workers == 0:
+            return False
+        if self._profile is not None:
+            return not piloting or time.monotonic() > self._end_of_local_pilot
+        if not self._by_default:
+            return True
+        is_long = seconds_left > _WORTH_A_CLUSTER_SECONDS * self._cpus
+        return is_long and seconds_so_far > _SETTLING_SECONDS and self._cpus > 1
+
+    def move_to_cluster(self) -> None:
+        from simstudy.engine.pools import clusters
+        from simstudy.engine.pools.dask_pool import DaskPool
+
+        options, tend = self._options, None
+        if options.client is not None:
+            client = options.client
+        elif options.scheduler is not None:
+            client = self.enter_context(clusters.existing_cluster(str(options.scheduler)))
+        elif self._profile is not None:
+            from simstudy.engine.pools.batch_jobs import batch_cluster
+
+            client, tend = self.enter_context(batch_cluster(self._profile, say))
+        else:
+            client = self.enter_context(clusters.local_cluster(options.n_workers or self._cpus))
+        needed = {name: each for name, each in self.versions.items() if name not in self._sent}
+        hash_seed = (
+            worker_environment()["PYTHONHASHSEED"] if self._program.survey().uses_sets else None
+        )
+        shipment = Shipment(self._packed, needed, options.timeout_seconds, hash_seed)
+        pool = DaskPool(client, shipment, tend)
+        if self._foreign:
+            self.callback(pool.release)
+        self._cluster = pool
+
+    def warm_up(self) -> None:
+        """Have the local workers' libraries imported meanwhile, if they are likely to be needed."""
+        if self._by_default:
+            _ = self.local
 
     def close_spare(self) -> None:
         if self._spare is not None:
@@ -69,61 +146,34 @@ class Workers(ExitStack):
     def leave_this_process(self) -> None:
         """From now on, compute in a child process."""
         self.in_this_process = False
-        self._close_near()
+        self._close_local()
 
-    def _start(self, *, here: bool) -> ThisProcess | ChildProcess:
-        pool = (
-            ThisProcess(self._design) if here else ChildProcess(self._packed, self._options.timeout)
-        )
+    def _start(self, count: int, *, here: bool) -> ThisProcess | Sandboxes:
+        if here:
+            return self.enter_context(closing(ThisProcess(self._program)))
+        if self._launcher is None:
+            self._launcher = self.enter_context(closing(Launcher(self._packed)))
+        pool = Sandboxes(self._launcher, count, self._options.timeout_seconds)
         return self.enter_context(closing(pool))
 
-    def _close_near(self) -> None:
-        if self._near is not None:
-            self._near.close()
-            self._near = None
+    def _close_local(self) -> None:
+        if self._local is not None:
+            self._local.close()
+            self._local = None
 
-    def needs_cluster(self, seconds_left: float) -> bool:
-        options = self._options
-        if options.workers is not None:
-            return options.workers > 0
-        if self._far or options.client or options.scheduler or options.cluster:
-            return True
-        return seconds_left > _WORTH_A_CLUSTER_SECONDS and self._cpus > 1
+    def _close_launcher(self) -> None:
+        if self._launcher is not None and self._spare is None:
+            self._launcher.close()
+            self._launcher = None
 
-    @property
-    def far(self) -> Pool:
-        """The Dask cluster."""
-        self._close_near()
-        if self._far is None:
-            self._far = self._connect()
-        return self._far
+    @cached_property
+    def _end_of_local_pilot(self) -> float:
+        return time.monotonic() + _LONGEST_LOCAL_PILOT_SECONDS
 
     @cached_property
     def _packed(self) -> bytes:
-        return pack(self._design)
+        return pack(self._program)
 
     @cached_property
     def _cpus(self) -> int:
         return available_cpus()
-
-    def _connect(self) -> Pool:
-        from simstudy.engine.pools import clusters
-        from simstudy.engine.pools.dask_pool import DaskPool
-
-        options, tend = self._options, None
-        if options.client is not None:
-            client = options.client
-        elif options.scheduler is not None:
-            client = self.enter_context(clusters.existing_cluster(options.scheduler))
-        elif self._profile is not None:
-            from simstudy.engine.pools.batch_jobs import batch_cluster
-
-            client, tend = self.enter_context(batch_cluster(self._profile, say))
-        else:
-            client = self.enter_context(clusters.local_cluster(options.workers or self._cpus))
-        foreign = options.client is not None or options.scheduler is not None
-        needed = {name: each for name, each in self.versions.items() if name not in self._sent}
-        pool = DaskPool(client, self._packed, needed, options.timeout, tend, foreign=foreign)
-        if foreign:
-            self.callback(pool.release)
-        return pool

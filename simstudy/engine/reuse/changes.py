@@ -4,11 +4,10 @@ import platform
 from collections.abc import Sequence
 from pathlib import Path
 
-from simstudy.design.cells import Cell, Design
+from simstudy.design.cells import Cell, Design, Job
 from simstudy.design.digest import digest, file_digest
 from simstudy.design.fingerprint.reach import is_numerics
 from simstudy.design.fingerprint.source import portable_text
-from simstudy.engine.worker.tasks import Job
 from simstudy.errors import InputError
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import RunRecord
@@ -64,13 +63,13 @@ class Changes:
         old_parts = record.code[f"{method} {old_code}"]
         names = [
             part.partition(": ")[2]
-            for part, value in self._design.exact.code_parts(method).items()
+            for part, value in self._design.program.exact.code_parts(method).items()
             if old_parts.get(part, value) != value
         ]
-        if not names and old_code != self._design.code(method):
+        if not names and old_code != self._design.program.code(method):
             return "its code changed"
         writer = next((r for r in reversed(self._store.records) if old in r.outlines), record)
-        named = self._design.named_files.digests.items()
+        named = self._design.program.named_files.digests.items()
         files = [name for name, now in named if now and writer.files.get(name, now) != now]
         if not files and not names:
             return "its labels, or a file, array or function among its settings, changed"
@@ -78,7 +77,7 @@ class Changes:
 
     def files(self) -> dict[str, str]:
         """The present digest of each input file that has changed. One that is gone has not."""
-        paths = {name: self._design.folder.locate(name) for name in self._store.files}
+        paths = {name: self._design.program.folder.locate(name) for name in self._store.files}
         present = {name: file_digest(path) for name, path in paths.items() if path.is_file()}
         return {name: now for name, now in present.items() if self._store.files[name] != now}
 
@@ -92,7 +91,9 @@ class Changes:
                 if cell is None or old is None:
                     continue
                 known = old.fingerprint in self._store.fingerprints(cell)
-                if not known and not self.may_be_harmless(Job(cell, position), old.fingerprint):
+                if not known and not self.may_be_harmless(
+                    self._design.job(cell, position), old.fingerprint
+                ):
                     why = self.explain(method, old.fingerprint)
                 elif files and (read := files & self._store.files_read(old)):
                     why = f"{listed(sorted(read))} changed"
@@ -109,8 +110,11 @@ class Changes:
         old_code, _, old_content = old.rpartition("-")
         if (record := self._records.get(f"{method} {old_code}")) is None:
             return False
-        old_parts, parts = record.code[f"{method} {old_code}"], design.exact.code_parts(method)
-        if not old_code.endswith(design.code_digest(old_parts)):
+        old_parts, parts = (
+            record.code[f"{method} {old_code}"],
+            design.program.exact.code_parts(method),
+        )
+        if not old_code.endswith(design.program.code_digest(old_parts)):
             return False  # NumPy is told to raise other errors.
         changed = [part for part, value in parts.items() if old_parts.get(part) != value]
         same_content = job.cell.fingerprint.endswith(old_content)
@@ -127,17 +131,17 @@ class Changes:
     def _has_same_sources(self, record: RunRecord) -> bool:
         return all(
             portable_text(text) == portable_text(record.source.get(Path(file).name, ""))
-            for file, text in self._design.sources.items()
+            for file, text in self._design.program.sources.items()
         )
 
     def _is_vague(self, part: str) -> bool:
         step, _, label = part.partition(": ")
-        vague = self._design.in_outline.steps[step].vague
+        vague = self._design.program.in_outline.steps[step].vague
         return ("" if label.startswith("the declaration of") else label) in vague
 
     def _has_vague_setting(self, job: Job) -> bool:
         for setting in self._design.read_by(job.cell.method, job.position):
-            _, outline = self._design.in_outline.settings.get(id(setting), ("", None))
+            _, outline = self._design.program.in_outline.of_setting(setting)
             if setting.detail or (
                 outline and (outline.vague or any(map(is_numerics, outline.modules)))
             ):

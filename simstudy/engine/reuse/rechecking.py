@@ -1,11 +1,11 @@
 """Replay stored replications, and judge whether a difference shows that they are out of date."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from simstudy.design.cells import Design
 from simstudy.design.fingerprint.survey import Survey
 from simstudy.engine.reuse.comparing import Values, differences, is_precise, read_values
 from simstudy.engine.reuse.sampling import Claim, Sample
+from simstudy.engine.schedule.dispatch import Dispatcher
 from simstudy.engine.worker.tasks import Outcome, Piece, Task
 from simstudy.store.rows import Rows
 from simstudy.store.store import Store
@@ -21,19 +22,6 @@ _TASK_SECONDS, _TASK_PIECES = 0.25, 200
 _SECONDS_BEFORE_SHARING = 10.0  # Replays that go on for longer get all the run's workers.
 _FAILURE = "whether it fails"
 _ELSEWHERE = {"cluster", "scheduler", "client", "shard"}
-
-
-class Computer(Protocol):
-    """What replays need of a run."""
-
-    def execute(self, task: Task) -> Outcome:
-        """Run one task nearby, and wait for it."""
-
-    def execute_afresh(self, task: Task) -> Outcome:
-        """The same, in another process that remembers nothing of the first."""
-
-    def share_out(self, pieces: list[Piece], deliver: Callable[[Outcome], None]) -> None:
-        """Run pieces, each of its own family, on all the workers."""
 
 
 class Difference(NamedTuple):
@@ -69,10 +57,15 @@ class Verdict:
 class Rechecker:
     """Replays samples of one method, and gathers its `verdict`."""
 
-    def __init__(self, design: Design, store: Store, computer: Computer, method: str) -> None:
+    def __init__(self, design: Design, store: Store, dispatcher: Dispatcher, method: str) -> None:
         self.verdict = Verdict()
-        self._design, self._store, self._computer, self._method = design, store, computer, method
-        self._size = design.block_size(method)
+        self._design, self._store, self._dispatcher, self._method = (
+            design,
+            store,
+            dispatcher,
+            method,
+        )
+        self._size = design.program.block_size(method)
         self._lineage = set(design.nodes[method].lineage)
         self._records = {record.writer: record for record in store.records}
         self._global_steps: set[str] = set()
@@ -101,12 +94,12 @@ class Rechecker:
             waiting += islice(samples, _TASK_PIECES - len(waiting))
             if not waiting:
                 return
-            outcome = self._computer.execute(Task(self._pieces(waiting), _TASK_SECONDS))
+            outcome = self._dispatcher.execute(Task(self._pieces(waiting), _TASK_SECONDS))
             yield self._paired(waiting, outcome)
             waiting = [waiting[number] for number in sorted(p.family for p in outcome.left)]
         if seconds is None and (waiting := [*waiting, *samples]):
-            outcomes: list[Outcome] = []
-            self._computer.share_out(self._pieces(waiting), outcomes.append)
+            # All are awaited first, as judging one may need a worker.
+            outcomes = list(self._dispatcher.share_out(self._pieces(waiting)))
             yield from (self._paired(waiting, outcome) for outcome in outcomes)
 
     def _pieces(self, samples: Sequence[Sample]) -> list[Piece]:
@@ -151,14 +144,14 @@ class Rechecker:
         early = not sample.span.origin.cpu
         unseeded = early and bool(self._global_steps & self._lineage)
         task = Task(self._pieces([sample]), _TASK_SECONDS, salt=b"other" if unseeded else b"")
-        while not (outcome := self._computer.execute_afresh(task)).rows:
+        while not (outcome := self._dispatcher.execute_afresh(task)).rows:
             pass  # Its process was killed from outside.
         again = outcome.rows[0]
         unsteady = _changes(rows.outputs, bool(rows.n_failed), again)
         if unseeded and self._is_one_value_repeated(sample.claim, unsteady):
             text = "all its stored replications are the same, as a generator was copied"
             verdict.differences.append(Difference(sample.claim, text))
-        survey = self._survey = self._survey or self._design.survey(self._method)
+        survey = self._survey = self._survey or self._design.program.survey(self._method)
         if not survey.reads_clock and not _changes(old, sample.failed, again):
             verdict.process_matters = True
         verdict.unsteady |= unsteady

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from statistics import median
 
-from simstudy.design.cells import Cell, Design
+from simstudy.design.cells import Cell, Design, Job
 from simstudy.engine.reuse.changes import Changes, listed
-from simstudy.engine.reuse.rechecking import Computer, Rechecker, Verdict
+from simstudy.engine.reuse.rechecking import Rechecker, Verdict
 from simstudy.engine.reuse.sampling import Claim, Sampler, first_of_each, in_turn
-from simstudy.engine.schedule.options import Options
+from simstudy.engine.schedule.dispatch import Dispatcher
 from simstudy.engine.schedule.progress import duration, say
-from simstudy.engine.worker.tasks import Job
 from simstudy.errors import InputError
+from simstudy.options import Options
 from simstudy.store.provenance import RunRecord, describe_moves, unconfirmed
 from simstudy.store.store import FileVersion, Store, file_tag, gaps
 
@@ -45,12 +45,12 @@ class Reconciler:
         store: Store,
         record: RunRecord,
         options: Options,
-        computer: Computer,
+        dispatcher: Dispatcher,
         n_replications: int,
         on_process_matters: Callable[[str], None],
     ) -> None:
         self._design, self._store, self._record = design, store, record
-        self._options, self._computer = options, computer
+        self._options, self._dispatcher = options, dispatcher
         self._n_replications, self._on_process_matters = n_replications, on_process_matters
         self._changes = Changes(design, store)
         self._checked: set[Cell] = set()
@@ -92,7 +92,7 @@ class Reconciler:
         # So may the rows of another cell. Only a replay can tell.
         is_module = any(name.endswith(".py") for name in in_use)
         for method, claims in unaffected.items() if in_use else ():
-            if is_module or self._design.survey(method).remembers:
+            if is_module or self._design.program.survey(method).remembers:
                 verdict = self._replay_every_cell(method, claims)
                 for claim, _ in verdict.differences + verdict.other_cpu:
                     self._imply(claim, [(name, before[name]) for name in sorted(in_use)])
@@ -186,7 +186,9 @@ class Reconciler:
     def _explain_recomputing(self, by_method: dict[str, list[Job]]) -> None:
         counts: dict[tuple[str, str], int] = {}
         for method, jobs in by_method.items():
-            reads_borrowed = bool(self._design.borrowed & self._design.nodes[method].reads.keys())
+            reads_borrowed = bool(
+                self._design.speller.borrowed & self._design.nodes[method].reads.keys()
+            )
             for job in jobs:
                 if not self._store.spans(job.cell) and (found := self._superseded(job)):
                     if reads_borrowed:
@@ -222,12 +224,12 @@ class Reconciler:
                 f"Libraries have changed since results were stored ({moves}), and replays show no "
                 "difference that is due to them."
             )
-            self._record.confirmed = sorted(met)
+            self._record.confirmed = sorted(met.union(self._record.confirmed))
 
     def _replay_a_few(self, method: str, claims: list[Claim], doubted: set[str]) -> str | None:
         """Describes a difference, if there is one. `doubted` are writers with other libraries."""
-        size = self._design.block_size(method)
-        rechecker = Rechecker(self._design, self._store, self._computer, method)
+        size = self._design.program.block_size(method)
+        rechecker = Rechecker(self._design, self._store, self._dispatcher, method)
         if doubted:
             theirs = [
                 Claim(job, [span for span in spans if span.segment.writer in doubted])
@@ -264,18 +266,18 @@ class Reconciler:
 
     def _cost(self, claim: Claim) -> float:
         """The seconds that a block of a claim takes; the least, as a first call may compile."""
-        size = self._design.block_size(claim.job.cell.method)
+        size = self._design.program.block_size(claim.job.cell.method)
         return min(span.origin.cost or span.seconds * size for span in claim.spans)
 
     def _replay_every_cell(self, method: str, claims: Sequence[Claim]) -> Verdict:
-        rechecker = Rechecker(self._design, self._store, self._computer, method)
-        sampler = Sampler(claims, self._design.block_size(method), None)
+        rechecker = Rechecker(self._design, self._store, self._dispatcher, method)
+        sampler = Sampler(claims, self._design.program.block_size(method), None)
         rechecker.replay(first_of_each(sampler.successes()), to_the_end=True)
         return rechecker.verdict
 
     def _replay_thoroughly(self, method: str, claims: Sequence[Claim]) -> Verdict:
-        rechecker = Rechecker(self._design, self._store, self._computer, method)
-        sampler = Sampler(claims, self._design.block_size(method), None)
+        rechecker = Rechecker(self._design, self._store, self._dispatcher, method)
+        sampler = Sampler(claims, self._design.program.block_size(method), None)
         # An edit is often meant to mend just the replications that failed or warned.
         troubled = sampler.troubled(failures=not self._options.retry_failed)
         successes = sampler.successes()

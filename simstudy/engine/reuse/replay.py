@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.design.cells import Design
+from simstudy.design.cells import Design, Job
 from simstudy.design.grid import parse_selection
+from simstudy.design.program import Program
 from simstudy.engine.reuse.changes import Changes
 from simstudy.engine.reuse.comparing import differences, read_values
-from simstudy.engine.reuse.fresh import as_a_new_process
 from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.evaluate import Evaluator
+from simstudy.engine.worker.fresh import as_a_new_process
 from simstudy.engine.worker.recorder import Recorder
-from simstudy.engine.worker.tasks import Job
 from simstudy.errors import InputError, suggest
 from simstudy.store.rows import Origin
 from simstudy.store.store import Store, read_notes
@@ -50,10 +50,12 @@ def replay(
     if method is not None and method not in cells:
         raise InputError(f'This condition has no method "{method}". {suggest(method, cells)}')
     position = tuple(design.grid.positions[condition].tolist())
-    jobs = tuple(Job(cell, position) for name, cell in cells.items() if method in (None, name))
-    block = replication // (design.batch_size or 1)
-    with as_a_new_process(design):
-        values = Evaluator(design).values(jobs, block)
+    jobs = tuple(
+        design.job(cell, position) for name, cell in cells.items() if method in (None, name)
+    )
+    block = replication // (design.program.batch_size or 1)
+    with as_a_new_process(design.program):
+        values = Evaluator(design.program).values(jobs, block)
     for job in jobs:
         if remark := _remark(design, store, job, block, values[job.cell.method]):
             say(remark)
@@ -61,14 +63,14 @@ def replay(
         if errors := [value for value in values.values() if isinstance(value, BaseException)]:
             pdb.post_mortem(errors[0].__traceback__)
         else:
-            Evaluator(_stopping_in(design, jobs[0].cell.method)).values(jobs[:1], block)
+            Evaluator(_stopping_in(design.program, jobs[0].cell.method)).values(jobs[:1], block)
     return values
 
 
 def _remark(design: Design, store: Store, job: Job, block: int, value: Any) -> str | None:
     """What to tell the user if a method's value is not the one that is stored."""
     cell, node = job.cell, design.nodes[job.cell.method]
-    size, first = design.block_size(cell.method), block if node.random else 0
+    size, first = design.program.block_size(cell.method), block if node.random else 0
     if not (spans := store.spans(cell, first * size, (first + 1) * size)):
         changes = Changes(design, store)
         if store.writers_of(cell) or not (older := changes.older(cell)):
@@ -80,7 +82,7 @@ def _remark(design: Design, store: Store, job: Job, block: int, value: Any) -> s
         spans = store.spans(cell._replace(fingerprint=older[0]), first * size, (first + 1) * size)
     if not spans:
         return None
-    recorder = Recorder(cell, node.step, first, design.batch_size if node.random else None)
+    recorder = Recorder(cell, node.step, first, design.program.batch_size if node.random else None)
     recorder.add(value, None, 0.0)
     rows = recorder.rows(Origin())
     failed = any(note.error for _, _, note in read_notes(spans))
@@ -93,7 +95,7 @@ def _remark(design: Design, store: Store, job: Job, block: int, value: Any) -> s
     )
 
 
-def _stopping_in(design: Design, name: str) -> Design:
-    node = design.nodes[name]
+def _stopping_in(program: Program, name: str) -> Program:
+    node = program.nodes[name]
     step = replace(node.step, function=partial(pdb.runcall, node.step.function))
-    return replace(design, nodes={**design.nodes, name: replace(node, step=step)})
+    return replace(program, nodes={**program.nodes, name: replace(node, step=step)})

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.design.cells import Job
 from simstudy.engine.schedule.backlog import spread
-from simstudy.engine.worker.tasks import Job
 from simstudy.store.rows import Note
 from simstudy.store.segments import Span
 from simstudy.store.store import read_notes

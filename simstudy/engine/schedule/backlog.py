@@ -1,209 +1,136 @@
-"""Subtract what is stored from what is asked for, and cut the rest into tasks."""
+"""Cut the work that is left into tasks, so that all conditions fill up together."""
 
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import heapq
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from simstudy.arrays import FloatArray, IntArray
-from simstudy.design.cells import Design
-from simstudy.engine.worker.evaluate import TASK_BYTES
-from simstudy.engine.worker.tasks import Job, Outcome, Piece
-from simstudy.errors import InputError
-from simstudy.store.store import Store, gaps, read_notes
+from simstudy.arrays import FloatArray
+from simstudy.design.cells import Job
+from simstudy.engine.schedule.missing import Need
+from simstudy.engine.worker.tasks import TASK_BYTES, WORTH_SPLITTING, Outcome, Piece
 
-Ranges = list[tuple[int, int]]
-
-_LARGEST_FAMILY = 64
 _MOST_PIECES = 2000
-
-
-class Family(NamedTuple):
-    """Cells that share their data, each with the conditions that have it."""
-
-    random: bool
-    jobs: list[Job]
-    conditions: list[list[int]]
-
-
-@dataclass(frozen=True)
-class Shard:
-    """Share `number` of `count`, numbered from 1."""
-
-    number: int
-    count: int
-
-    def __str__(self) -> str:
-        return f"{self.number}/{self.count}"
-
-    @classmethod
-    def parse(cls, text: str) -> "Shard":
-        match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(text))
-        if not match or not 1 <= int(match[1]) <= int(match[2]):
-            raise InputError(f'The shard "{text}" should be like 3/16, numbered from 1.')
-        return cls(int(match[1]), int(match[2]))
-
-    def share(self, family: int, n_blocks: int) -> tuple[int, int]:
-        """This shard's part of a family's blocks.
-
-        Every family is split evenly, so unequal costs cannot unbalance the shards. The parts
-        rotate, at a pace that no factor's levels keep, to spread the remainders too.
-        """
-        part = (self.number - 1 + family + family // self.count) % self.count
-        return n_blocks * part // self.count, n_blocks * (part + 1) // self.count
-
-
-def find_families(design: Design) -> list[Family]:
-    """Group the design's cells by the settings that their data depend on, in the grid's order."""
-    keys = {}
-    for name, node in design.methods.items():
-        drawn = [design.nodes[each] for each in node.lineage[:-1] if design.nodes[each].random]
-        reads = sorted({setting for each in drawn or [node] for setting in each.reads})
-        keys[name] = design.grid.per_condition(
-            reads,
-            lambda at, reads=reads: tuple(  # type: ignore[misc]
-                (each, design.settings(at)[each].text) for each in reads
-            ),
-        )
-    families: list[Family] = []
-    filling: dict[tuple[bool, object], Family] = {}
-    known: dict[tuple[str, ...], list[int]] = {}
-    for condition, position in enumerate(map(tuple, design.grid.positions.tolist())):
-        for name, cells in design.cells.items():
-            if (cell := cells[condition]) is None:
-                continue
-            if cell[:3] not in known:
-                key = design.nodes[name].random, keys[name][condition]
-                if key not in filling or len(filling[key].jobs) == _LARGEST_FAMILY:
-                    filling[key] = Family(key[0], [], [])
-                    families.append(filling[key])
-                filling[key].jobs.append(Job(cell, position))
-                filling[key].conditions.append(known.setdefault(cell[:3], []))
-            known[cell[:3]].append(condition)
-    return families
-
-
-def find_missing(
-    families: Sequence[Family],
-    store: Store,
-    counts: IntArray,
-    design: Design,
-    *,
-    sizing: bool = False,
-    shard: Shard | None = None,
-    retry_failed: bool = False,
-) -> Iterator[Piece]:
-    """The blocks that the store lacks.
-
-    Parameters
-    ----------
-    counts
-        The replications wanted in each condition.
-    sizing
-        Whether they are those of the pilot that sizes a run, which count down from -1.
-    """
-    wanted = counts.tolist()
-    for number, family in enumerate(families):
-        size = design.block_size(family.jobs[0].cell.method)
-        groups: dict[tuple[tuple[int, int], ...], list[Job]] = {}
-        for job, conditions in zip(family.jobs, family.conditions, strict=True):
-            n_blocks = -(-max(wanted[k] for k in conditions) // size) if family.random else 1
-            start, stop = shard.share(number, n_blocks) if shard else (0, n_blocks)
-            if sizing and family.random:
-                start, stop = -stop, -start
-            spans = store.spans(job.cell, start * size, stop * size)
-            lacking = gaps(spans, start * size, stop * size)
-            if retry_failed:
-                failed = [where for _, where, note in read_notes(spans) if note.error]
-                lacking += [(where.start, where.stop) for where in failed]
-            if lacking:
-                groups.setdefault(tuple(_in_blocks(lacking, size)), []).append(job)
-        for ranges, jobs in groups.items():
-            yield from (Piece(number, tuple(jobs), start, stop) for start, stop in ranges)
-
-
-def _in_blocks(ranges: Ranges, size: int) -> Ranges:
-    """The whole blocks that cover ranges of replications, with neighbours joined."""
-    joined: Ranges = []
-    for start, stop in sorted((a // size, -(-b // size)) for a, b in ranges):
-        if joined and start <= joined[-1][1]:
-            start = joined.pop()[0]
-        joined.append((start, stop))
-    return joined
+# The run goes round all the families up to this many times. A piece costs a little to run and to
+# store, so there are fewer rounds where a round or a piece would be shorter than this.
+_MOST_ROUNDS, _SHORTEST_ROUND, _SHORTEST_PIECE = 20, 0.5, 0.02
 
 
 class Backlog:
-    """The pieces still to be run, and what a block of each family has been seen to cost."""
+    """The pieces still to be run, and what a unit of each family has been seen to cost.
 
-    def __init__(self, pieces: Iterator[Piece], n_families: int) -> None:
-        self.waiting: list[list[Piece]] = [[] for _ in range(n_families)]
-        self.blocks = np.zeros(n_families, dtype=np.int64)  # Waiting or in flight.
-        self.seconds = np.full(n_families, np.nan)
-        self.nbytes = np.full(n_families, np.nan)
-        self._first = 0
-        for piece in pieces:
-            self.waiting[piece.family].append(piece)
-            self.blocks[piece.family] += piece.n_blocks
-        for each in self.waiting:
-            each.reverse()  # Each family's next piece is the last on its list.
-        self.total = int(self.blocks.sum())
+    Parameters
+    ----------
+    expected
+        The seconds that a unit is taken to cost until one has been seen.
+    """
+
+    def __init__(self, needs: Iterable[Need], expected: float = math.nan) -> None:
+        needs = list(needs)
+        self.waiting = [need.pieces[::-1] for need in needs]  # A family's next piece is its last.
+        self._wanted = [need.n_units for need in needs]
+        self._queued = [sum(piece.n_units for piece in need.pieces) for need in needs]
+        self.units = np.array(self._queued, dtype=np.int64)  # Waiting or in flight.
+        self.total = int(self.units.sum())
+        self.seconds = np.full(len(needs), np.nan)
+        self.nbytes = np.full(len(needs), np.nan)
+        self._shared_seconds = [0.0] * len(needs)
+        self._expected, self._stopped = expected, False
+        lacking = [family for family, pieces in enumerate(self.waiting) if pieces]
+        self.order = [lacking[k] for k in spread([self.waiting[f][-1].jobs[0] for f in lacking])]
+        self._ranks = {family: rank for rank, family in enumerate(self.order)}
+        # The family that has been given the smallest share of its units comes next.
+        self._next = sorted(self._entry(family) for family in lacking)
 
     def __bool__(self) -> bool:
         """Whether any piece is waiting."""
-        while self._first < len(self.waiting) and not self.waiting[self._first]:
-            self._first += 1
-        return self._first < len(self.waiting)
+        while self._next and not self._is_current(self._next[0]):
+            heapq.heappop(self._next)
+        return bool(self._next) and not self._stopped
 
     @property
     def done(self) -> int:
-        return self.total - int(self.blocks.sum())
+        return self.total - int(self.units.sum())
 
     def costs(self) -> tuple[FloatArray, FloatArray]:
-        """The seconds and bytes of a block of each family; the mean, for those not yet seen."""
-        return _filled(self.seconds), _filled(self.nbytes)
+        """The seconds and bytes of a unit of each family; the mean, for those not yet seen."""
+        return _filled(self.seconds, self._expected), _filled(self.nbytes, 0.0)
 
     def seconds_left(self) -> float:
         """The work that is left, for one worker; NaN before any cost is known."""
-        return float((self.blocks * _filled(self.seconds)).sum())
+        return float((self.units * _filled(self.seconds, self._expected)).sum())
 
-    def take(self, seconds: float) -> list[Piece]:
-        """The next pieces, in the grid's order, for about that much work."""
-        if np.isnan(self.seconds).all():
-            return [self.take_blocks(self._first, 1)] if self else []
-        # What one block uses of a task, by time or by size.
+    def take(
+        self, seconds: float, n_workers: int, *, most_blocks: int | None = None
+    ) -> list[Piece]:
+        """The next pieces, for about that much work. With `most_blocks`, that many of one each."""
         times, sizes = self.costs()
-        shares = np.maximum(times / seconds, sizes / TASK_BYTES)
+        if math.isnan(times[0]):  # Nothing is known, and one block may take hours.
+            return [self._cut(self._next[0][2], 1)] if self else []
+        all_seconds = (
+            float((self.units * times).sum()) * self.total / max(self.total - self.done, 1)
+        )
+        n_rounds = min(max(all_seconds / n_workers / _SHORTEST_ROUND, 1), _MOST_ROUNDS)
         pieces: list[Piece] = []
-        room = 1.0
-        while self and len(pieces) < _MOST_PIECES and (not pieces or room >= shares[self._first]):
-            share = max(float(shares[self._first]), 1e-9)
-            pieces.append(self.take_blocks(self._first, max(1, int(room / share))))
+        room = 1.0  # What is left of the task, by time or by size.
+        while self and len(pieces) < (most_blocks or _MOST_PIECES):
+            family = self._next[0][2]
+            unit, n_jobs = max(float(times[family]), 1e-9), len(self.waiting[family][-1].jobs)
+            share = n_jobs * max(unit / seconds, float(sizes[family]) / TASK_BYTES)  # Of a block.
+            if pieces and share > room:
+                break
+            if n_jobs * unit > 2 * seconds:
+                least = max(seconds, WORTH_SPLITTING * self._shared_seconds[family])
+                return [self._cut(family, 1, n_jobs=max(1, int(least / unit)))]
+            in_a_round = max(self._wanted[family] / n_rounds, _SHORTEST_PIECE / unit) / n_jobs
+            count = 1 if most_blocks else max(1, min(int(room / share), math.ceil(in_a_round)))
+            pieces.append(self._cut(family, count))
             room -= share * pieces[-1].n_blocks
         return pieces
 
-    def take_blocks(self, family: int, count: int, place: int = -1) -> Piece:
-        """Up to `count` blocks from the start of one of a family's pieces."""
-        piece = self.waiting[family][place]
-        if piece.n_blocks <= count:
-            return self.waiting[family].pop(place)
-        self.waiting[family][place] = piece.between(piece.start + count, piece.stop)
-        return piece.between(piece.start, piece.start + count)
+    def stop(self) -> None:
+        """Hand out nothing more."""
+        self._stopped = True
 
     def settle(self, outcome: Outcome) -> None:
         """Learn a task's costs, and take back what it left."""
-        for family, n_blocks, seconds, nbytes in outcome.costs:
-            self.blocks[family] -= n_blocks
-            self.seconds[family], self.nbytes[family] = seconds, nbytes
+        for cost in outcome.costs:
+            self.units[cost.family] -= cost.n_units
+            self.seconds[cost.family], self.nbytes[cost.family] = cost.seconds, cost.nbytes
+            self._shared_seconds[cost.family] = cost.shared_seconds
         for piece in reversed(outcome.left):
-            self.waiting[piece.family].append(piece)
-            self._first = min(self._first, piece.family)
+            if piece.n_units:
+                self.waiting[piece.family].append(piece)
+                self._queued[piece.family] += piece.n_units
+                heapq.heappush(self._next, self._entry(piece.family))
+
+    def _cut(self, family: int, n_blocks: int, n_jobs: int | None = None) -> Piece:
+        """Up to that many blocks from a family's next piece; or one block of some of its jobs."""
+        piece = self.waiting[family].pop()
+        # Known failures go by the places of the jobs, which must stay as they are.
+        if n_jobs is not None and not piece.known_failures:
+            taken, rest = piece.split_first_block(n_jobs)
+        else:
+            middle = min(piece.start + n_blocks, piece.stop)
+            taken, rest = piece.between(piece.start, middle), [piece.between(middle, piece.stop)]
+        self.waiting[family] += [each for each in reversed(rest) if each.n_units]
+        self._queued[family] -= taken.n_units
+        if self.waiting[family]:
+            heapq.heappush(self._next, self._entry(family))
+        return taken
+
+    def _entry(self, family: int) -> tuple[float, int, int]:
+        return 1 - self._queued[family] / self._wanted[family], self._ranks[family], family
+
+    def _is_current(self, entry: tuple[float, int, int]) -> bool:
+        """An entry is not removed when its family's share changes, but skipped when it comes up."""
+        return bool(self.waiting[entry[2]]) and entry == self._entry(entry[2])
 
 
-def _filled(costs: FloatArray) -> FloatArray:
+def _filled(costs: FloatArray, expected: float) -> FloatArray:
     known = ~np.isnan(costs)
-    return np.where(known, costs, costs[known].mean()) if known.any() else costs
+    return np.where(known, costs, costs[known].mean() if known.any() else expected)
 
 
 def spread(jobs: Sequence[Job]) -> list[int]:

@@ -10,22 +10,28 @@ _NAMES = ("SIGINT", "SIGTERM", "SIGHUP")
 
 
 class Interrupts:
-    """Raises KeyboardInterrupt for each of these signals, unless the program handles it."""
+    """A context in which each of these signals raises KeyboardInterrupt.
+
+    The run then stores what it has and stops its workers, which by default SIGTERM would not allow.
+    """
 
     def __init__(self) -> None:
         self._received = False
         self._deferring = False
-        self._before: dict[int, Any] = {}
+        self._earlier_handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            for number in filter(None, (getattr(signal, name, None) for name in _NAMES)):
-                if signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
-                    self._before[number] = signal.signal(number, self._handle)
+        if threading.current_thread() is not threading.main_thread():
+            return self  # Only the main thread may set handlers.
+        for name in _NAMES:
+            number = getattr(signal, name, None)  # Windows has no SIGHUP.
+            # A signal that the user's program handles or ignores, as under nohup, is left to it.
+            if number and signal.getsignal(number) in (signal.SIG_DFL, signal.default_int_handler):
+                self._earlier_handlers[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._before.items():
+        for number, handler in self._earlier_handlers.items():
             signal.signal(number, handler)
 
     def check(self) -> None:
@@ -44,7 +50,11 @@ class Interrupts:
             self.check()
 
     def _handle(self, number: int, _: object) -> None:
-        again, self._received = self._received, True
-        # A batch system may repeat its signal while we tidy up. A second Ctrl-C is meant.
-        if number == signal.SIGINT if again else not self._deferring:
+        is_first = not self._received
+        self._received = True
+        if is_first and not self._deferring:
+            raise KeyboardInterrupt
+        # A batch system may repeat its signal while we tidy up, and must not cut that short.
+        # But someone who presses Ctrl-C again means it.
+        if not is_first and number == signal.SIGINT:
             raise KeyboardInterrupt

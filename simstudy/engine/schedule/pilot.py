@@ -1,33 +1,39 @@
-"""Run a little of the work first, so that mistakes show in seconds."""
+"""Watch the first results of a run, so that mistakes show in seconds."""
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from simstudy.design.cells import Design
-from simstudy.engine.schedule.backlog import Backlog, spread
-from simstudy.engine.worker.tasks import Outcome, Piece, Task
+from simstudy.engine.schedule.backlog import Backlog
+from simstudy.engine.schedule.progress import say
+from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError
 from simstudy.store.rows import Note, Rows
 
-_SAMPLE_SIZE, _SAMPLE_SECONDS = 24, 0.25
+_TASK_BLOCKS, _TASK_SECONDS, _MOST_SINGLE_BLOCKS = 12, 0.25, 1000
 _SETTINGS_SIZE, _SETTINGS_SECONDS = 2000, 2.0
 # A method has failed everywhere after this many tries, or after fewer if they are slow.
 _TRIES, _FEWEST_TRIES, _PATIENCE_SECONDS = 40, 3, 10.0
 
-Outputs = dict[str, set[str]]
+Outputs = dict[str, set[str]]  # The names of each method's outputs.
 
 
 class Pilot:
-    """
+    """The start of a run. Its tasks go to the workers like any others, and its results count.
+
+    It has passed once every method has succeeded, and has given the outputs that the measures need.
+
     Parameters
     ----------
-    execute
-        Runs one task, and waits for it.
     outputs
-        For each method that has succeeded before, the names of its outputs.
+        Of each method that has succeeded in an earlier run.
     check_outputs
         Raises InputError if the measures need more than such outputs.
+    whole
+        Whether it sees the whole design. A shard's cannot judge that, and only looks for slips.
+    replicated
+        Whether more than one replication is asked for.
 
     Attributes
     ----------
@@ -39,131 +45,151 @@ class Pilot:
         self,
         design: Design,
         backlog: Backlog,
-        execute: Callable[[Task], Outcome],
         outputs: Outputs,
         check_outputs: Callable[[Outputs], None],
-        say: Callable[[str], None],
+        *,
+        whole: bool,
+        replicated: bool,
     ) -> None:
-        self._design, self._backlog, self._execute, self._say = design, backlog, execute, say
-        self._outputs, self._check_outputs = outputs, check_outputs
-        pieces = [piece for each in backlog.waiting for piece in each]
-        self._pending = {job.cell.method for piece in pieces for job in piece.jobs}
-        self._order = [pieces[k] for k in spread([piece.jobs[0] for piece in pieces])]
-        self._tries: Counter[str] = Counter()
-        self._failures: dict[str, tuple[str, Note]] = {}
+        self.passed = False
         self.unrepeatable: set[str] = set()
-        self._seeded: set[str] = set()
+        self._design, self._backlog = design, backlog
+        self._outputs, self._check_outputs = outputs, check_outputs
+        self._whole, self._replicated = whole, replicated
+        self._began = time.monotonic()
+        self._blocks_left: Counter[str] = Counter()
+        for piece in (piece for pieces in backlog.waiting for piece in pieces):
+            for job in piece.jobs:
+                self._blocks_left[job.cell.method] += piece.n_blocks
+        self._tries: Counter[str] = Counter()
+        self._first_failures: dict[str, tuple[str, Note]] = {}
+        # A step is on trial once: it is examined and called twice. Rows wait for its verdict.
+        self._untried = self._steps_of(self._blocks_left.keys() - outputs.keys())
+        self._on_trial: set[str] = set()
+        self._held: list[Rows] = []
+        self._settings_task = self._task_for_settings()
+        self._awaited: Task | None = None
+        self._judge()
 
-    def run(
-        self, save: Callable[[list[Rows]], None], *, whole: bool = True, replicated: bool = True
-    ) -> None:
-        """Its results are part of the run's, and are saved once their method has succeeded.
+    def next_task(self, n_workers: int) -> Task | None:
+        """A short task of single blocks, while more is to be learned from such."""
+        if self._settings_task is not None and self._tries:
+            self._awaited, self._settings_task = self._settings_task, None
+            return self._awaited
+        if self._tries.total() > _MOST_SINGLE_BLOCKS and not self._untried:
+            return None
+        pieces = self._backlog.take(_TASK_SECONDS, n_workers, most_blocks=_TASK_BLOCKS)
+        steps = self._steps_of({job.cell.method for piece in pieces for job in piece.jobs})
+        on_trial = steps & self._untried - self._on_trial
+        self._on_trial |= on_trial
+        return Task(pieces, _TASK_SECONDS, frozenset(on_trial))
 
-        A pilot that sees less than the `whole` design cannot judge it, and only looks for slips.
-        `replicated` says whether more than one replication is asked for.
-        """
-        began = time.monotonic()
-        held: list[Rows] = []
-        while wanted := self._wanted(time.monotonic() - began):
-            if not (pieces := self._take(wanted)):
-                break
-            untried = not wanted <= self._tries.keys()
-            outcome = self._checked(Task(pieces, _SAMPLE_SECONDS, twice=untried))
-            self._backlog.settle(outcome)
-            self._learn(pieces, outcome)
-            if replicated:
-                self._check_something_varies()
-            held += outcome.rows
-            save([rows for rows in held if rows.cell.method in self._outputs])
-            held = [rows for rows in held if rows.cell.method not in self._outputs]
-        for method in self._failures.keys() - self._outputs.keys():
-            if whole or self._tries[method] >= _FEWEST_TRIES:
-                raise InputError(self._failure_report())
-        if whole:
-            self._check_outputs(self._outputs)
-        save(held)
-        if time.monotonic() - began < _PATIENCE_SECONDS:
-            self._check_settings()
-
-    def _wanted(self, seconds: float) -> set[str]:
-        """The methods to try again: those yet to succeed, or all while an output is unseen."""
-        methods = self._pending - self._outputs.keys()
-        if not methods:
-            try:
-                self._check_outputs(self._outputs)
-            except InputError:
-                methods = self._pending
-        most = _TRIES if seconds < _PATIENCE_SECONDS else _FEWEST_TRIES
-        return {method for method in methods if self._tries[method] < most}
-
-    def _take(self, wanted: set[str]) -> list[Piece]:
-        """One block each of some families that have a wanted method, in turn."""
-        pieces = []
-        for passed, sample in enumerate(self._order, start=1):
-            for place, piece in reversed(list(enumerate(self._backlog.waiting[sample.family]))):
-                if any(job.cell.method in wanted for job in piece.jobs):
-                    pieces.append(self._backlog.take_blocks(piece.family, 1, place))
-                    break
-            if len(pieces) == _SAMPLE_SIZE:
-                self._order = self._order[passed:] + self._order[:passed]
-                return pieces
-        self._order = self._order[1:] + self._order[:1]  # A slow task gets to its first alone.
-        return pieces
-
-    def _learn(self, pieces: Iterable[Piece], outcome: Outcome) -> None:
-        positions = {job.cell: job.position for piece in pieces for job in piece.jobs}
+    def learn(self, task: Task, outcome: Outcome) -> list[Rows]:
+        """Take in an outcome, and return the rows that may now be stored."""
+        if task is self._awaited:
+            self._awaited = None
+        self._check_draws(outcome)
+        self._on_trial -= task.on_trial
+        self._untried -= task.on_trial & self._steps_of({rows.cell.method for rows in outcome.rows})
+        positions = {job.cell: job.position for piece in task.pieces for job in piece.jobs}
         for rows in outcome.rows:
             method = rows.cell.method
-            self._tries[method] += 1
-            if not rows.n_failed:
+            n_blocks = len(rows.seconds) // self._design.program.block_size(method)
+            self._tries[method] += n_blocks
+            self._blocks_left[method] -= n_blocks
+            if rows.n_failed < len(rows.seconds):
                 self._outputs.setdefault(method, set()).update(rows.outputs)
-            elif method not in self._failures:
+            elif method not in self._first_failures:
                 place = self._design.grid.describe(positions[rows.cell])
-                self._failures[method] = place, rows.notes[0][1]
+                self._first_failures[method] = place, rows.notes[0][1]
+        self._held += outcome.rows
+        self._judge()
+        return self.release(lambda method: self.passed or self._is_sound(method))
 
-    def _check_something_varies(self) -> None:
-        """A step with a seed of its own may be a fixed design; but not if it is all the data."""
-        if self._seeded and not any(node.random for node in self._design.methods.values()):
+    def release(self, may_go: Callable[[str], bool] | None = None) -> list[Rows]:
+        """Let go of the rows of some methods; by default, of all that have succeeded."""
+        methods = set(filter(may_go or self._outputs.__contains__, self._tries))
+        released = [rows for rows in self._held if rows.cell.method in methods]
+        self._held = [rows for rows in self._held if rows.cell.method not in methods]
+        return released
+
+    def _is_sound(self, method: str) -> bool:
+        return method in self._outputs and not self._untried & self._steps_of({method})
+
+    def _judge(self) -> None:
+        """Pass, or raise InputError, or wait for more."""
+        is_slow = time.monotonic() - self._began > _PATIENCE_SECONDS
+        most = _FEWEST_TRIES if is_slow else _TRIES
+        open_methods = {
+            m for m, left in self._blocks_left.items() if left and self._tries[m] < most
+        }
+        failing = self._first_failures.keys() - self._outputs.keys()
+        # A step that is recorded for a measure often fails for the same reason as a method does.
+        visible = {name for name in self._blocks_left if not self._design.nodes[name].step.hidden}
+        if visible & (open_methods | failing) - self._outputs.keys():
+            failing &= visible
+        for method in sorted(failing - open_methods):
+            if self._whole or self._tries[method] >= _FEWEST_TRIES:
+                raise InputError(self._failure_report(method))
+        if self._untried or open_methods - self._outputs.keys():
+            return
+        try:
+            if self._whole:
+                self._check_outputs(self._outputs)
+        except InputError:
+            if not open_methods:  # Otherwise a later replication may have the output.
+                raise
+            return
+        settings_due = self._settings_task is not None and self._backlog and not is_slow
+        self.passed = self._awaited is None and not settings_due
+
+    def _task_for_settings(self) -> Task | None:
+        """Computes what needs no random numbers, where a step may refuse its settings."""
+        order = self._backlog.order[:_SETTINGS_SIZE]
+        inputs = [
+            self._design.nodes[name] for node in self._design.nodes.values() for name in node.inputs
+        ]
+        if len(order) <= _TASK_BLOCKS or all(node.random for node in inputs):
+            return None
+        pieces = [self._backlog.waiting[family][-1] for family in order]
+        nodes = self._design.nodes
+        random = [piece for piece in pieces if nodes[piece.jobs[0].cell.method].random]
+        return Task([piece.between(0, 0) for piece in random], _SETTINGS_SECONDS)
+
+    def _check_draws(self, outcome: Outcome) -> None:
+        nodes = self._design.nodes
+        # A step with a seed of its own may be a fixed design; but not if it is all the data.
+        if outcome.seeded_steps and self._replicated and not any(n.random for n in nodes.values()):
             raise InputError(
-                f"The {self._design.nodes[min(self._seeded)].step} seeds itself, and nothing else "
-                "in the study is random, so every replication would be the same. Remove the seed, "
-                "and draw from the parameter `rng`. If one data set is what you mean, ask for one "
+                f"The {nodes[min(outcome.seeded_steps)].step} seeds itself, and nothing else in "
+                "the study is random, so every replication would be the same. Remove the seed, and "
+                "draw from the parameter `rng`. If one data set is what you mean, ask for one "
                 "replication."
             )
-
-    def _check_settings(self) -> None:
-        """Compute what needs no random numbers, where a step may refuse its settings."""
-        if self._order and not all(node.random for node in self._design.nodes.values()):
-            pieces = [piece.between(0, 0) for piece in self._order[:_SETTINGS_SIZE]]
-            self._checked(Task(pieces, _SETTINGS_SECONDS))
-
-    def _checked(self, task: Task) -> Outcome:
-        outcome = self._execute(task)
-        self._seeded |= outcome.seeded_steps
         for name in sorted(outcome.unrepeatable - self.unrepeatable):
-            node = self._design.nodes[name]
-            if not node.random:
+            if not nodes[name].random:
                 raise InputError(
-                    f"The {node.step} gave two different values from the same settings. It is "
-                    "computed only once, so every replication would get the same data. If it draws "
-                    "random numbers, give it the parameter `rng` and draw them all from that."
+                    f"The {nodes[name].step} gave two different values from the same settings. It "
+                    "is computed only once, so every replication would get the same data. If it "
+                    "draws random numbers, give it the parameter `rng` and draw them from that."
                 )
             self.unrepeatable.add(name)
-            self._say(
-                f"Warning: the {node.step} does not repeat itself, so not all its results can be "
-                "reproduced. Unless it only reports a time, take the seed of every generator that "
-                "it uses from `rng`."
+            say(
+                f"Warning: the {nodes[name].step} does not repeat itself, so not all its results "
+                "can be reproduced. Unless it only reports a time, take the seed of every "
+                "generator that it uses from `rng`."
             )
-        return outcome
 
-    def _failure_report(self) -> str:
-        method = next(name for name in self._failures if name not in self._outputs)
-        place, note = self._failures[method]
+    def _steps_of(self, methods: set[str]) -> set[str]:
+        return {name for method in methods for name in self._design.nodes[method].lineage}
+
+    def _failure_report(self, method: str) -> str:
+        place, note = self._first_failures[method]
         detail = f"{note.error}: {note.message}"
         if note.traceback and note.error != "InputError":
             detail = f"\n{note.traceback.rstrip()}"
         return (
             f"The {self._design.nodes[method].step} failed in every one of the pilot's "
-            f"{self._tries[method]} tries, so the run was not started. "
+            f"{self._tries[method]} tries, so the run was stopped. "
             f"The first failure{place and f', at {place}'}: {detail}"
         )

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from simstudy.design.cells import Design
 from simstudy.design.fingerprint.reach import Reach
+from simstudy.design.program import Program
 from simstudy.design.steps import Node
 from simstudy.design.streams import stream
 from simstudy.engine.worker.copies import Copier, private_copy
@@ -59,13 +59,13 @@ class Call:
 class Caller:
     """Calls functions in surroundings that are the same in every process."""
 
-    def __init__(self, design: Design, marks: MutableSequence[int]) -> None:
+    def __init__(self, program: Program, marks: MutableSequence[int]) -> None:
         self.marks = marks
         self.generators = GlobalGenerators()
-        sources = design.survey().files
-        self.files = FileWatcher(design.folder, sources, lambda: marks[CALL] != IDLE)
+        sources = program.survey().files
+        self.files = FileWatcher(program.folder, sources, lambda: marks[CALL] != IDLE)
         self.threads = ThreadpoolController()
-        self._float_errors = design.float_errors
+        self._float_errors = program.float_errors
         self._warnings: list[str] = []
 
     @contextmanager

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from simstudy.design.cells import Design
 from simstudy.design.fingerprint.source import ignores
+from simstudy.design.program import Program
 from simstudy.design.steps import Node
 from simstudy.engine.worker.calls import REPEAT, Call, Caller, Result, failed, likeness
 from simstudy.engine.worker.generators import present_globals
@@ -34,19 +34,19 @@ class DrawChecker:
     """
     Attributes
     ----------
-    at_any_cost
-        Whether to examine a step for the first time however slow it is, as the pilot does.
+    on_trial
+        The steps to examine for the first time however slow they are.
     global_steps
         The steps that have used a global generator, or one with no seed.
     seeded_steps
         The steps that are computed once, from a seed of their own, and are not declared `fixed`.
     """
 
-    def __init__(self, design: Design, caller: Caller) -> None:
-        self.at_any_cost = False
+    def __init__(self, program: Program, caller: Caller) -> None:
+        self.on_trial: frozenset[str] = frozenset()
         self.global_steps: set[str] = set()
         self.seeded_steps: set[str] = set()
-        self._design, self._caller = design, caller
+        self._program, self._caller = program, caller
         self._shared: list[tuple[str, Any]] = []
         self._caches: list[Any] = []
         self._survey()
@@ -186,8 +186,8 @@ class DrawChecker:
 
     def _can_afford(self, node: Node, seconds: float) -> bool:
         allowance = _FREE_SECONDS + _SHARE_OF_TIME * (perf_counter() - self._began)
-        first_time = node.step.name not in self._examined
-        if self._spent + 2 * seconds > allowance and not (first_time and self.at_any_cost):
+        is_due = node.step.name in self.on_trial - self._examined
+        if self._spent + 2 * seconds > allowance and not is_due:
             return False
         self._examined.add(node.step.name)
         self._spent += 2 * seconds
@@ -209,7 +209,7 @@ class DrawChecker:
 
     def _survey(self) -> bool:
         """Look for what the code holds. Returns whether there are more generators than before."""
-        survey, n_before = self._design.survey(), len(self._shared)
+        survey, n_before = self._program.survey(), len(self._shared)
         self._shared, self._caches = survey.generators, survey.caches
         return len(self._shared) > n_before
 

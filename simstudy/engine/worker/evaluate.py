@@ -2,15 +2,15 @@
 
 import platform
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, MutableSequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence
 from dataclasses import dataclass, field
-from functools import partial
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.design.cells import Design
+from simstudy.design.cells import Job
+from simstudy.design.program import Program
 from simstudy.design.settings import Setting
 from simstudy.design.steps import Node
 from simstudy.design.streams import stream_key
@@ -31,13 +31,13 @@ from simstudy.engine.worker.copies import IMMUTABLE, Copier
 from simstudy.engine.worker.draws import DrawChecker
 from simstudy.engine.worker.notes import inherit
 from simstudy.engine.worker.recorder import Recorder
-from simstudy.engine.worker.tasks import Cost, Job, Outcome, Piece, Task
+from simstudy.engine.worker.tasks import TASK_BYTES, WORTH_SPLITTING, Cost, Outcome, Piece, Task
 from simstudy.errors import InputError
 from simstudy.store.rows import Note, Origin
 
-TASK_BYTES = 16 << 20
 _CACHE_BYTES = 256 << 20
 _TOO_SLOW_TO_REPEAT = 10.0  # Seconds, in which a whole cluster would wait for a mere warning.
+_REPEATED_JUST_ONCE = 0.05  # A step that is slower is not repeated for every job of its task.
 # Parking the global generators pays for calls as quick as this, and for this many blocks.
 _QUICK_CALL_SECONDS, _BLOCKS_WORTH_PARKING = 2e-4, 4
 
@@ -81,25 +81,29 @@ class Lineage:
 
 
 class Evaluator:
-    """Runs the tasks of one design in one thread, and remembers what is computed only once."""
+    """Runs the tasks of one program in one thread, and remembers what is computed only once."""
 
-    def __init__(self, design: Design, marks: MutableSequence[int] | None = None) -> None:
-        self.design = design
+    def __init__(self, program: Program, marks: MutableSequence[int] | None = None) -> None:
+        self.program = program
         self._marks = [IDLE] * len(MARKS) if marks is None else marks
-        self._caller = Caller(design, self._marks)
-        self._checker = DrawChecker(design, self._caller)
+        self._caller = Caller(program, self._marks)
+        self._checker = DrawChecker(program, self._caller)
         self._cpu = _kind_of_cpu(self._caller.threads.info())
-        self._numbers = {name: number for number, name in enumerate(design.nodes)}
+        self._numbers = {name: number for number, name in enumerate(program.nodes)}
         self._kept: OrderedDict[tuple[str, str], Kept] = OrderedDict()
         self._kept_bytes = 0
         self._copiers: dict[int, Copier] = {}
-        self._doomed: Mapping[int, Note] = {}
-        self._unrepeatable: set[str] | None = None
+        self._known_failures: Mapping[int, Note] = {}
+        self._on_trial: frozenset[str] = frozenset()
+        self._unrepeatable: set[str] = set()
+        held = [setting.value for _, setting in program.own_settings()]
+        held += [value for node in program.nodes.values() for value in node.step.bind.values()]
+        self._held_ids = set(map(id, held))
 
     def run(self, task: Task) -> Outcome:
         outcome, caller = Outcome(), self._caller
-        self._unrepeatable = outcome.unrepeatable if task.twice else None
-        self._checker.at_any_cost = task.twice
+        self._unrepeatable = outcome.unrepeatable
+        self._on_trial = self._checker.on_trial = task.on_trial
         caller.generators.salt = task.salt
         began, room = perf_counter(), TASK_BYTES
         with caller.ready():
@@ -125,79 +129,112 @@ class Evaluator:
                 results.append(self._caller.invoke(call, block, results))
         values = {}
         for job, lineage in zip(jobs, lineages, strict=True):
-            for name in self.design.nodes[job.cell.method].lineage:
+            for name in self.program.nodes[job.cell.method].lineage:
                 kept = lineage.kept.get(name)
                 values[name] = (kept.result() if kept else results[lineage.places[name]])[0]
         return values
 
     def _run_piece(self, piece: Piece, deadline: float, room: int, outcome: Outcome) -> int:
-        """Run as many blocks as time and room allow, and return the bytes that they gave."""
-        began, generators = perf_counter(), self._caller.generators
+        """Run as much as time and room allow, and return the bytes that it gave."""
+        generators = self._caller.generators
         self._marks[BLOCK] = piece.start
-        self._doomed = dict(piece.doomed)
+        self._known_failures = dict(piece.known_failures)
         generators.seed_all()
         calls, lineages = self._plan(piece.jobs)
         if not piece.n_blocks:
             return 0
+
+        first = self._first_block(piece, calls, lineages, deadline)
+        # The calls are in the order of the jobs, so those that are done are the first few.
+        lineages = [each for each in lineages if _is_done(each, len(first))]
+        if len(lineages) < len(piece.jobs):
+            piece, rest = piece.split_first_block(len(lineages))
+            outcome.left += rest
         while True:
+            began = perf_counter()
             recorders = [self._recorder(job, piece.start) for job in piece.jobs]
-            stop, results = self._run_blocks(piece, calls, lineages, recorders, deadline, room)
+            stop, last = self._record(piece, calls, lineages, recorders, first, deadline, room)
             # If a parked generator was drawn from after all, that is now known. So start again.
             if generators.unpark():
                 break
         if stop < piece.stop:
             outcome.left.append(piece.between(stop, piece.stop))
+
         rows = [
-            recorder.rows(self._origin(lineage, calls, results))
+            recorder.rows(self._origin(lineage, calls, last))
             for recorder, lineage in zip(recorders, lineages, strict=True)
         ]
         outcome.rows += rows
-        done, nbytes = stop - piece.start, sum(each.nbytes for each in rows)
-        seconds = (perf_counter() - began) / done
-        if self._unrepeatable is not None:  # Checking and compiling are no part of the cost.
-            seconds = sum(result[2] for result in results)
-        outcome.costs.append(Cost(piece.family, done, seconds, nbytes / done))
+        done, nbytes = piece.between(piece.start, stop), sum(each.nbytes for each in rows)
+        # The first block may have compiled or been examined, so the later ones say more.
+        if done.n_blocks > 1:
+            seconds = (perf_counter() - began) / (done.n_blocks - 1)
+        elif calls:
+            seconds = perf_counter() - began + _seconds(first)
+        else:
+            seconds = perf_counter() - began + max(each.origin.cost for each in rows)
+        shared = _seconds(
+            r for call, r in zip(calls, last, strict=False) if not call.node.step.recorded
+        )
+        n_units = done.n_units
+        outcome.costs.append(
+            Cost(piece.family, n_units, seconds / len(rows), nbytes / n_units, shared)
+        )
         return nbytes
 
-    def _run_blocks(
+    def _first_block(
+        self, piece: Piece, calls: list[Call], lineages: list[Lineage], deadline: float
+    ) -> list[Result]:
+        """Its calls, under watch. Slow methods that share data may stop at the end of any job."""
+        checker = self._checker
+        invoke = self._invoker(
+            checked=any(map(checker.is_new, calls)) or checker.has_generators(calls)
+        )
+        results: list[Result] = []
+        for lineage in lineages:
+            if results and perf_counter() > deadline and not piece.known_failures:
+                done = list(zip(calls, results, strict=False))
+                shared = _seconds(r for call, r in done if not call.node.step.recorded)
+                if _seconds(results) > WORTH_SPLITTING * shared:
+                    break
+            while not _is_done(lineage, len(results)):
+                results.append(invoke(calls[len(results)], piece.start, results))
+            checker.check_lineage([calls[place] for place in lineage.places.values()])
+        return results
+
+    def _record(
         self,
         piece: Piece,
         calls: list[Call],
         lineages: list[Lineage],
         recorders: list[Recorder],
+        results: list[Result],
         deadline: float,
         room: int,
     ) -> tuple[int, list[Result]]:
-        """Returns the block at which it stopped, and the results of the last before that."""
-        marks, checker = self._marks, self._checker
+        """Record the `results` of a piece's first block, and run and record the later ones.
+
+        Returns the block at which it stopped, and the results of the last before that.
+        """
+        marks, block, seeding_all = self._marks, piece.start, True
         sources = [_source(lineage) for lineage in lineages]
-        checking, seeding_all = any(map(checker.is_new, calls)), True
-        invoke = self._invoker(checked=checking or checker.has_generators(calls))
-        for block in range(piece.start, piece.stop):
-            marks[BLOCK] = block
-            results: list[Result] = []
-            for call in calls:
-                results.append(invoke(call, block, results))
+        watched = self._checker.has_generators(calls)
+        invoke = self._invoker(checked=watched)
+        while True:
             nbytes = 0
             for recorder, source in zip(recorders, sources):  # noqa: B905
                 recorder.add(*(source if isinstance(source, tuple) else results[source]))
                 nbytes += recorder.nbytes
-            if checking:
-                for lineage in lineages:
-                    checker.check_lineage([calls[place] for place in lineage.places.values()])
-                checking, invoke = False, self._invoker(checked=checker.has_generators(calls))
-            if perf_counter() > deadline or nbytes > room:
-                break
-            if seeding_all and self._is_worth_parking(calls, results, piece.stop - block):
+            block += 1
+            if block == piece.stop or perf_counter() > deadline or nbytes > room:
+                return block, results
+            if seeding_all and not watched and _is_worth_parking(results, piece.stop - block):
                 self._caller.generators.park_unused()
                 seeding_all = False
-        return block + 1, results
-
-    def _is_worth_parking(self, calls: list[Call], results: list[Result], n_blocks: int) -> bool:
-        quick = sum(result[2] for result in results) < _QUICK_CALL_SECONDS * len(calls)
-        return (
-            quick and n_blocks > _BLOCKS_WORTH_PARKING and not self._checker.has_generators(calls)
-        )
+            marks[BLOCK] = block
+            results = []
+            for call in calls:
+                results.append(invoke(call, block, results))
 
     def _origin(self, lineage: Lineage, calls: list[Call], results: list[Result]) -> Origin:
         places, kept = lineage.places.values(), lineage.kept.values()
@@ -208,8 +245,10 @@ class Evaluator:
         return Origin(self._cpu, inputs, round(cost, 6))
 
     def _recorder(self, job: Job, start: int) -> Recorder:
-        node = self.design.nodes[job.cell.method]
-        return Recorder(job.cell, node.step, start, self.design.batch_size if node.random else None)
+        node = self.program.nodes[job.cell.method]
+        return Recorder(
+            job.cell, node.step, start, self.program.batch_size if node.random else None
+        )
 
     def _plan(self, jobs: tuple[Job, ...]) -> tuple[list[Call], list[Lineage]]:
         """The calls of each block, which jobs share where they can; and each job's lineage."""
@@ -217,14 +256,14 @@ class Evaluator:
         places: dict[tuple[str, str], int] = {}
         lineages = []
         for number, job in enumerate(jobs):
-            settings = self.design.settings(job.position)
+            settings = self.program.settings(job.levels)
             lineages.append(lineage := Lineage())
-            for name in self.design.nodes[job.cell.method].lineage:
-                node = self.design.nodes[name]
+            for name in self.program.nodes[job.cell.method].lineage:
+                node = self.program.nodes[name]
                 key = node.key(settings)
                 if not node.random:
                     if (name, key) not in self._kept:
-                        self._keep(self._call(node, key, settings, number, lineage), key, settings)
+                        self._keep(self._call(node, key, settings, number, lineage), key, job)
                     self._kept.move_to_end((name, key))
                     lineage.kept[name] = self._kept[name, key]
                     continue
@@ -238,17 +277,18 @@ class Evaluator:
         self, node: Node, key: str, settings: Mapping[str, Setting], job: int, lineage: Lineage
     ) -> Call:
         number = job * len(self._numbers) + self._numbers[node.step.name]
-        call = Call(node, number, stream_key(self.design.seed, node.step.name, key))
+        call = Call(node, number, stream_key(self.program.seed, node.step.name, key))
         given = {**node.step.bind, **{name: settings[name].value for name in node.settings}}
         for name, value in given.items():
             if type(value) in IMMUTABLE:
                 call.arguments[name] = value
                 continue
-            if id(value) not in self._copiers:
-                self._copiers[id(value)] = _checked_copier(f'The setting "{name}"', value)
-            call.copies.append((name, self._copiers[id(value)]))
+            copier = self._copiers.get(id(value)) or _checked_copier(f'The setting "{name}"', value)
+            if id(value) in self._held_ids:  # A value that came with the task is soon gone.
+                self._copiers[id(value)] = copier
+            call.copies.append((name, copier))
         if node.batched:
-            call.arguments["batch_size"] = self.design.batch_size
+            call.arguments["batch_size"] = self.program.batch_size
         for name in node.inputs:
             if name in lineage.places:
                 call.inputs.append((name, lineage.places[name]))
@@ -257,17 +297,17 @@ class Evaluator:
             call.note = inherit(call.note, kept.note)
             if kept.copier is not None:
                 call.copies.append((name, kept.copier))
-        call.note = self._doomed.get(call.number, call.note)
+        call.note = self._known_failures.get(call.number, call.note)
         return call
 
-    def _keep(self, call: Call, key: str, settings: Mapping[str, Setting]) -> None:
+    def _keep(self, call: Call, key: str, job: Job) -> None:
         """Compute a step that is the same in every replication."""
         step = call.node.step
         self._marks[ONCE] = True
         value, note, seconds = result = self._invoker(checked=True)(call, 0, [])
         self._marks[ONCE] = False
         if isinstance(value, InputError) and note is not None:
-            place = ", ".join(self._describe(call.node, settings))
+            place = ", ".join(self._describe(call.node, job))
             raise InputError(f"The {step}{place and f', at {place}'}: {value}")
         if failed(result):
             kept = Kept(None, value, note, seconds, call.files)
@@ -279,29 +319,48 @@ class Evaluator:
         self._kept[step.name, key] = kept
         self._kept_bytes += kept.nbytes
 
-    def _describe(self, node: Node, settings: Mapping[str, Setting]) -> list[str]:
+    def _describe(self, node: Node, job: Job) -> list[str]:
         """The levels that a step's value depends on."""
-        grid = self.design.grid
-        read = {grid.suppliers.get(name) for name in node.reads}
-        return [f"{name}={settings[name].text}" for name in grid.factors if name in read]
+        return [
+            f"{factor}={level.settings[factor].text}"
+            for factor, level in self.program.levels(job.levels).items()
+            if level.settings.keys() & node.reads.keys()
+        ]
 
     def _invoker(self, *, checked: bool) -> Invoke:
-        if self._unrepeatable is not None:
-            return partial(self._invoke_twice, self._unrepeatable)
+        if self._on_trial:
+            return self._invoke_on_trial
         return self._checker.invoke if checked else self._caller.invoke
 
-    def _invoke_twice(
-        self, unrepeatable: set[str], call: Call, block: int, results: list[Result]
-    ) -> Result:
+    def _invoke_on_trial(self, call: Call, block: int, results: list[Result]) -> Result:
+        """Make a call, and make it again if its step is on trial."""
+        name = call.node.step.name
         value, note, seconds = first = self._checker.invoke(call, block, results)
-        if failed(first) or (call.node.random and seconds > _TOO_SLOW_TO_REPEAT):
+        too_slow = call.node.random and seconds > _TOO_SLOW_TO_REPEAT
+        if name not in self._on_trial or failed(first) or too_slow:
             return first
         before = likeness(value)
         self._marks[REPEAT] += 1
         again, _, seconds = self._caller.invoke(call, block, results)
         if likeness(again) != before:
-            unrepeatable.add(call.node.step.name)
+            self._unrepeatable.add(name)
+        if seconds > _REPEATED_JUST_ONCE:
+            self._on_trial -= {name}
         return value, note, seconds
+
+
+def _is_done(lineage: Lineage, n_calls: int) -> bool:
+    """Whether a job needs no more than that many of a block's calls."""
+    return max(lineage.places.values(), default=-1) < n_calls
+
+
+def _seconds(results: Iterable[Result]) -> float:
+    return sum(seconds for _, _, seconds in results)
+
+
+def _is_worth_parking(results: list[Result], n_blocks: int) -> bool:
+    is_quick = _seconds(results) < _QUICK_CALL_SECONDS * len(results)
+    return is_quick and n_blocks >= _BLOCKS_WORTH_PARKING
 
 
 def _source(lineage: Lineage) -> int | Result:

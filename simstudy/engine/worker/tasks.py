@@ -3,25 +3,22 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from simstudy.design.cells import Cell
+from simstudy.design.cells import Job
 from simstudy.store.rows import Note, Rows
 
-
-class Job(NamedTuple):
-    """A cell, and the position in the grid of a condition that has it."""
-
-    cell: Cell
-    position: tuple[int, ...]
+TASK_BYTES = 16 << 20
+# A block is split between tasks only if its parts take this many times as long as its data.
+WORTH_SPLITTING = 4
 
 
 class Piece(NamedTuple):
-    """Blocks `start` to `stop` of cells that share their data. A block is a replication or a batch.
+    """Blocks `start` to `stop` of jobs that share their data. A block is a replication or a batch.
 
     Attributes
     ----------
     family
-        The number of the group of cells that these belong to.
-    doomed
+        The number of the group of jobs that these belong to.
+    known_failures
         Calls that are known to crash or hang, by number, and the note to record in their place.
     """
 
@@ -29,14 +26,25 @@ class Piece(NamedTuple):
     jobs: tuple[Job, ...]
     start: int
     stop: int
-    doomed: tuple[tuple[int, Note], ...] = ()
+    known_failures: tuple[tuple[int, Note], ...] = ()
 
     @property
     def n_blocks(self) -> int:
         return self.stop - self.start
 
+    @property
+    def n_units(self) -> int:
+        """A unit of work is one block of one job."""
+        return self.n_blocks * len(self.jobs)
+
     def between(self, start: int, stop: int) -> "Piece":
-        return Piece(self.family, self.jobs, start, stop, self.doomed)
+        return Piece(self.family, self.jobs, start, stop, self.known_failures)
+
+    def split_first_block(self, n_jobs: int) -> tuple["Piece", list["Piece"]]:
+        """The first block of its first few jobs, and all that is left, in order."""
+        first = self.between(self.start, self.start + 1)
+        rest = [first._replace(jobs=self.jobs[n_jobs:]), self.between(first.stop, self.stop)]
+        return first._replace(jobs=self.jobs[:n_jobs]), [each for each in rest if each.n_units]
 
 
 class Task(NamedTuple):
@@ -44,32 +52,42 @@ class Task(NamedTuple):
 
     Attributes
     ----------
-    twice
-        Run each function twice, to see whether it repeats itself.
+    on_trial
+        The steps to examine however slow they are, and to call twice to see if they repeat.
     salt
         Gives the global generators other seeds, to see what depends on them.
     """
 
     pieces: list[Piece]
     seconds: float
-    twice: bool = False
+    on_trial: frozenset[str] = frozenset()
     salt: bytes = b""
 
 
 class Cost(NamedTuple):
-    """How many blocks of a family were done, and what each took."""
+    """How many units of a family were done, and the seconds and bytes that each took.
+
+    Attributes
+    ----------
+    shared_seconds
+        What a block spends on steps, and would spend again for each part if it were split.
+    """
 
     family: int
-    n_blocks: int
+    n_units: int
     seconds: float
     nbytes: float
+    shared_seconds: float
 
 
 @dataclass
 class Outcome:
-    """
+    """What came of a task.
+
     Attributes
     ----------
+    left
+        The parts of its pieces that it did not reach.
     unrepeatable
         The steps that gave two different values from the same arguments.
     global_steps, seeded_steps

@@ -1,0 +1,52 @@
+"""A study with its seed settled and its declarations checked against each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from simstudy.arrays import IntArray
+from simstudy.design.cells import Design
+from simstudy.report.specs import FigureSpec, TableSpec
+from simstudy.store.manifest import Manifest
+from simstudy.summary.binding import Binding, bind, measure_dims
+from simstudy.summary.measure import Measure
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a runner is given: the design, and what is to be made of its results."""
+
+    name: str
+    file: Path | None
+    design: Design
+    measures: Mapping[str, Measure]
+    tables: Mapping[str, TableSpec]
+    figures: Mapping[str, FigureSpec]
+
+    @cached_property
+    def binding(self) -> Binding:
+        return bind(self.measures, self.design)
+
+    def check(self) -> None:
+        self.design.check_all_read(self.binding.settings_read)
+        dims = measure_dims(self.binding, self.design)
+        settings = [*self.design.grid.names, *self.design.program.defaults]
+        for spec in [*self.tables.values(), *self.figures.values()]:
+            spec.check(dims, settings)
+        _ = self.design.cells  # Working these out checks each method's labels and its `when`.
+
+    def check_outputs(self, outputs: Mapping[str, set[str]]) -> None:
+        self.binding.check_outputs(self.design, outputs)
+
+    def manifest(self, replications: IntArray) -> Manifest:
+        return Manifest.of(
+            self.design,
+            replications,
+            name=self.name,
+            file=self.file and str(self.file),
+            truths=self.binding.truths,
+            measures=self.binding.to_data(),
+            tables={name: spec.to_data() for name, spec in self.tables.items()},
+            figures={name: spec.to_data() for name, spec in self.figures.items()},
+        )

@@ -1,0 +1,18 @@
+"""`simstudy plan`."""
+
+
+def plan(file: str, /, *, replications: int | None = None, workers: int | None = None) -> None:
+    """Check a design, show its settings, and estimate what a run will need.
+
+    Parameters
+    ----------
+    file
+        As for `simstudy run`.
+    replications
+        For each condition.
+    workers
+        The number of workers to estimate the wall time for.
+    """
+    from simstudy.loading import load
+
+    print(load(file).plan(replications, workers=workers))

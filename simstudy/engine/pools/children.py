@@ -1,0 +1,148 @@
+"""Start the child processes of sandboxes.
+
+Importing SciPy takes most of a second. So on Linux one process, the template, imports the study's
+libraries and loads it, and each child is forked from that. The template never runs the user's
+script or any of the study's functions, so a fork of it is as clean as a new process.
+"""
+
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import psutil
+
+from simstudy.engine.pools.processes import worker_environment
+
+_SERVER = "simstudy.engine.pools.serving"
+
+
+class ChildProcess(NamedTuple):
+    """A child that reads tasks from `requests`, and writes outcomes to `replies`.
+
+    Attributes
+    ----------
+    wait
+        Waits for it to end, and returns its exit status; negative for a signal.
+    """
+
+    process: psutil.Process
+    requests: IO[bytes]
+    replies: IO[bytes]
+    wait: Callable[[], int]
+
+
+class Template:
+    """The process that children are forked from. It begins at once to import the `modules`."""
+
+    def __init__(self, modules: Iterable[str] = ()) -> None:
+        self.surroundings = _surroundings()
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            arguments = ["template", str(theirs.fileno()), *modules]
+            self._process = _start(arguments, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+        self._connection = Connection(os.dup(self._socket.fileno()))
+        self._lock = threading.Lock()
+        self._can_fork: bool | None = None
+
+    def fork(self, packed: bytes, marks: str) -> ChildProcess | None:
+        """None if it has died, or if a library has started threads, which a fork would lack."""
+        with self._lock, suppress(OSError, EOFError, psutil.Error):
+            if self._can_fork is None:
+                self._can_fork = False
+                self._connection.send_bytes(packed)
+                self._can_fork = self._connection.recv()
+            if self._can_fork:
+                return self._fork(marks)
+        return None
+
+    def close(self) -> None:
+        with suppress(psutil.NoSuchProcess):
+            self._process.kill()
+        self._process.wait()
+        with self._lock:
+            self._connection.close()
+            self._socket.close()
+
+    def _fork(self, marks: str) -> ChildProcess:
+        (their_requests, requests), (replies, their_replies) = os.pipe(), os.pipe()
+        ends = os.fdopen(requests, "wb"), os.fdopen(replies, "rb")
+        try:
+            self._connection.send(marks)
+            socket.send_fds(self._socket, [b"."], [their_requests, their_replies])
+        finally:
+            os.close(their_requests)
+            os.close(their_replies)
+        pid = self._connection.recv()
+        return ChildProcess(psutil.Process(pid), *ends, wait=lambda: self._wait(pid))
+
+    def _wait(self, pid: int) -> int:
+        with self._lock, suppress(OSError, EOFError):
+            self._connection.send(pid)
+            return int(self._connection.recv())
+        return -signal.SIGKILL  # Children die with their template.
+
+
+class Launcher:
+    """Starts children for one program, which is `packed`."""
+
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
+        self._template = _early_template() or _new_template()
+
+    def start(self, marks: str) -> ChildProcess:
+        """A child that notes each of its calls in the file `marks`."""
+        if self._template is not None and (child := self._template.fork(self._packed, marks)):
+            return child
+        process = _start(["child", marks], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        with suppress(OSError):  # If it is dead, its silence will say so.
+            pickle.dump(self._packed, process.stdin)
+        return ChildProcess(process, process.stdin, process.stdout, lambda: int(process.wait()))
+
+    def close(self) -> None:
+        if self._template is not None:
+            self._template.close()
+
+
+_early: list[Template] = []
+
+
+def import_early(modules: Iterable[str]) -> None:
+    """Let another core import a study's libraries for the workers, while this process does too."""
+    if template := _new_template(modules):
+        _early.append(template)
+
+
+def discard_early() -> None:
+    while _early:
+        _early.pop().close()
+
+
+def _early_template() -> Template | None:
+    # The study's file may have set a variable that a library reads as it is imported.
+    if _early and _early[-1].surroundings == _surroundings():
+        return _early.pop()
+    discard_early()
+    return None
+
+
+def _new_template(modules: Iterable[str] = ()) -> Template | None:
+    return Template(modules) if sys.platform == "linux" else None
+
+
+def _surroundings() -> tuple[dict[str, str], Path]:
+    search_path = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
+    return os.environ | worker_environment() | {"PYTHONPATH": search_path}, Path.cwd()
+
+
+def _start(arguments: list[str], **options: object) -> psutil.Popen:
+    command = [sys.executable, "-P", "-m", _SERVER, *arguments]
+    return psutil.Popen(command, env=_surroundings()[0], **options)

@@ -1,0 +1,295 @@
+"""The runner: a store and warm workers, for as many rounds of computing as a job takes."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from simstudy.arrays import IntArray
+from simstudy.blueprint import Blueprint
+from simstudy.design.cells import Cell, Job
+from simstudy.engine.ledger import Ledger
+from simstudy.engine.pools.workers import Workers
+from simstudy.engine.reuse import redo
+from simstudy.engine.reuse.processes import differs_from_a_worker
+from simstudy.engine.reuse.reconcile import Reconciler
+from simstudy.engine.schedule.backlog import Backlog
+from simstudy.engine.schedule.dispatch import RESUME, Dispatcher, OutOfTimeError
+from simstudy.engine.schedule.interrupts import Interrupts
+from simstudy.engine.schedule.missing import find_families, find_needs
+from simstudy.engine.schedule.pilot import Outputs, Pilot
+from simstudy.engine.schedule.progress import say
+from simstudy.engine.worker.tasks import Outcome, Task
+from simstudy.errors import UnfinishedError
+from simstudy.options import Options
+from simstudy.store.manifest import Manifest
+from simstudy.store.segments import Span
+from simstudy.store.store import Store
+from simstudy.summary.measure import Estimate
+
+if TYPE_CHECKING:
+    from simstudy.results import Results
+
+_GRACE_SECONDS = 60.0  # Past the time limit, for the replays that decide what a folder shows.
+_RESCANS = 5
+
+
+class Runner(ExitStack):
+    """Computes replications of a study into a store, and estimates measures from them.
+
+    Use it in a `with`. On leaving that, for whatever reason, finished work is stored and the
+    workers are stopped.
+
+    Parameters
+    ----------
+    began
+        When the run's time limit started, on the monotonic clock.
+
+    Attributes
+    ----------
+    counts
+        The replications that the folder is to show in each condition.
+    """
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        counts: IntArray,
+        store: Store,
+        options: Options,
+        began: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.store, self.options = store, options
+        self.began = time.monotonic() if began is None else began
+        self.workers = Workers(blueprint.design.program, options, store.folder.parent)
+        self.ledger = Ledger(blueprint.design, store, options, self.workers.versions)
+        self._interrupts = Interrupts()
+        self.dispatcher = Dispatcher(
+            blueprint.name,
+            self.workers,
+            self._interrupts,
+            self.ledger.note,
+            self.ledger.flush_if_due,
+        )
+        self.dispatcher.deadline = self.began + (options.max_seconds or math.inf)
+        self._adopt(blueprint, counts)
+        self._reconciled: set[Cell] = set()
+        self._replaced: dict[Cell, list[Span]] = {}
+        self._piloted = False
+        self._seconds_per_unit = math.nan
+
+    def __enter__(self) -> Self:
+        self.enter_context(self._interrupts)
+        self.enter_context(self.workers)
+        self.push(self._finish)
+        return self
+
+    @property
+    def manifest(self) -> Manifest:
+        return replace(self._manifest, replications=self.counts)
+
+    def add(self, cases: Sequence[Mapping[str, Any]]) -> list[int]:
+        """Add conditions, with no replications yet, and return their places among all."""
+        design, places = self.blueprint.design.extended(cases)
+        counts = np.pad(self.counts, (0, len(design.grid) - len(self.counts)))
+        self._adopt(replace(self.blueprint, design=design), counts)
+        self.reconcile()
+        return places
+
+    def reconcile(self) -> None:
+        """Settle which stored rows count: after damage, --redo, and any change to the study."""
+        is_first = not self._reconciled
+        jobs = [job for job in self._jobs if job.cell not in self._reconciled]
+        self._reconciled.update(job.cell for job in jobs)
+        # Shards leave this to the merge, or each of a thousand would read the whole store.
+        if is_first and self.options.shard is None:
+            for path in self.store.set_aside_damaged():
+                say(
+                    f"The segment {path.stem} is damaged. It is now {path}, and will be recomputed."
+                )
+        to_redo: set[Cell] = set()
+        if is_first and self.options.redo is not None:
+            to_redo = redo.chosen_cells(self.blueprint.design, self.options.redo)
+
+        record, deadline = self.ledger.record, self.dispatcher.deadline
+        n_decisions = len(record.kept) + len(record.confirmed)
+        self.dispatcher.deadline += _GRACE_SECONDS
+        try:
+            if is_first and self.workers.in_this_process:
+                self._compare_with_a_worker()
+            reconciler = self._replay([job for job in jobs if job.cell not in to_redo])
+        except OutOfTimeError as error:
+            raise UnfinishedError(
+                "The time limit came before stored results were checked."
+            ) from error
+        self.dispatcher.deadline = deadline
+        self.workers.close_spare()
+        reconciler.tell()
+
+        self._replaced |= {cell: self.store.spans(cell) for cell in to_redo}
+        record.redone += sorted(
+            [*cell[:2], each] for cell in to_redo for each in self.store.fingerprints(cell)
+        )
+        has_decided = len(record.kept) + len(record.confirmed) > n_decisions
+        if has_decided or to_redo or reconciler.found_changed_files:
+            self.ledger.save_record()
+
+    def backlog(self, counts: IntArray, *, sizing: bool = False) -> Backlog:
+        """What the store lacks of that many replications in each condition."""
+        needs = find_needs(
+            self._families,
+            self.store,
+            counts,
+            self.blueprint.design.program,
+            sizing=sizing,
+            shard=self.options.own_shard,
+            retry_failed=self.options.retry_failed,
+        )
+        return Backlog(needs, self._seconds_per_unit)
+
+    def compute(
+        self,
+        counts: IntArray,
+        *,
+        sizing: bool = False,
+        when_sound: Callable[[], None] = lambda: None,
+        pilot_only: bool = False,
+    ) -> None:
+        """Bring each condition up to its count of replications.
+
+        Parameters
+        ----------
+        sizing
+            Compute the separate replications that size a run.
+        when_sound
+            Called once the study has passed its pilot.
+        """
+        backlog, ledger = self.backlog(counts, sizing=sizing), self.ledger
+        if (backlog or self.options.shard) and not ledger.is_saved:
+            ledger.save_record()  # A merge looks for every shard's record, even with no rows.
+        pilot = None if self._piloted else self._pilot(backlog, counts)
+        outcomes = self.dispatcher.work_through(backlog, pilot, purpose="sizing" if sizing else "")
+        with closing(outcomes):
+            if pilot is not None:
+                self._fly(pilot, outcomes)
+            when_sound()
+            if pilot_only:
+                backlog.stop()
+            for _, outcome in outcomes:
+                ledger.add(outcome.rows)
+        if backlog.total:
+            self._seconds_per_unit = float(backlog.costs()[0].mean())
+            ledger.flush()
+            self.store.scan()
+
+    def estimate(
+        self, names: Iterable[str], counts: IntArray, *, sizing: bool = False
+    ) -> dict[str, Estimate]:
+        """Some measures from that many stored replications, shaped (condition, method, ...)."""
+        from simstudy.summary.estimates import estimate_all
+        from simstudy.summary.stored import Stored
+
+        binding = self.blueprint.binding
+        stored = Stored(replace(self._manifest, replications=counts), self.store, sizing=sizing)
+        measures = {name: binding.measures[name] for name in names}
+        estimates = estimate_all(stored, measures, binding.functions)
+        return {name: estimate for name, (_, estimate) in estimates.items()}
+
+    def compare_redone(self) -> None:
+        for sentence in redo.compare_with_old(self.store, self._replaced):
+            say(sentence)
+
+    def publish(self) -> None:
+        """Make the folder show the present design."""
+        self.manifest.save(self.store.manifest_path)
+
+    def results(self) -> "Results":
+        from simstudy.results import Results
+
+        return Results(self.manifest, self.store.scan(), self.blueprint.binding.functions)
+
+    def _adopt(self, blueprint: Blueprint, counts: IntArray) -> None:
+        self.blueprint, self.counts = blueprint, counts
+        self._manifest = blueprint.manifest(counts)
+        self._families = find_families(blueprint.design)
+        self._jobs = [job for family in self._families for job in family.jobs]
+        self.ledger.describe(blueprint.design, self._manifest.overview())
+
+    def _pilot(self, backlog: Backlog, counts: IntArray) -> Pilot:
+        outputs: Outputs = {}
+        for job in self._jobs:
+            for span in self.store.spans(job.cell):
+                if span.shapes or not span.noted:
+                    outputs.setdefault(job.cell.method, set()).update(span.shapes)
+        return Pilot(
+            self.blueprint.design,
+            backlog,
+            outputs,
+            self.blueprint.check_outputs,
+            whole=self.options.shard is None,
+            replicated=counts.max() > 1,
+        )
+
+    def _fly(self, pilot: Pilot, outcomes: Iterator[tuple[Task, Outcome]]) -> None:
+        """Store the first outcomes as the pilot lets them go, until it has passed."""
+        try:
+            while not pilot.passed:
+                self.ledger.add(pilot.learn(*next(outcomes)))
+        except (OutOfTimeError, KeyboardInterrupt):
+            self.ledger.add(pilot.release())
+            raise
+        self._piloted = True
+        if pilot.unrepeatable:
+            self.ledger.record.unrepeatable = sorted(pilot.unrepeatable)
+            self.ledger.save_record()
+
+    def _replay(self, jobs: list[Job]) -> Reconciler:
+        record, rescans = self.ledger.record, 0
+        kept, implied = record.kept.copy(), record.implied.copy()
+        while True:
+            reconciler = Reconciler(
+                self.blueprint.design,
+                self.store,
+                record,
+                self.options,
+                self.dispatcher,
+                n_replications=int(self.counts.max()),
+                on_process_matters=self._leave_this_process,
+            )
+            try:
+                reconciler.reconcile(jobs)
+            except FileNotFoundError:  # Another run on the folder has joined its small segments.
+                if (rescans := rescans + 1) > _RESCANS:
+                    raise
+                record.kept, record.implied = kept.copy(), implied.copy()
+                self.store.scan()
+            else:
+                return reconciler
+
+    def _compare_with_a_worker(self) -> None:
+        program = self.blueprint.design.program
+        if method := differs_from_a_worker(
+            program, self._jobs, self.dispatcher, self.workers.can_send
+        ):
+            self._leave_this_process(method)
+
+    def _leave_this_process(self, method: str) -> None:
+        if self.workers.in_this_process and self.workers.can_send():
+            say(
+                f'"{method}" gives other numbers in this process than in a worker, as it does if '
+                "it iterates over a set (use sorted). So that they are the same with any number "
+                "of workers, the study runs in a child process."
+            )
+            self.workers.leave_this_process()
+
+    def _finish(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: Any
+    ) -> None:
+        self.ledger.close(time.monotonic() - self.began, finished=kind is None)
+        if isinstance(error, KeyboardInterrupt):
+            say(f"Stopped. {RESUME}")

@@ -1,0 +1,106 @@
+"""A whole run, as a few rounds of a runner; and what it says at the end."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from simstudy.arrays import IntArray
+from simstudy.blueprint import Blueprint
+from simstudy.engine.schedule.dispatch import OutOfTimeError
+from simstudy.engine.schedule.progress import duration, say
+from simstudy.runner import Runner
+from simstudy.summary.measure import Estimate
+from simstudy.summary.precision import Precision
+
+if TYPE_CHECKING:
+    from simstudy.results import Results
+
+# These take a second to import, which is done while the workers compute.
+_FOR_THE_SUMMARY = ["pandas", "xarray", "dask.array", "h5netcdf", "simstudy.report.outputs"]
+_FOR_FIGURES = ["matplotlib.figure", "simstudy.report.figures.make"]
+
+
+def run(runner: Runner, precision: Precision | None) -> "Results":
+    """Compute what the store lacks, write the outputs, and say how it went."""
+    runner.blueprint.binding.check_functions()
+    if runner.options.shard is None:
+        later = _FOR_THE_SUMMARY + (_FOR_FIGURES if runner.blueprint.measures else [])
+        runner.dispatcher.idle_work += [partial(import_module, name) for name in later]
+    # Until the pilot has passed, a folder goes on showing the design that it had.
+    if not runner.store.segments:
+        runner.publish()
+    is_sized = precision is None
+    try:
+        with runner:
+            runner.workers.warm_up()
+            runner.reconcile()
+            if precision is not None:
+                pilot = partial(_sizing_round, runner, precision)
+                runner.counts, is_sized = precision.size(len(runner.counts), pilot), True
+            runner.compute(runner.counts, when_sound=runner.publish)
+            runner.compare_redone()
+    except OutOfTimeError:
+        if not is_sized:
+            raise
+        runner.publish()
+
+    results = runner.results()
+    if runner.options.shard is None:
+        _write_outputs(runner, results, precision)
+    else:
+        _end_shard(runner)
+    return results
+
+
+def _sizing_round(runner: Runner, precision: Precision, sizes: IntArray) -> dict[str, Estimate]:
+    runner.compute(sizes, sizing=True)
+    return runner.estimate(precision.targets, sizes, sizing=True)
+
+
+def _work_done(runner: Runner) -> str:
+    seconds = time.monotonic() - runner.began
+    return f"{runner.ledger.n_computed:,} new results in {duration(seconds)}"
+
+
+def _end_shard(runner: Runner) -> None:
+    finished = runner.ledger.record.finished
+    state = "finished" if finished else "stopped at its time limit"
+    shard = runner.options.own_shard
+    say(f"Shard {shard} {state}: {_work_done(runner)}. Join all with `simstudy merge`.")
+    if not finished:
+        raise OutOfTimeError("Run the same command again to go on.")
+
+
+def _write_outputs(runner: Runner, results: "Results", precision: Precision | None) -> None:
+    for problem in results.report(force=False):
+        say(f"Left out: {problem}")
+    say(f"{results!r}\n{_work_done(runner)}. See {results.folder / 'report.html'}")
+    for remark in results.remarks:
+        say(remark)
+    if runner.ledger.n_computed:
+        for method in _unmeasured(runner.blueprint, results):
+            say(f'No measure has a value for "{method}". Check the names of its outputs.')
+    if results.status["n_failed"].any():
+        command = f"`simstudy replay {results.folder}`"
+        replay = command if runner.blueprint.file else "study.replay(...)"
+        say(f"{replay} shows a failure; --retry-failed tries again.")
+    if not results.finished:
+        say("Stopped at the time limit. Run the same command again to go on.")
+    elif precision is not None:
+        for shortfall in precision.shortfalls(results.summary):
+            say(shortfall)
+
+
+def _unmeasured(blueprint: Blueprint, results: "Results") -> Iterator[str]:
+    """The methods that have results, but that nothing seems to use."""
+    measures, nodes = blueprint.measures, blueprint.design.nodes
+    used = {name for node in nodes.values() for name in node.inputs}
+    used |= {str(measure.truth) for measure in measures.values()}
+    for name, node in blueprint.design.methods.items():
+        if measures and not node.step.hidden and name not in used:
+            own = results.summary.sel({"method": name})
+            has_results = (own["n_done"] > own["n_failed"]).any()
+            if has_results and not any(own[f"{measure}_n"].any() for measure in measures):
+                yield name
