@@ -9,8 +9,7 @@ from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import simulated_classes
 from simstudy.consistency.indices import conditional_consistency
 from simstudy.consistency.population import PAPER_THETA, Population
-
-Z_95 = 1.959963984540054
+from simstudy.proportions import Z_95
 
 
 class Estimate(NamedTuple):

@@ -8,7 +8,8 @@ from scipy import special
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency.estimators import classify
-from simstudy.consistency.intervals import Z_95, Estimate
+from simstudy.consistency.intervals import Estimate
+from simstudy.proportions import Z_95, wilson_interval
 
 _UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
@@ -50,7 +51,7 @@ def summed_scores(item_scores: FloatArray, cut: float, counts: ArrayLike = 1) ->
     if not n:
         return SummedScores(0, np.nan, np.nan, _UNKNOWN)
     sd = float(np.cov(sums, fweights=counts)) ** 0.5 if n > 1 else np.nan
-    return SummedScores(n, float(counts @ sums) / n, sd, _wilson(counts @ (sums >= cut) / n, n))
+    return SummedScores(n, float(counts @ sums) / n, sd, _rate(counts @ (sums >= cut) / n, n))
 
 
 def retest_agreement(
@@ -66,7 +67,7 @@ def retest_agreement(
     by_chance = float(shares[0] @ shares[1])
     return Retest(
         n,
-        _wilson(agreement, n),
+        _rate(agreement, n),
         _correlation(both, counts),
         kappa=(agreement - by_chance) / (1 - by_chance) if by_chance < 1 else np.nan,
         mean_change=float(counts @ (both[:, 1] - both[:, 0]) / n),
@@ -78,10 +79,8 @@ def _complete(rows: FloatArray, counts: ArrayLike) -> tuple[FloatArray, IntArray
     return rows[kept], np.broadcast_to(counts, len(rows))[kept]
 
 
-def _wilson(share: float, n: int) -> Estimate:
-    centre = share + Z_95**2 / (2 * n)
-    margin = Z_95 * np.sqrt(share * (1 - share) / n + (Z_95 / (2 * n)) ** 2)
-    low, high = np.clip(np.array([centre - margin, centre + margin]) / (1 + Z_95**2 / n), 0, 1)
+def _rate(share: float, n: int) -> Estimate:
+    low, high = wilson_interval(share, n)
     return Estimate(share, float(low), float(high))
 
 

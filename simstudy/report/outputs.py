@@ -14,6 +14,7 @@ from simstudy.atomic import replacing
 from simstudy.errors import InputError
 from simstudy.report.csvfile import write_csv
 from simstudy.report.defaults import default_figures, default_tables
+from simstudy.report.folder import REPORT, OutputFolder
 from simstudy.report.numbers import label_text
 from simstudy.report.run_page import run_page
 from simstudy.report.specs import FigureSpec, TableSpec
@@ -24,10 +25,9 @@ from simstudy.summary.measure import Measure
 from simstudy.summary.tidy import tidy
 from simstudy.summary.used import UsedValues
 
-_LIST_OF_FILES = "store/outputs.json"
+_LISTED_BY_0_1_0 = "store/outputs.json"
 _STAMP = "store/outputs.stamp"
-_ALWAYS = ("summary.nc", "summary.csv", "report.html")
-_OUR_FILES = re.compile(r"(tables|figures)/\w[\w .-]*")
+_ALWAYS = ("summary.nc", "summary.csv", REPORT)
 
 
 @dataclass(frozen=True)
@@ -54,42 +54,46 @@ class RunOutputs:
 
 def are_current(folder: Path, stamp: str) -> bool:
     """Whether the outputs were written in full with this stamp, and are all still there."""
-    paths = [folder / name for name in (_STAMP, *_ALWAYS, *_Files(folder).before)]
+    paths = [folder / name for name in (_STAMP, *_ALWAYS, *_output_folder(folder).earlier)]
     return all(path.is_file() for path in paths) and paths[0].read_bytes() == stamp.encode()
 
 
 def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     """Write the summary, tables, figures and report, and remove our own that are out of date.
 
-    A declared table or figure that cannot be made is left out. The reasons are returned.
+    A declared table or figure that cannot be made, or would replace a user's file, is left out.
+    The reasons are returned.
     """
+    files = _output_folder(folder)
+    files.claim(_ALWAYS)
     (folder / _STAMP).unlink(missing_ok=True)
     _write_netcdf(run.summary.drop_vars("seconds"), folder / "summary.nc")
     write_csv(tidy(run.summary), folder / "summary.csv")
 
-    files = _Files(folder)
+    stems = _Stems(files)
     problems: list[str] = []
     tables: list[Table] = []
     declared = _fitted(run.summary, run.tables, problems)
     for summary, table_spec in declared if run.tables else default_tables(run.summary):
+        suffixes = [".md", ".tex", ".csv", *([".docx"] if table_spec.word else [])]
         try:
             tables.append(table := make_table(summary, table_spec))
+            stem = stems.claim("tables", table_spec.name, suffixes)
         except InputError as error:
             problems.append(str(error))
             continue
-        suffixes = [".md", ".tex", ".csv"] + [".docx"] * table_spec.word
-        stem = files.claim("tables", table_spec.name, suffixes)
         for suffix in suffixes:
             table.save(stem.with_name(stem.name + suffix))
-    figures = list(_write_figures(run, files, problems))
+    figures = list(_write_figures(run, stems, problems))
     page = run_page(
         run.name, run.summary, run.measures, tables, figures, run.failures, problems,
         design=run.design, provenance=run.provenance,
     )  # fmt: skip
-    page.save(folder / "report.html")
+    page.save(folder / REPORT)
     files.remove_stale()
     if not problems:
-        (folder / _STAMP).write_bytes(stamp.encode())
+        with replacing(folder / _STAMP) as partial:
+            partial.write_bytes(stamp.encode())
     return problems
 
 
@@ -106,7 +110,7 @@ def _write_netcdf(summary: xr.Dataset, path: Path) -> None:
 
 
 def _write_figures(
-    run: RunOutputs, files: "_Files", problems: list[str]
+    run: RunOutputs, stems: "_Stems", problems: list[str]
 ) -> Iterator[tuple[bytes, str]]:
     declared = _fitted(run.summary, run.figures, problems)
     for summary, spec in declared if run.figures else default_figures(run.summary):
@@ -117,13 +121,11 @@ def _write_figures(
 
         try:
             figure = make_figure(summary, spec, run.replications, run.measures)
+            stem = stems.claim("figures", spec.name, [".pdf", ".png"])
         except InputError as error:
             problems.append(str(error))
             continue
-        yield (
-            save_figure(figure, files.claim("figures", spec.name, [".pdf", ".png"])),
-            figure.caption,
-        )
+        yield save_figure(figure, stem), figure.caption
 
 
 def _fitted(
@@ -136,39 +138,27 @@ def _fitted(
             problems.append(str(error))
 
 
-class _Files:
-    """The tables and figures that we wrote. Any other file in the folder is the user's."""
+def _output_folder(path: Path) -> OutputFolder:
+    try:
+        listed = json.loads((path / _LISTED_BY_0_1_0).read_bytes())
+    except (OSError, ValueError):
+        listed = []
+    return OutputFolder(path, "run", unrecorded=listed)
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._list = folder, folder / _LIST_OF_FILES
-        self._stems: set[str] = set()
-        self._now: set[str] = set()
-        try:
-            listed = json.loads(self._list.read_text(encoding="utf-8"))
-        except (FileNotFoundError, ValueError):
-            listed = []
-        self.before = {name for name in listed if _OUR_FILES.fullmatch(name)}
+
+class _Stems:
+    """Gives each table and figure files of its own, even where letter case makes no difference."""
+
+    def __init__(self, folder: OutputFolder) -> None:
+        self._folder = folder
+        self._taken: set[str] = set()
 
     def claim(self, subfolder: str, name: str, suffixes: Sequence[str]) -> Path:
-        """A stem of its own for a table or figure, even where letter case makes no difference."""
         stem = wanted = f"{subfolder}/" + re.sub(r"[^\w .-]|^\W", "_", name)
         number = 1
-        while stem.casefold() in self._stems:
-            stem = f"{wanted}_{(number := number + 1)}"
-        self._stems.add(stem.casefold())
-        self._now.update(stem + suffix for suffix in suffixes)
-        if not self._now <= self.before:  # listed first, so that a crash leaves none unlisted
-            self._record(self.before | self._now)
-        return self._folder / stem
-
-    def remove_stale(self) -> None:
-        current = {name.casefold(): self._folder / name for name in self._now}
-        for name in self.before - self._now:
-            path, twin = self._folder / name, current.get(name.casefold())
-            if path.is_file() and not (twin and path.samefile(twin)):
-                path.unlink(missing_ok=True)
-        self._record(self._now)
-
-    def _record(self, names: set[str]) -> None:
-        with replacing(self._list) as partial:
-            partial.write_text(json.dumps(sorted(names), indent=1), encoding="utf-8")
+        while stem.casefold() in self._taken:
+            number += 1
+            stem = f"{wanted}_{number}"
+        self._taken.add(stem.casefold())
+        self._folder.claim(stem + suffix for suffix in suffixes)
+        return self._folder.path / stem

@@ -32,10 +32,11 @@ from simstudy.consistency.indices import (
     conditional_consistency,
     marginal_indices,
 )
-from simstudy.consistency.intervals import Z_95, monte_carlo_marginals, probability_interval
+from simstudy.consistency.intervals import monte_carlo_marginals, probability_interval
 from simstudy.consistency.population import PAPER_THETA
 from simstudy.irt import ability_at_score
 from simstudy.irt.calibration import Calibration
+from simstudy.proportions import Z_95
 
 Rule = Callable[[pd.DataFrame], ArrayLike]
 

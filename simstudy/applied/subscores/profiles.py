@@ -12,6 +12,7 @@ import numpy as np
 
 from simstudy.arrays import FloatArray
 from simstudy.atomic import replacing
+from simstudy.proportions import wilson_interval
 
 
 class Area(NamedTuple):
@@ -115,10 +116,8 @@ def write_profiles(profiles: Iterable[tuple[int, Profile]], folder: Path) -> Non
 
 
 def _band(share: float, n_items: int) -> tuple[float, float]:
-    """Wilson's interval at 1 SE, which keeps a width at 0% and 100%."""
-    centre = (share * n_items + 0.5) / (n_items + 1)
-    half = (share * (1 - share) * n_items + 0.25) ** 0.5 / (n_items + 1)
-    return centre - half, centre + half
+    low, high = wilson_interval(share, n_items, z=1)
+    return float(low), float(high)
 
 
 def _joined(names: Iterable[str]) -> str:
