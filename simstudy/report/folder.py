@@ -27,7 +27,8 @@ class OutputFolder:
     inputs
         The files that the results were made from.
     unrecorded
-        What the command left in a folder that has its report but no record, as 0.1.0's have.
+        The command's earlier files, if the folder has no record. Those of 0.1.0 have none, and
+        there our report is also the sign that what we claim is ours to replace.
     """
 
     def __init__(
@@ -39,8 +40,8 @@ class OutputFolder:
         self._inputs = [each for each in inputs if each.exists()]
         self._claimed: set[str] = set()
         self._writers = self._read_record()
-        self._lost_its_record = not self._writers and _is_our_report(path / REPORT)
-        if self._lost_its_record:
+        self._lost_its_record = not self._writers and holds_our_report(path)
+        if not self._writers:
             self._writers = dict.fromkeys(filter(_INSIDE_THE_FOLDER.fullmatch, unrecorded), command)
         self.earlier = {name for name, writer in self._writers.items() if writer == command}
         """The files of this command's last result, by their paths within the folder."""
@@ -58,9 +59,8 @@ class OutputFolder:
 
     def remove_stale(self, keep: Iterable[str] = ()) -> None:
         """Remove the last result's files that were not claimed again, other than `keep`."""
-        stale = {
-            name for name in self.earlier - self._claimed - {*keep} if not self._is_input(name)
-        }
+        unwanted = self.earlier.difference(self._claimed, keep)
+        stale = {name for name in unwanted if not self._is_input(name)}
         claimed = {name.casefold(): name for name in self._claimed}
         for name in stale:
             path = self.path / name
@@ -103,8 +103,8 @@ class OutputFolder:
                 partial.write_bytes(json.dumps(writers, indent=1, sort_keys=True).encode() + b"\n")
 
 
-def _is_our_report(path: Path) -> bool:
-    if not path.is_file():
+def holds_our_report(folder: Path) -> bool:
+    if not (path := folder / REPORT).is_file():
         return False
     with path.open("rb") as file:
         return _MARK_OF_OUR_REPORTS in file.read(10_000)

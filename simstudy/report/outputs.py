@@ -140,7 +140,7 @@ def _fitted(
 
 def _output_folder(path: Path) -> OutputFolder:
     try:
-        listed = json.loads((path / _LISTED_BY_0_1_0).read_bytes())
+        listed = [*_ALWAYS, *json.loads((path / _LISTED_BY_0_1_0).read_bytes())]
     except (OSError, ValueError):
         listed = []
     return OutputFolder(path, "run", unrecorded=listed)

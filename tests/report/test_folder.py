@@ -53,7 +53,7 @@ def test_a_folder_with_no_record_is_ours_only_if_its_report_is(tmp_path):
     for name in ("a.csv", "b.csv", "mine.csv", "report.html"):
         (tmp_path / name).write_text("old")
     with pytest.raises(InputError, match="no record"):
-        save(tmp_path, ["a.csv"], unrecorded=["b.csv"])
+        save(tmp_path, ["a.csv"])
     Page("Ours").save(tmp_path / "report.html")
     save(tmp_path, ["a.csv"], unrecorded=["b.csv"])
     assert contents(tmp_path) == {"a.csv": "new", "mine.csv": "old"}
