@@ -23,7 +23,7 @@ paper: install
 	$(BIN)/simstudy run conditions/consistency.toml
 	$(BIN)/python scripts/compare_table1.py
 	$(BIN)/simstudy run conditions/subscores.toml
-	$(BIN)/python scripts/simulated_programmes.py
+	$(BIN)/python scripts/subscores_operational.py
 
 # The studies that test this package's own defaults. They take about 17 minutes of CPU.
 defaults: install

@@ -21,7 +21,7 @@ from simstudy.irt.jml import fit_jml
 from simstudy.report.csvfile import write_csv
 
 sys.path.append(str(Path(__file__).parents[1]))
-from simulated_programmes import TEST_1, simulate
+from subscores_operational import TEST_1, simulate
 
 N_CORRELATIONS = 11
 

@@ -23,12 +23,11 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 _COMMANDS = (
-    "run", "plan", "new", "replay", "status", "report", "merge", "clean", "table", "consistency",
-    "subscores", "example",
+    "run", "plan", "new", "replay", "status", "report", "merge", "clean", "table", "fit",
+    "consistency", "subscores", "example",
 )  # fmt: skip
 for _name in _COMMANDS:
     app.command(getattr(import_module(f"simstudy.cli.{_name}"), _name))
-app.command(import_module("simstudy.cli.consistency").fit)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

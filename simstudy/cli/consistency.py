@@ -1,64 +1,9 @@
-"""`simstudy fit` and `simstudy consistency`."""
+"""`simstudy consistency`."""
 
-import warnings
 from pathlib import Path
 
+from simstudy.cli.analyses import for_command, numbers, show
 from simstudy.cli.reading import NO_FLAGS, ReadingFlags, Several
-from simstudy.errors import InputError
-
-
-def fit(
-    responses: Path,
-    /,
-    *,
-    model: str = "grm",
-    group: str | None = None,
-    reference: str | None = None,
-    free: Several = None,
-    latent: str = "normal",
-    categories: Several = None,
-    out: Path | None = None,
-    reading: ReadingFlags = NO_FLAGS,
-) -> None:
-    """Calibrate items, score people and test the model's fit.
-
-    Parameters
-    ----------
-    responses
-        A CSV, TSV, Excel, SPSS or Stata file with a row for each person or each answer.
-    model
-        rasch, 2pl, 3pl, grm or gpcm. Two, as in 3pl,gpcm, are for binary items and the rest.
-    group
-        The column of groups. Each group gets its own latent mean and SD.
-    reference
-        The group that sets the scale; by default the largest.
-    free
-        Items whose parameters differ by group. The others are held equal.
-    latent
-        The distribution of ability: normal, flexible, or auto to let the data choose.
-    categories
-        The scores that every item offers, in case nobody chose some of them.
-    out
-        The folder for the results; by default results/NAME-fit.
-    """
-    from simstudy.applied.calibration import analysis as calibration
-    from simstudy.applied.outputs import check_outputs
-
-    out = out or Path("results", f"{responses.stem}-fit")
-    check_outputs(out, calibration.OUTPUTS, [responses])
-    _leave_convergence_to_the_summary()
-    fitted = calibration.fit(
-        responses,
-        model,
-        group=group,
-        reference=reference,
-        free=free or (),
-        latent=latent,
-        categories=_numbers("--categories", categories),
-        **reading.keywords,
-    )
-    fitted.save(out)
-    _show(fitted, out)
 
 
 def consistency(
@@ -122,23 +67,19 @@ def consistency(
     out
         The folder for the results; by default results/NAME-consistency.
     """
-    from simstudy.applied.consistency import analysis as screener
-    from simstudy.applied.outputs import check_outputs
+    from simstudy.applied.consistency.analysis import analyse_consistency
 
-    out = out or Path("results", f"{(responses or parameters or Path()).stem}-consistency")
-    check_outputs(out, screener.OUTPUTS, [responses, parameters, retest])
-    _leave_convergence_to_the_summary()
-    analysis = screener.analyse_consistency(
+    analysis = for_command(analyse_consistency)(
         responses,
-        cut=_numbers("--cut", cut),
-        cut_theta=_numbers("--cut-theta", cut_theta),
+        cut=numbers("--cut", cut),
+        cut_theta=numbers("--cut-theta", cut_theta),
         group=group,
         reference=reference,
         anchors=anchors,
         dif=dif,
         model=model,
         latent=latent,
-        categories=_numbers("--categories", categories),
+        categories=numbers("--categories", categories),
         parameters=parameters,
         scaling=scaling,
         retest=retest,
@@ -147,26 +88,6 @@ def consistency(
         seed=seed,
         **reading.keywords,
     )
+    out = out or Path("results", f"{(responses or parameters or Path()).stem}-consistency")
     analysis.save(out)
-    _show(analysis, out)
-
-
-def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
-    if texts is None:
-        return None
-    try:
-        return [float(part) for text in texts for part in text.split(",")]
-    except ValueError:
-        raise InputError(
-            f"{option} takes numbers, not {' '.join(texts)}. A file goes before the options."
-        ) from None
-
-
-def _show(result: object, out: Path) -> None:
-    print(f"{result}\n\nThe report is {out / 'report.html'}, with the tables beside it.")
-
-
-def _leave_convergence_to_the_summary() -> None:
-    from simstudy.irt.calibration import ConvergenceWarning
-
-    warnings.simplefilter("ignore", ConvergenceWarning)
+    show(analysis, out)

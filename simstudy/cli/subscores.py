@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 
 from cyclopts import Group, Parameter
 
+from simstudy.cli.analyses import for_command, show
 from simstudy.cli.reading import NO_FLAGS, READING, ReadingFlags, Several
 
-_Reading = Parameter(group=READING)
-_Flagging = Parameter(group=Group.create_ordered("Flagging"))
+_IN_READING = Parameter(group=READING)
+_IN_FLAGGING = Parameter(group=Group.create_ordered("Flagging"))
 
 
 def subscores(
@@ -22,17 +23,17 @@ def subscores(
     model: str = "auto",
     profiles: Several = None,
     reading: ReadingFlags = NO_FLAGS,
-    pretest: Annotated[Several, _Reading] = None,
-    key: Annotated[Path | None, _Reading] = None,
-    omit: Annotated[Several, _Reading] = None,
-    rule: Annotated[Literal["point", "posterior", "exact"], _Flagging] = "point",
-    alpha: Annotated[float, _Flagging] = 0.05,
-    adjust: Annotated[bool, _Flagging] = False,
-    standard: Annotated[float | None, _Flagging] = None,
-    standard_score: Annotated[float | None, _Flagging] = None,
-    prior: Annotated[tuple[float, float] | None, _Flagging] = None,
-    permutations: Annotated[int, _Flagging] = 250,
-    seed: Annotated[int, _Flagging] = 2020,
+    pretest: Annotated[Several, _IN_READING] = None,
+    key: Annotated[Path | None, _IN_READING] = None,
+    omit: Annotated[Several, _IN_READING] = None,
+    rule: Annotated[Literal["point", "posterior", "exact"], _IN_FLAGGING] = "point",
+    alpha: Annotated[float, _IN_FLAGGING] = 0.05,
+    adjust: Annotated[bool, _IN_FLAGGING] = False,
+    standard: Annotated[float | None, _IN_FLAGGING] = None,
+    standard_score: Annotated[float | None, _IN_FLAGGING] = None,
+    prior: Annotated[tuple[float, float] | None, _IN_FLAGGING] = None,
+    permutations: Annotated[int, _IN_FLAGGING] = 250,
+    seed: Annotated[int, _IN_FLAGGING] = 2020,
 ) -> None:
     """Flag each person's subscores as lower or higher than expected, and judge their added value.
 
@@ -77,12 +78,9 @@ def subscores(
     seed
         Their seed.
     """
-    from simstudy.applied.outputs import check_outputs
     from simstudy.applied.subscores.analysis import analyse_subscores
-    from simstudy.applied.subscores.results import output_names
 
-    check_outputs(out, output_names(parameters is None), [responses, subscales, parameters, key])
-    analysis = analyse_subscores(
+    analysis = for_command(analyse_subscores)(
         responses,
         subscales,
         parameters=parameters,
@@ -102,4 +100,4 @@ def subscores(
         **reading.keywords,
     )
     analysis.save(out, profiles or ())
-    print(f"{analysis}\n\nThe report is {out / 'report.html'}, beside flags.csv and subscales.csv.")
+    show(analysis, out)

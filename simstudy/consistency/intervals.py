@@ -12,7 +12,7 @@ from simstudy.consistency.population import PAPER_THETA, Population
 from simstudy.proportions import Z_95
 
 
-class Estimate(NamedTuple):
+class IntervalEstimate(NamedTuple):
     value: float
     low: float
     high: float

@@ -8,28 +8,28 @@ from scipy import special
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency.estimators import classify
-from simstudy.consistency.intervals import Estimate
+from simstudy.consistency.intervals import IntervalEstimate
 from simstudy.proportions import Z_95, wilson_interval
 
-_UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+_UNKNOWN = IntervalEstimate(np.nan, np.nan, np.nan)
 
 
 class SummedScores(NamedTuple):
     n: int
     mean: float
     sd: float
-    positive_rate: Estimate
+    positive_rate: IntervalEstimate
 
 
 class Retest(NamedTuple):
     n: int
-    consistency: Estimate
-    correlation: Estimate
+    consistency: IntervalEstimate
+    correlation: IntervalEstimate
     kappa: float
     mean_change: float
 
 
-def coefficient_alpha(item_scores: FloatArray, counts: ArrayLike = 1) -> Estimate:
+def coefficient_alpha(item_scores: FloatArray, counts: ArrayLike = 1) -> IntervalEstimate:
     """Alpha among those who answered every item, with Feldt's interval.
 
     Here and below, `counts` says how many people each row stands for.
@@ -41,7 +41,7 @@ def coefficient_alpha(item_scores: FloatArray, counts: ArrayLike = 1) -> Estimat
     covariance = np.cov(complete.T, fweights=counts)
     alpha = k / (k - 1) * (1 - covariance.trace() / covariance.sum())
     low, high = 1 - (1 - alpha) * special.fdtri(n - 1, (n - 1) * (k - 1), [0.975, 0.025])
-    return Estimate(float(alpha), float(low), float(high))
+    return IntervalEstimate(float(alpha), float(low), float(high))
 
 
 def summed_scores(item_scores: FloatArray, cut: float, counts: ArrayLike = 1) -> SummedScores:
@@ -79,16 +79,16 @@ def _complete(rows: FloatArray, counts: ArrayLike) -> tuple[FloatArray, IntArray
     return rows[kept], np.broadcast_to(counts, len(rows))[kept]
 
 
-def _rate(share: float, n: int) -> Estimate:
+def _rate(share: float, n: int) -> IntervalEstimate:
     low, high = wilson_interval(share, n)
-    return Estimate(share, float(low), float(high))
+    return IntervalEstimate(share, float(low), float(high))
 
 
-def _correlation(pairs: FloatArray, counts: IntArray) -> Estimate:
+def _correlation(pairs: FloatArray, counts: IntArray) -> IntervalEstimate:
     """Pearson's r, with Fisher's interval."""
     if counts.sum() < 4 or not np.ptp(pairs, axis=0).all():
         return _UNKNOWN
     covariance = np.cov(pairs.T, fweights=counts)
     r = float(np.clip(covariance[0, 1] / np.sqrt(covariance.diagonal().prod()), -1, 1))
     margin = float(np.tanh(Z_95 / np.sqrt(counts.sum() - 3)))
-    return Estimate(r, (r - margin) / (1 - r * margin), (r + margin) / (1 + r * margin))
+    return IntervalEstimate(r, (r - margin) / (1 - r * margin), (r + margin) / (1 + r * margin))

@@ -1,14 +1,12 @@
 """`simstudy.fit`: an IRT model for a user's responses."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-import pandas as pd
-
-from simstudy.applied.calibration import report as calibration_report
-from simstudy.applied.calibration.sample import Sample, declared_categories
+from simstudy.applied.calibration import report
+from simstudy.applied.calibration.results import FitResults
+from simstudy.applied.calibration.sample import Respondents, declared_categories
 from simstudy.applied.calibration.tables import (
     distribution_frame,
     fit_frame,
@@ -18,53 +16,43 @@ from simstudy.applied.calibration.tables import (
     scores_frame,
     summed_scores_frame,
 )
-from simstudy.applied.outputs import check_outputs
-from simstudy.applied.readers.cells import Names, key
+from simstudy.applied.keywords import for_python
+from simstudy.applied.outputs import file_names, paths_among, write_files
+from simstudy.applied.readers.cells import NameList, key
 from simstudy.applied.readers.keying import reversed_items
-from simstudy.applied.readers.options import Reading, ReadingKeywords, shows_reading_options
-from simstudy.applied.readers.reader import Source
+from simstudy.applied.readers.options import Reading, ReadingKeywords
+from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import read_responses
 from simstudy.errors import InputError
-from simstudy.irt.calibration import Calibration, calibrate
-from simstudy.report.csvfile import write_csv
+from simstudy.irt.calibration import calibrate
+from simstudy.report.folder import REPORT, OutputFolder
 
 _TABLES = ("items", "scores", "summed_scores", "fit", "distribution")
-OUTPUTS = (*(f"{name}.csv" for name in _TABLES), "report.html")
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class FittedModel:
+class FittedModel(FitResults):
     """The tables of `simstudy fit` (docs/screeners.md). Print it for a summary."""
-
-    items: pd.DataFrame
-    scores: pd.DataFrame
-    summed_scores: pd.DataFrame
-    fit: pd.DataFrame
-    distribution: pd.DataFrame
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
-    calibration: Calibration
-    source: str
 
     def save(self, folder: Path | str) -> None:
         """Write each table as CSV, and report.html."""
-        check_outputs(folder := Path(folder), OUTPUTS, [self.source])
-        for name in _TABLES:
-            write_csv(getattr(self, name), folder / f"{name}.csv")
-        calibration_report.page(self).save(folder / "report.html")
+        files = OutputFolder(Path(folder), "fit", self.inputs)
+        files.claim([*file_names(_TABLES), REPORT])
+        write_files(files.path, {name: getattr(self, name) for name in _TABLES}, {})
+        report.page(self).save(files.path / REPORT)
+        files.remove_stale()
 
     def __repr__(self) -> str:
-        return calibration_report.summary(self)
+        return report.summary(self)
 
 
-@shows_reading_options
+@for_python
 def fit(
-    responses: Source,
+    responses: TableSource,
     model: str | Sequence[str] = "grm",
     *,
     group: str | None = None,
     reference: object | None = None,
-    free: Names = (),
+    free: NameList = (),
     latent: str = "normal",
     categories: Iterable[float] | None = None,
     **options: Unpack[ReadingKeywords],
@@ -90,7 +78,7 @@ def fit(
         How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
     """
     reading, declared = Reading.of(options), declared_categories(categories)
-    sample = Sample.of(read_responses(responses, reading, group=group, categories=declared))
+    sample = Respondents.of(read_responses(responses, reading, group=group, categories=declared))
     if (freed := sample.choose(free)) and group is None:
         raise InputError("--free lets items differ by group. Add --group, the column of groups.")
     arguments = sample.calibration_arguments(model, reference, declared)
@@ -98,7 +86,7 @@ def fit(
     populations = populations_of(calibration.groups)
     statistics, fit_notes = fit_frame({"fitted": calibration})
     against, doubts = reversed_items(sample.responses)
-    warnings = [against, *calibration_report.fit_warnings(statistics)]
+    warnings = [against, *report.fit_warnings(statistics)]
     return FittedModel(
         items=items_frame(populations, scales_of(calibration), calibration, {}),
         scores=scores_frame(sample, populations),
@@ -109,4 +97,5 @@ def fit(
         notes=(*sample.notes(), *doubts, *calibration.notes, *fit_notes),
         calibration=calibration,
         source=sample.responses.source,
+        inputs=paths_among(responses),
     )

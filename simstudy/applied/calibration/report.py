@@ -4,17 +4,14 @@ import shutil
 import textwrap
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from simstudy.applied.calibration.results import FitResults
 from simstudy.applied.calibration.tables import Populations, populations_of
 from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.report.page import Page
 from simstudy.report.tables.model import Table
-
-if TYPE_CHECKING:
-    from simstudy.applied.calibration.analysis import FittedModel
 
 _POOR_FIT = 0.08  # for RMSEA and SRMSR alike
 _FIT_LABELS = {
@@ -135,12 +132,12 @@ def remarks(kind: str, texts: Iterable[str]) -> str:
     return "\n".join(wrapped(f"{kind}: {text}", "  ") for text in texts)
 
 
-def _introduction(fitted: "FittedModel") -> str:
+def _introduction(fitted: FitResults) -> str:
     items = describe_items(populations_of(fitted.calibration.groups))
     return f"{fitted.calibration.n_persons:,} people, {items}."
 
 
-def summary(fitted: "FittedModel") -> str:
+def summary(fitted: FitResults) -> str:
     tables = [
         items_table(fitted.items) if len(fitted.items) <= 60 else "",
         groups_table(populations_of(fitted.calibration.groups)),
@@ -155,7 +152,7 @@ def summary(fitted: "FittedModel") -> str:
     return "\n\n".join(str(part) for part in parts if part)
 
 
-def page(fitted: "FittedModel") -> Page:
+def page(fitted: FitResults) -> Page:
     report = Page(f"Item calibration of {Path(fitted.source).name}")
     report.paragraph(_introduction(fitted))
     for warning in fitted.warnings:

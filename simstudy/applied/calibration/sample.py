@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.applied.readers.cells import Names, choose, key, listing
+from simstudy.applied.readers.cells import NameList, choose, key, listing
 from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.applied.readers.responses import Responses
 from simstudy.arrays import FloatArray, IntArray
@@ -20,12 +20,12 @@ _SMALLEST_GROUP = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class Respondents:
     responses: Responses
     item_scores: FloatArray
 
     @classmethod
-    def of(cls, responses: Responses) -> "Sample":
+    def of(cls, responses: Responses) -> "Respondents":
         return cls(responses, responses.item_scores())
 
     @cached_property
@@ -44,7 +44,7 @@ class Sample:
         positions = {name: position for position, name in enumerate(self.responses.items)}
         return self.item_scores[np.ix_(self.labels == group, [positions[n] for n in items.names])]
 
-    def choose(self, patterns: Names) -> list[str]:
+    def choose(self, patterns: NameList) -> list[str]:
         return choose(self.responses.items, patterns, f"{self.responses.source} has no item")
 
     def calibration_arguments(

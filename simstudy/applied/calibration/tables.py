@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from simstudy.applied.calibration.sample import Sample
+from simstudy.applied.calibration.sample import Respondents
 from simstudy.applied.readers.parameters import (
     EVERYONE,
     IGNORING_DIF,
@@ -86,7 +86,7 @@ def items_frame(
     return pd.concat(aligned, axis=1)
 
 
-def scores_frame(sample: Sample, populations: Populations) -> pd.DataFrame:
+def scores_frame(sample: Respondents, populations: Populations) -> pd.DataFrame:
     """Each person's summed score and four estimates of ability."""
     frames = []
     for name, population in populations.items():

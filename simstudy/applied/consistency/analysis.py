@@ -1,7 +1,7 @@
 """`simstudy.analyse_consistency`: the consistency paper's analysis of a user's own screener."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
@@ -10,14 +10,14 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from simstudy.applied.calibration.report import is_flexible
-from simstudy.applied.calibration.sample import Sample, declared_categories
+from simstudy.applied.calibration.sample import Respondents, declared_categories
 from simstudy.applied.calibration.tables import distribution_frame, fit_frame, items_frame
-from simstudy.applied.consistency import report as screener_report
-from simstudy.applied.consistency.estimates import Estimates, Rule
+from simstudy.applied.consistency import report
+from simstudy.applied.consistency.estimates import Estimates, ScoringRule
 from simstudy.applied.consistency.forms import check_forms
 from simstudy.applied.consistency.model import (
     IGNORED,
-    ScreenerModel,
+    ConsistencyModel,
     fitted_model,
     matched_sample,
     new_answers,
@@ -25,13 +25,15 @@ from simstudy.applied.consistency.model import (
 )
 from simstudy.applied.consistency.observed import observed_frame, retest_frame
 from simstudy.applied.consistency.people import people_frame
+from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.applied.consistency.warnings import model_warnings, rate_warnings
-from simstudy.applied.outputs import check_outputs
-from simstudy.applied.readers.cells import Names, key
+from simstudy.applied.keywords import for_python
+from simstudy.applied.outputs import file_names, paths_among, write_files
+from simstudy.applied.readers.cells import NameList, key
 from simstudy.applied.readers.keying import reversed_items
-from simstudy.applied.readers.options import Reading, ReadingKeywords, shows_reading_options
+from simstudy.applied.readers.options import Reading, ReadingKeywords
 from simstudy.applied.readers.parameters import read_parameters
-from simstudy.applied.readers.reader import Source
+from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import read_responses
 from simstudy.applied.readers.retest import read_retest
 from simstudy.arrays import FloatArray
@@ -39,7 +41,7 @@ from simstudy.consistency.estimators import checked_cuts
 from simstudy.errors import InputError, real_number, suggest, whole_number
 from simstudy.irt.calibration import LATENTS, calibrate
 from simstudy.irt.dif import PROCEDURES, DifTest
-from simstudy.report.csvfile import write_csv
+from simstudy.report.folder import REPORT, OutputFolder, holds_our_report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -49,88 +51,55 @@ _TABLES = (
     *("distribution", "items", "dif", "linkings", "fit", "scores", "observed", "retest"),
 )
 _FIGURES = ("figure1", "figure2", "every_cut", "distribution")
-OUTPUTS = (
-    "report.html",
-    *(f"{name}.csv" for name in _TABLES),
-    *(f"figures/{name}.{suffix}" for name in _FIGURES for suffix in ("pdf", "png")),
-)
 _MOST_DRAWS = 100_000
 _WIDEST_RANGE = 2000  # of summed scores
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class ConsistencyAnalysis:
+class ConsistencyAnalysis(ConsistencyResults):
     """The tables of `simstudy consistency` (docs/screeners.md). Print it for a summary.
 
     A table that the input gives no ground for is None.
     """
 
-    marginal: pd.DataFrame
-    conditional: pd.DataFrame
-    differences: pd.DataFrame | None
-    every_cut: pd.DataFrame
-    by_score: pd.DataFrame
-    ability_ranges: pd.DataFrame
-    distribution: pd.DataFrame
-    items: pd.DataFrame
-    dif: pd.DataFrame | None
-    linkings: pd.DataFrame | None
-    fit: pd.DataFrame | None
-    scores: pd.DataFrame | None
-    observed: pd.DataFrame | None
-    retest: pd.DataFrame | None
-    cuts: FloatArray
-    level: float
-    warnings: tuple[str, ...]
-    notes: tuple[str, ...]
-    model: ScreenerModel
-    sources: tuple[str, ...]
-
     def figures(self) -> dict[str, "Figure"]:
         """The paper's Figures 1 and 2, the indices at every cut, and the trait's distribution."""
-        from simstudy.applied.consistency import figures as screener_figures
+        from simstudy.applied.consistency import figures  # matplotlib is slow to load
 
-        return {name: getattr(screener_figures, name)(self) for name in _FIGURES}
+        return {name: getattr(figures, name)(self) for name in _FIGURES}
 
     def save(self, folder: Path | str) -> None:
         """Write each table as CSV, the figures and report.html, in place of earlier ones."""
-        from simstudy.report.figures.style import save_figure
-
-        check_outputs(folder := Path(folder), OUTPUTS, self.sources)
-        holds_an_analysis = (folder / "marginal.csv").exists()
-        for name in _TABLES:
-            if (table := getattr(self, name)) is not None:
-                write_csv(table, folder / f"{name}.csv")
-            elif holds_an_analysis:
-                (folder / f"{name}.csv").unlink(missing_ok=True)
-        images = {
-            name: save_figure(figure, folder / "figures" / name)
-            for name, figure in self.figures().items()
-        }
-        screener_report.page(self, images).save(folder / "report.html")
+        folder, figures = Path(folder), self.figures()
+        tables = {name: table for name in _TABLES if (table := getattr(self, name)) is not None}
+        holds_an_analysis = holds_our_report(folder) and (folder / "marginal.csv").exists()
+        unrecorded = file_names(_TABLES) if holds_an_analysis else []
+        files = OutputFolder(folder, "consistency", self.inputs, unrecorded)
+        files.claim([*file_names(tables, figures), REPORT])
+        report.page(self, write_files(folder, tables, figures)).save(folder / REPORT)
+        files.remove_stale()
 
     def __repr__(self) -> str:
-        return screener_report.summary(self)
+        return report.summary(self)
 
 
-@shows_reading_options
+@for_python
 def analyse_consistency(
-    responses: "Source | None" = None,
+    responses: "TableSource | None" = None,
     *,
     cut: ArrayLike | None = None,
     cut_theta: ArrayLike | None = None,
     group: str | None = None,
     reference: object | None = None,
-    anchors: Names | None = None,
+    anchors: NameList | None = None,
     dif: str = "purified",
     model: str | Sequence[str] | None = None,
     latent: str = "auto",
     categories: Iterable[float] | None = None,
-    parameters: "Source | None" = None,
+    parameters: "TableSource | None" = None,
     scaling: float = 1.0,
-    retest: "Source | None" = None,
+    retest: "TableSource | None" = None,
     level: float = 0.9,
-    rule: Rule | None = None,
+    rule: ScoringRule | None = None,
     n_draws: int = 1000,
     seed: int = 0,
     **options: Unpack[ReadingKeywords],
@@ -178,7 +147,7 @@ def analyse_consistency(
         {"retest": retest, "group": group, **reading.about_responses},
     )
     declared, latent = declared_categories(categories), key(latent)
-    sample, second, sources, notes, warnings = None, None, [], [], []
+    sample, second, notes, warnings = None, None, [], []
     stated = None
     if parameters is not None:
         file = read_parameters(parameters, reading, scaling=scaling, model=_one_model(model))
@@ -186,11 +155,11 @@ def analyse_consistency(
         _check_stated_latent(file.source, stated, latent)
         if reading.items is not None:
             reading = replace(reading, items=list(stated.scales))
-        sources.append(file.source)
+        source = file.source
     if responses is not None:
         bank = None if stated is None else stated.answer_sheet
         read = read_responses(responses, reading, group=group, bank=bank, categories=declared)
-        sample = Sample.of(read)
+        sample = Respondents.of(read)
         if stated is not None:
             sample = matched_sample(sample, stated)
             notes += new_answers(sample, stated)
@@ -199,12 +168,11 @@ def analyse_consistency(
         if against:
             raise InputError(against)
         notes += [*sample.notes(), *doubts]
-        sources.insert(0, sample.responses.source)
+        source = sample.responses.source
         if retest is not None:
             later = read_retest(retest, sample.responses, reading)
             second = replace(sample, item_scores=later.item_scores)
             notes += later.notes
-            sources.append(later.source)
         if stated is None:
             arguments = sample.calibration_arguments(model or "grm", reference, declared)
             named = None if anchors is None else sample.choose(anchors)
@@ -212,16 +180,18 @@ def analyse_consistency(
     assert stated is not None
     cuts, conversions = _cuts(stated, cut, cut_theta)
     estimates = Estimates(stated, cuts, level, int(n_draws), int(seed), rule)
-    return _analysis(estimates, sample, second, warnings, [*notes, *conversions], sources)
+    inputs = paths_among(responses, parameters, retest)
+    return _analysis(estimates, sample, second, warnings, [*notes, *conversions], source, inputs)
 
 
 def _analysis(
     estimates: Estimates,
-    sample: Sample | None,
-    second: Sample | None,
+    sample: Respondents | None,
+    second: Respondents | None,
     warnings: list[str],
     notes: list[str],
-    sources: list[str],
+    source: str,
+    inputs: tuple[Path, ...],
 ) -> ConsistencyAnalysis:
     model, cuts = estimates.model, estimates.cuts
     marginal, conditional = estimates.marginal_and_conditional()
@@ -259,12 +229,13 @@ def _analysis(
         warnings=tuple(warnings),
         notes=tuple(dict.fromkeys([*notes, *model.notes, *fit_notes])),
         model=model,
-        sources=tuple(sources),
+        source=source,
+        inputs=inputs,
     )
 
 
 def _cuts(
-    model: ScreenerModel, cut: ArrayLike | None, cut_theta: ArrayLike | None
+    model: ConsistencyModel, cut: ArrayLike | None, cut_theta: ArrayLike | None
 ) -> tuple[FloatArray, list[str]]:
     """The cuts on the summed score, and a note on each that was converted."""
     tests = [group.items for groups in model.populations.values() for group in groups.values()]
@@ -308,7 +279,7 @@ def _check_choice(option: str, value: str, choices: Sequence[str]) -> None:
         raise InputError(f'There is no {option} "{value}". {suggest(key(value), choices)}')
 
 
-def _check_stated_latent(source: str, model: ScreenerModel, latent: str) -> None:
+def _check_stated_latent(source: str, model: ConsistencyModel, latent: str) -> None:
     stated = "flexible" if is_flexible(model.groups) else "normal"
     if latent not in ("auto", stated):
         raise InputError(

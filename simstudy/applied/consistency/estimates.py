@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from simstudy.applied.calibration.tables import populations_of, where
-from simstudy.applied.consistency.model import ACCOUNTED, IGNORED, ScreenerModel
+from simstudy.applied.consistency.model import ACCOUNTED, IGNORED, ConsistencyModel
 from simstudy.applied.consistency.uncertainty import (
     SMOOTH,
     conditional_band,
@@ -38,17 +38,17 @@ from simstudy.irt import ability_at_score
 from simstudy.irt.calibration import Calibration
 from simstudy.proportions import Z_95
 
-Rule = Callable[[pd.DataFrame], ArrayLike]
+ScoringRule = Callable[[pd.DataFrame], ArrayLike]
 
 
 @dataclass(frozen=True, eq=False)
 class Estimates:
-    model: ScreenerModel
+    model: ConsistencyModel
     cuts: FloatArray
     level: float
     n_draws: int
     seed: int
-    rule: Rule | None
+    rule: ScoringRule | None
 
     def marginal_and_conditional(self) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Every estimator's curve over ability, and its averages."""

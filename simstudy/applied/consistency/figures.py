@@ -1,6 +1,6 @@
 """The figures of a consistency analysis."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from simstudy.applied.calibration.figures import add_legend, draw_densities, group_style
 from simstudy.applied.calibration.tables import where
 from simstudy.applied.consistency.model import IGNORED
+from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.applied.consistency.tables import class_names
 from simstudy.arrays import FloatArray
 from simstudy.consistency import Population, analytic_classes, conditional_consistency
@@ -17,12 +18,9 @@ from simstudy.consistency.estimators import classify
 from simstudy.irt import ability_at_score, score_distribution
 from simstudy.report.figures.style import COLOURS, DASHES, GREY, Figure, new_figure, styled
 
-if TYPE_CHECKING:
-    from simstudy.applied.consistency.analysis import ConsistencyAnalysis
-
 
 @styled()
-def figure1(analysis: "ConsistencyAnalysis") -> Figure:
+def figure1(analysis: ConsistencyResults) -> Figure:
     """The summed scores of people with one value of the trait: the mean, and that at a cut."""
     group = next(iter(analysis.model.groups.values()))
     items, cuts = group.items, analysis.cuts
@@ -51,7 +49,7 @@ def figure1(analysis: "ConsistencyAnalysis") -> Figure:
 
 
 @styled()
-def figure2(analysis: "ConsistencyAnalysis") -> Figure:
+def figure2(analysis: ConsistencyResults) -> Figure:
     """Consistency along the trait: with one set of items, and then with each group's own."""
     model, cuts = analysis.model, analysis.cuts
     ends = analysis.ability_ranges[["theta_low", "theta_high"]].to_numpy(dtype=float).ravel()
@@ -91,7 +89,7 @@ def figure2(analysis: "ConsistencyAnalysis") -> Figure:
 
 
 @styled()
-def every_cut(analysis: "ConsistencyAnalysis") -> Figure:
+def every_cut(analysis: ConsistencyResults) -> Figure:
     """What each possible single cut would give."""
     titles = {"consistency": "Consistency", "accuracy": "Accuracy", "kappa": "Kappa"}
     rows = where(analysis.every_cut, dif=analysis.model.best)
@@ -112,7 +110,7 @@ def every_cut(analysis: "ConsistencyAnalysis") -> Figure:
 
 
 @styled()
-def distribution(analysis: "ConsistencyAnalysis") -> Figure:
+def distribution(analysis: ConsistencyResults) -> Figure:
     """The trait as the model has it, and the summed scores that follow, beside those observed."""
     groups, cuts = analysis.model.groups, analysis.cuts
     figure = new_figure(height=2.9)

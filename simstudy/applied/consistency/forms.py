@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.applied.calibration.sample import Sample
+from simstudy.applied.calibration.sample import Respondents
 from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError
@@ -21,7 +21,7 @@ class Form(NamedTuple):
     n_people: int
 
 
-def check_forms(sample: Sample) -> list[str]:
+def check_forms(sample: Respondents) -> list[str]:
     """Refuse a test that nobody took, and warn of one that many people took only a part of."""
     warnings = []
     for group in np.unique(sample.labels).tolist():
@@ -73,7 +73,7 @@ def _forms(patterns: BoolArray, counts: IntArray) -> list[Form]:
     return sorted(forms, key=lambda form: np.flatnonzero(form.items).tolist())
 
 
-def _described(sample: Sample, form: Form) -> str:
+def _described(sample: Respondents, form: Form) -> str:
     """With the option that chooses its items. A range there runs over the file's columns."""
     names, columns = sample.responses.items, sample.responses.sheet.names
     runs: list[list[str]] = []
@@ -87,7 +87,7 @@ def _described(sample: Sample, form: Form) -> str:
     return f"{form.n_people:,} people, {form.items.sum()} items: --items {chosen}"
 
 
-def _refusal(sample: Sample, whom: str, n_items: int, forms: list[Form]) -> str:
+def _refusal(sample: Respondents, whom: str, n_items: int, forms: list[Form]) -> str:
     start = (
         f"{sample.responses.source}: nobody{whom} took a test of all {n_items} items, and a cut "
         "belongs to the test that people took."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from simstudy.applied.calibration.sample import Sample
+from simstudy.applied.calibration.sample import Respondents
 from simstudy.applied.calibration.tables import (
     Populations,
     Scales,
@@ -14,7 +14,7 @@ from simstudy.applied.calibration.tables import (
     scales_of,
     with_one_standard,
 )
-from simstudy.applied.readers.cells import Names, choose, key, listing
+from simstudy.applied.readers.cells import NameList, choose, key, listing
 from simstudy.applied.readers.parameters import EVERYONE, Bank
 from simstudy.errors import InputError
 from simstudy.irt import Items
@@ -27,7 +27,7 @@ _NEGLIGIBLE_SLOPE = 0.3  # an unrelated item can come out this far below 0 by ch
 
 
 @dataclass(frozen=True, eq=False)
-class ScreenerModel:
+class ConsistencyModel:
     """Each group with DIF ignored, accounted for, or both. The reference group is first."""
 
     populations: dict[str, Populations]
@@ -55,14 +55,14 @@ class ScreenerModel:
 
 def fitted_model(
     normal: Calibration, latent: str, anchors: list[str] | None, procedure: str
-) -> ScreenerModel:
+) -> ConsistencyModel:
     """The paper's pipeline, from the model with equal items and normal abilities."""
     scales = scales_of(normal)
     if len(normal.groups) == 1:
         fit = normal.with_latent(latent)
         fit.warn_of_runaways()
         groups = populations_of(fit.groups)
-        return ScreenerModel({IGNORED: groups}, scales, {IGNORED: fit}, notes=fit.notes)
+        return ConsistencyModel({IGNORED: groups}, scales, {IGNORED: fit}, notes=fit.notes)
 
     def scan(latent: str) -> DifAnalysis:
         return scan_dif(normal.with_latent(latent), anchors=anchors, procedure=procedure)
@@ -71,7 +71,7 @@ def fitted_model(
     # The shape is judged with DIF accounted for, or it would bend to fit the biased items.
     if latent == "auto" and dif.partial.with_latent("auto").layout.flexible:
         dif = scan("flexible")
-    return ScreenerModel(
+    return ConsistencyModel(
         {
             IGNORED: ignoring_dif(dif.invariant.groups, dif.partial.groups),
             ACCOUNTED: populations_of(dif.partial.groups),
@@ -90,8 +90,8 @@ def ignoring_dif(invariant: Sequence[Group], partial: Sequence[Group]) -> Popula
 
 
 def stated_model(
-    bank: Bank, items: Names | None, reference: object | None, categories: list[int] | None
-) -> ScreenerModel:
+    bank: Bank, items: NameList | None, reference: object | None, categories: list[int] | None
+) -> ConsistencyModel:
     """The model in a file of parameters, or the part of it that concerns `items`."""
     names = list(dict.fromkeys(n for group in bank.groups.values() for n in group.items.names))
     if items is not None:
@@ -113,7 +113,7 @@ def stated_model(
         stated = {IGNORED: bank.groups}
     populations = {dif: restricted(groups) for dif, groups in stated.items() if groups}
     scales = _stated_scales(bank, categories)
-    model = ScreenerModel(populations, {name: scales[name] for name in names}, notes=bank.notes)
+    model = ConsistencyModel(populations, {name: scales[name] for name in names}, notes=bank.notes)
     for population in model.groups.values():
         _refuse_falling_items(bank.source, population.items)
     return model
@@ -146,7 +146,7 @@ def _refuse_falling_items(source: str, items: Items) -> None:
         )
 
 
-def matched_sample(sample: Sample, model: ScreenerModel) -> Sample:
+def matched_sample(sample: Respondents, model: ConsistencyModel) -> Respondents:
     """Responses that go with stated parameters, their groups spelt as the parameters spell them."""
     responses = sample.responses
     needed = {name for group in model.groups.values() for name in group.items.names}
@@ -167,7 +167,7 @@ def matched_sample(sample: Sample, model: ScreenerModel) -> Sample:
     return replace(sample, responses=replace(responses, group_names=names))
 
 
-def new_answers(sample: Sample, model: ScreenerModel) -> list[str]:
+def new_answers(sample: Respondents, model: ConsistencyModel) -> list[str]:
     """A note on the answers for which a person's group has no parameters."""
     found = []
     for name, group in model.groups.items():

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from simstudy.applied.calibration.sample import Sample
+from simstudy.applied.calibration.sample import Respondents
 from simstudy.applied.calibration.tables import Populations
 from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.arrays import FloatArray, IntArray
-from simstudy.consistency.intervals import Estimate
+from simstudy.consistency.intervals import IntervalEstimate
 from simstudy.consistency.observed import coefficient_alpha, retest_agreement, summed_scores
 from simstudy.errors import InputError
 
 
-def observed_frame(sample: Sample, groups: Populations, cuts: FloatArray) -> pd.DataFrame:
+def observed_frame(sample: Respondents, groups: Populations, cuts: FloatArray) -> pd.DataFrame:
     """The summed scores of those who answered every item, and coefficient alpha."""
     rates = {name: group.indices(cuts[0]).positive_rate for name, group in groups.items()}
     rows = []
@@ -34,7 +34,7 @@ def observed_frame(sample: Sample, groups: Populations, cuts: FloatArray) -> pd.
 
 
 def retest_frame(
-    first: Sample, second: Sample, groups: Populations, cuts: FloatArray
+    first: Respondents, second: Respondents, groups: Populations, cuts: FloatArray
 ) -> pd.DataFrame:
     rows = []
     for name, counts, (before, after) in _by_group(groups, first, second):
@@ -54,7 +54,7 @@ def retest_frame(
 
 
 def _by_group(
-    groups: Populations, *samples: Sample
+    groups: Populations, *samples: Respondents
 ) -> Iterator[tuple[str, IntArray, list[FloatArray]]]:
     """Each group's counts and answers; and everyone's, if the groups took the same items."""
     for name, group in groups.items():
@@ -64,5 +64,5 @@ def _by_group(
         yield EVERYONE, samples[0].counts, [sample.item_scores for sample in samples]
 
 
-def _columns(name: str, estimate: Estimate) -> dict[str, float]:
+def _columns(name: str, estimate: IntervalEstimate) -> dict[str, float]:
     return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}

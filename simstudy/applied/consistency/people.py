@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from simstudy.applied.calibration.sample import Sample
+from simstudy.applied.calibration.sample import Respondents
 from simstudy.applied.calibration.tables import Populations, Scales, scores_frame
 from simstudy.arrays import FloatArray
 from simstudy.consistency.decisions import certain_class, consistency_by_score, same_class_given
@@ -11,7 +11,7 @@ from simstudy.irt.categories import nearest_known
 
 
 def people_frame(
-    sample: Sample, groups: Populations, scales: Scales, cuts: FloatArray, level: float
+    sample: Respondents, groups: Populations, scales: Scales, cuts: FloatArray, level: float
 ) -> pd.DataFrame:
     """The table of scores, with a class for everyone whose blanks could not change it."""
     classes, same_class = np.full((2, len(sample.labels)), np.nan)

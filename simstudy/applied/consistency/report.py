@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -18,6 +17,7 @@ from simstudy.applied.calibration.report import (
 )
 from simstudy.applied.calibration.tables import where
 from simstudy.applied.consistency.model import ACCOUNTED, IGNORED
+from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.applied.consistency.tables import (
     by_score_table,
     class_names,
@@ -38,9 +38,6 @@ from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.report.numbers import percent
 from simstudy.report.page import Page
 
-if TYPE_CHECKING:
-    from simstudy.applied.consistency.analysis import ConsistencyAnalysis as Analysis
-
 _CHANGES = {"consistency": "consistency", "positive_rate": "the share screened positive"}
 _MEANINGS = (
     "Consistency: the chance that someone who has not changed gets the same result on two "
@@ -54,7 +51,7 @@ _MEANINGS = (
 )
 
 
-def summary(analysis: "Analysis") -> str:
+def summary(analysis: ConsistencyResults) -> str:
     parts = [
         remarks("Warning", analysis.warnings[:1]),
         "" if analysis.linkings is None else str(linkings_table(analysis.linkings)),
@@ -67,8 +64,8 @@ def summary(analysis: "Analysis") -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def page(analysis: "Analysis", images: Mapping[str, bytes]) -> Page:
-    report = Page(f"How consistent is the screening? {Path(analysis.sources[0]).name}")
+def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
+    report = Page(f"How consistent is the screening? {Path(analysis.source).name}")
     for warning in analysis.warnings:
         report.warning(warning)
     if analysis.linkings is not None:
@@ -132,7 +129,7 @@ def page(analysis: "Analysis", images: Mapping[str, bytes]) -> Page:
     return report
 
 
-def _add_groups(report: Page, analysis: "Analysis") -> None:
+def _add_groups(report: Page, analysis: ConsistencyResults) -> None:
     report.heading("Does it work alike for each group?")
     report.paragraph(
         "An item has differential item functioning (DIF) when people at the same level of the "
@@ -147,7 +144,7 @@ def _add_groups(report: Page, analysis: "Analysis") -> None:
         report.table(differences_table(where(analysis.differences, dif=analysis.model.best)))
 
 
-def _introduction(analysis: "Analysis") -> str:
+def _introduction(analysis: ConsistencyResults) -> str:
     n = (
         0
         if analysis.scores is None
@@ -163,11 +160,11 @@ def _introduction(analysis: "Analysis") -> str:
     return f"{people}{describe_items(analysis.model.groups)}. {rule}."
 
 
-def _for(analysis: "Analysis", group: object) -> str:
+def _for(analysis: ConsistencyResults, group: object) -> str:
     return f" in group {group}" if len(analysis.model.groups) > 1 else ""
 
 
-def _headlines(analysis: "Analysis") -> Iterator[str]:
+def _headlines(analysis: ConsistencyResults) -> Iterator[str]:
     for group, row in whole_population(analysis).loc[analysis.model.best].iterrows():
         interval = ""
         if pd.notna(row["consistency_low"]):
@@ -179,7 +176,7 @@ def _headlines(analysis: "Analysis") -> Iterator[str]:
         )
 
 
-def _findings(analysis: "Analysis") -> Iterator[str]:
+def _findings(analysis: ConsistencyResults) -> Iterator[str]:
     best, level = analysis.model.best, percent(analysis.level)
     for group in analysis.model.groups:
         doubtful = where(analysis.by_score, dif=best, group=group, rescreen=True)
@@ -208,7 +205,7 @@ def _findings(analysis: "Analysis") -> Iterator[str]:
         )
 
 
-def _group_findings(analysis: "Analysis") -> Iterator[str]:
+def _group_findings(analysis: ConsistencyResults) -> Iterator[str]:
     if analysis.dif is not None:
         flagged = analysis.dif[analysis.dif["flagged"]]
         named = [f"{row.item} ({row.effect_size:.2f})" for row in flagged.itertuples()]

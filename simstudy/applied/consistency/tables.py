@@ -1,7 +1,6 @@
 """The tables in a consistency analysis's summary and report, and how they word their cells."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,10 @@ from simstudy.applied.calibration.report import (
 )
 from simstudy.applied.calibration.tables import where
 from simstudy.applied.consistency.model import ACCOUNTED, IGNORED
+from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.arrays import FloatArray
 from simstudy.report.numbers import NumberFormat
 from simstudy.report.tables.model import Table
-
-if TYPE_CHECKING:
-    from simstudy.applied.consistency.analysis import ConsistencyAnalysis as Analysis
 
 _INDICES = {
     "consistency": "Consistency",
@@ -36,12 +33,12 @@ def class_names(cuts: FloatArray) -> list[str]:
     return [f"under {bounds[0]}", *middle, f"{bounds[-1]} or more"]
 
 
-def whole_population(analysis: "Analysis") -> pd.DataFrame:
+def whole_population(analysis: ConsistencyResults) -> pd.DataFrame:
     rows = where(analysis.marginal, estimator="analytic", weighting="population")
     return rows.set_index(["dif", "group"])
 
 
-def indices_table(analysis: "Analysis", treatments: list[str]) -> Table:
+def indices_table(analysis: ConsistencyResults, treatments: list[str]) -> Table:
     rows = whole_population(analysis)
     compared = len(treatments) > 1
     columns = {
@@ -120,7 +117,7 @@ def differences_table(differences: pd.DataFrame) -> Table:
     )
 
 
-def by_score_table(analysis: "Analysis") -> Table:
+def by_score_table(analysis: ConsistencyResults) -> Table:
     rows = where(analysis.by_score, dif=analysis.model.best)
     near = [*rows.loc[rows["rescreen"], "score"], *np.ceil(analysis.cuts)]
     rows = rows[rows["score"].map(lambda score: np.abs(np.subtract(near, score)).min() <= 2)]
@@ -138,7 +135,7 @@ def by_score_table(analysis: "Analysis") -> Table:
     )
 
 
-def estimators_table(analysis: "Analysis") -> Table:
+def estimators_table(analysis: ConsistencyResults) -> Table:
     frame = analysis.marginal.replace({"dif": _DIF}).rename(columns=str.capitalize)
     stub = ["Group", *["Dif"] * (len(analysis.model.groups) > 1), "Estimator"]
     wide = frame.pivot_table("Consistency", stub, "Weighting", sort=False)

@@ -5,7 +5,7 @@ import pandas as pd
 
 from simstudy.applied.calibration.report import fit_warnings
 from simstudy.applied.calibration.tables import where
-from simstudy.applied.consistency.model import ScreenerModel
+from simstudy.applied.consistency.model import ConsistencyModel
 from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.irt.dependence import local_dependence
 from simstudy.report.numbers import percent
@@ -14,7 +14,7 @@ _FEWEST_FOR_A_RATE = 50
 
 
 def model_warnings(
-    model: ScreenerModel, fit: pd.DataFrame | None, marginal: pd.DataFrame
+    model: ConsistencyModel, fit: pd.DataFrame | None, marginal: pd.DataFrame
 ) -> list[str]:
     """The warnings that the model gives ground for, the gravest first."""
     warnings = [model.dif.weak_link] if model.dif else []
@@ -28,7 +28,7 @@ def model_warnings(
     return [warning for warning in warnings if warning]
 
 
-def _testlet_warning(model: ScreenerModel, marginal: pd.DataFrame) -> str:
+def _testlet_warning(model: ConsistencyModel, marginal: pd.DataFrame) -> str:
     dependence = local_dependence(model.calibrations[model.best])
     if not dependence.matters:
         return ""

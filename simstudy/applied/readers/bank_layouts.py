@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from simstudy.applied.readers.cells import key, listing
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.arrays import BoolArray, FloatArray
 from simstudy.errors import InputError
 from simstudy.irt.items import MODELS
@@ -31,14 +31,14 @@ class _Unread:
         self.columns = {key(column.name): column for column in sheet.columns}
         self.notes: list[str] = []
 
-    def take(self, *spellings: str) -> Column | None:
+    def take(self, *spellings: str) -> SheetColumn | None:
         """The first of these that is there and not empty."""
         for name in spellings:
             if name in self.columns and not self.columns[name].blank.all():
                 return self.columns.pop(name)
         return None
 
-    def numbers(self, column: Column | None) -> FloatArray:
+    def numbers(self, column: SheetColumn | None) -> FloatArray:
         return np.full(len(self.sheet.rows), np.nan) if column is None else column.numbers()
 
     def take_series(self, stem: str, first: int = 1) -> FloatArray:
@@ -57,9 +57,9 @@ class _Unread:
             )
 
 
-def numbered(sheet: Sheet, pattern: str, first: int) -> list[Column]:
+def numbered(sheet: Sheet, pattern: str, first: int) -> list[SheetColumn]:
     """The columns that match a pattern with one number in it, from `first` on and with no gap."""
-    found: dict[int, Column] = {}
+    found: dict[int, SheetColumn] = {}
     for column in sheet.columns:
         if (match := re.fullmatch(pattern, key(column.name))) and int(match[1]) >= first:
             found.setdefault(int(match[1]), column)
@@ -71,7 +71,7 @@ def numbered(sheet: Sheet, pattern: str, first: int) -> list[Column]:
     return [found[number] for number in numbers]
 
 
-def side_by_side(sheet: Sheet, columns: list[Column]) -> FloatArray:
+def side_by_side(sheet: Sheet, columns: list[SheetColumn]) -> FloatArray:
     """The numbers (row, column)."""
     return np.array([column.numbers() for column in columns]).reshape(-1, len(sheet.rows)).T
 
@@ -111,7 +111,7 @@ def in_own_layout(sheet: Sheet, model: str | None) -> Sheet:
     return replace(sheet, columns=tuple(columns), notes=(*sheet.notes, *unread.notes))
 
 
-def _refuse_summary_rows(items: Column) -> None:
+def _refuse_summary_rows(items: SheetColumn) -> None:
     """A published table often ends in a row of means, which would pass for one more item."""
     summary = np.array([key(label) in _SUMMARIES for label in items.labels])
     has_number = np.array([bool(re.search(r"\d", label)) for label in items.labels])
@@ -225,7 +225,7 @@ def _take_zero(unread: _Unread, name: str) -> BoolArray:
     return np.asarray(values == 0)
 
 
-def _scaling_constant(unread: _Unread) -> Column | None:
+def _scaling_constant(unread: _Unread) -> SheetColumn | None:
     """D, where its values leave no doubt: a column d may also be an upper asymptote."""
     if (column := unread.columns.get("d")) is not None:
         values = column.values[~column.blank]
@@ -265,7 +265,7 @@ def _models(
     return models
 
 
-def _naming_models(column: Column) -> str | None:
+def _naming_models(column: SheetColumn) -> str | None:
     """The name of a column, such as itemtype, that holds nothing but models."""
     names = {_model_name(label) for label in column.labels} - {""}
     return key(column.name) if names <= set(MODELS) else None

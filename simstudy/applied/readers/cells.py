@@ -9,7 +9,7 @@ from typing import Any
 
 from simstudy.errors import InputError, suggest
 
-Names = str | Iterable[object]
+NameList = str | Iterable[object]
 
 # What R, SAS, Stata, pandas and spreadsheets write where there is no value.
 _NO_VALUE = {"", "na", "n/a", "#n/a", "<na>", "nan", "null", "#null!"}
@@ -58,12 +58,12 @@ def to_number(text: str) -> float:
     return float(plain) if _NUMBER.fullmatch(plain) else _TRUTH.get(plain, math.nan)
 
 
-def listed(given: Names | float) -> list[object]:
+def listed(given: NameList | float) -> list[object]:
     """One value or several, as a list."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
-def choose(names: Sequence[str], patterns: Names, lacking: str | None) -> list[str]:
+def choose(names: Sequence[str], patterns: NameList, lacking: str | None) -> list[str]:
     """Some of `names`: by name, by range ("q1:q9") or by wildcard ("q*"), separated by commas.
 
     `lacking` starts the message about a pattern that matches nothing. With None, that is allowed.
@@ -99,7 +99,7 @@ def as_typed(names: Iterable[str]) -> str:
     return " ".join(name if re.fullmatch(r"[\w.,=-]+", name) else f'"{name}"' for name in names)
 
 
-def split_codes(codes: Names | float) -> list[str]:
+def split_codes(codes: NameList | float) -> list[str]:
     """The codes given to --missing or --omit. A comma may part two, or belong to a phrase."""
     texts = [str(code) for code in listed(codes)]
     phrases = [text for text in texts if "," in text and math.isnan(to_number(text))]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from simstudy.applied.readers.cells import FORMULA_ERRORS, as_typed, key, listing
-from simstudy.applied.readers.sheet import Column
+from simstudy.applied.readers.sheet import SheetColumn
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
 
@@ -30,8 +30,8 @@ _NAME_THE_ITEMS = "Name the items with --items, as in --items q1:q9."
 
 
 def find_items(
-    columns: Sequence[Column], known: Collection[Column] = ()
-) -> tuple[list[Column], list[str]]:
+    columns: Sequence[SheetColumn], known: Collection[SheetColumn] = ()
+) -> tuple[list[SheetColumn], list[str]]:
     """The items among `columns`, and a note on each of the others.
 
     What is plainly no item is left out and reported. What may or may not be one is refused.
@@ -77,7 +77,7 @@ def find_items(
     return items, [f"Not taken as items: {listing(others, 20)}."] if others else []
 
 
-def _why_no_item(column: Column) -> str:
+def _why_no_item(column: SheetColumn) -> str:
     if kind := _named_as(column):
         return kind
     failed = np.array([label in FORMULA_ERRORS for label in column.labels])
@@ -93,7 +93,7 @@ def _why_no_item(column: Column) -> str:
     return ""
 
 
-def _on_other_scales(columns: Sequence[Column]) -> list[Column]:
+def _on_other_scales(columns: Sequence[SheetColumn]) -> list[SheetColumn]:
     """Those with far more values than the rest, or with none in the range of the rest."""
     values = {each: np.unique(each.values[np.isfinite(each.values)]) for each in columns}
     extents = {each: (len(own), own[0], own[-1]) for each, own in values.items() if len(own) > 1}
@@ -112,23 +112,23 @@ def spaced(name: str) -> str:
     return key(re.sub(r"(?<=[a-z])(?=I[Dd]$)", "_", name))
 
 
-def _named_as(column: Column) -> str:
+def _named_as(column: SheetColumn) -> str:
     """What a column is, if its name alone says that it is no item."""
     if _NEVER_AN_ITEM.fullmatch(spaced(column.name)):
         return "an id, age or total"
     return "a status" if _ABOUT_THE_RESPONSE.fullmatch(key(column.name)) else ""
 
 
-def may_be_counts(column: Column) -> bool:
+def may_be_counts(column: SheetColumn) -> bool:
     """Whether its name allows that: it is no id or age, and is not numbered as items are."""
     return not _named_as(column) and not re.search(r"\d", column.name)
 
 
-def _is_background(column: Column) -> bool:
+def _is_background(column: SheetColumn) -> bool:
     return bool(_SELDOM_AN_ITEM.fullmatch(key(column.name)))
 
 
-def _numbered(columns: Sequence[Column]) -> set[Column]:
+def _numbered(columns: Sequence[SheetColumn]) -> set[SheetColumn]:
     """Those with a number of their own: unlike phq9_effort beside phq9_1, or q4_rev beside q4."""
     sizes = Counter(filter(None, map(_instrument, columns)))
     instruments = [name for name, size in sizes.items() if size > 1]
@@ -143,13 +143,13 @@ def _numbered(columns: Sequence[Column]) -> set[Column]:
     return {column for column in columns if is_numbered(key(column.name))}
 
 
-def _instrument(column: Column) -> str:
+def _instrument(column: SheetColumn) -> str:
     """As "phq9_" in phq9_1, or nothing."""
     match = re.match(r"(\D+\d+[_.])[a-z]?\d", key(column.name))
     return match[1] if match else ""
 
 
-def _refuse_several_instruments(items: Sequence[Column]) -> None:
+def _refuse_several_instruments(items: Sequence[SheetColumn]) -> None:
     """An export often holds several questionnaires, whose sum means nothing."""
     stems = Counter(_stem(column) for column in items if re.search(r"\d", column.name))
     patterns = [f"{stem}*" for stem, n in stems.items() if n > 2 and re.match(r"[^\W_]{3}", stem)]
@@ -161,7 +161,7 @@ def _refuse_several_instruments(items: Sequence[Column]) -> None:
         )
 
 
-def _refuse_left_out_words(texts: Sequence[Column], allowed: int) -> None:
+def _refuse_left_out_words(texts: Sequence[SheetColumn], allowed: int) -> None:
     """Columns that share a few words are items, if there are more than `allowed` of them."""
     worded = [column for column in texts if 1 < len(column.labels) <= USUAL_CATEGORIES]
     shared = Counter(word for column in worded for word in set(map(key, _words(column))))
@@ -170,12 +170,12 @@ def _refuse_left_out_words(texts: Sequence[Column], allowed: int) -> None:
         refuse_words(alike)
 
 
-def _words(column: Column) -> list[str]:
+def _words(column: SheetColumn) -> list[str]:
     unscored = np.flatnonzero(np.isnan(column.values) & ~column.blank)
     return [column.labels[at] for at in unscored if column.labels[at] not in FORMULA_ERRORS]
 
 
-def refuse_words(items: Sequence[Column]) -> None:
+def refuse_words(items: Sequence[SheetColumn]) -> None:
     """Refuse items that are answered in words, listing the words."""
     worded = [
         column
@@ -193,11 +193,11 @@ def refuse_words(items: Sequence[Column]) -> None:
         )
 
 
-def _stem(column: Column) -> str:
+def _stem(column: SheetColumn) -> str:
     return re.split(r"\d", key(column.name))[0]
 
 
-def observed_scores(column: Column) -> FloatArray:
+def observed_scores(column: SheetColumn) -> FloatArray:
     """An item's distinct scores, in order. A cell that holds no whole number is refused."""
     values = column.values
     column.refuse_formula_errors()
@@ -213,7 +213,7 @@ def observed_scores(column: Column) -> FloatArray:
     return np.unique(values[~column.blank])
 
 
-def refuse_stray_codes(columns: Sequence[Column], scores: Sequence[FloatArray]) -> None:
+def refuse_stray_codes(columns: Sequence[SheetColumn], scores: Sequence[FloatArray]) -> None:
     """Refuse a number that lies apart from the answer scale, as 99 or -9 does."""
     values, n_items = np.unique(np.concatenate(scores), return_counts=True)
     shared = values[n_items > 1]
@@ -227,7 +227,7 @@ def refuse_stray_codes(columns: Sequence[Column], scores: Sequence[FloatArray]) 
         )
 
 
-def _share_below_zero(columns: Sequence[Column]) -> float:
+def _share_below_zero(columns: Sequence[SheetColumn]) -> float:
     return float(np.mean([(column.values < 0)[column.codes].mean() for column in columns]))
 
 

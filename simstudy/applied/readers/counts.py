@@ -7,7 +7,7 @@ import numpy as np
 
 from simstudy.applied.readers.cells import as_typed, key
 from simstudy.applied.readers.columns import USUAL_CATEGORIES, may_be_counts
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.arrays import IntArray
 from simstudy.errors import InputError
 
@@ -16,7 +16,7 @@ _LARGEST_COUNT = 10**9
 _ROWS_COMPARED = 5000
 
 
-def read_counts(column: Column) -> IntArray:
+def read_counts(column: SheetColumn) -> IntArray:
     column.refuse_formula_errors()
     values = column.values
     column.refuse(
@@ -29,7 +29,7 @@ def read_counts(column: Column) -> IntArray:
     return values.astype(np.int64)[column.codes]
 
 
-def refuse_unnamed_counts(sheet: Sheet, columns: Sequence[Column]) -> None:
+def refuse_unnamed_counts(sheet: Sheet, columns: Sequence[SheetColumn]) -> None:
     """Refuse a table of answer patterns, if one of `columns` seems to hold their counts."""
     candidates = [column for column in columns if may_be_counts(column) and _are_counts(column)]
     few_valued = [column for column in sheet.columns if len(column.labels) <= USUAL_CATEGORIES]
@@ -44,12 +44,12 @@ def refuse_unnamed_counts(sheet: Sheet, columns: Sequence[Column]) -> None:
             )
 
 
-def _are_counts(column: Column) -> bool:
+def _are_counts(column: SheetColumn) -> bool:
     values = column.values
     return bool((values >= 0).all() and (values == np.round(values)).all() and values.max() > 1)
 
 
-def _counts_patterns(column: Column, answers: Sequence[Column], is_named: bool) -> bool:
+def _counts_patterns(column: SheetColumn, answers: Sequence[SheetColumn], is_named: bool) -> bool:
     """People would share patterns of answers. A table of counts lists each pattern once."""
     patterns = np.array([each.codes[:_ROWS_COMPARED] for each in answers], dtype=np.uint8)
     n_rows = patterns.shape[1]

@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.applied.readers.cells import as_typed, listing
 from simstudy.applied.readers.responses import Responses
-from simstudy.applied.readers.sheet import Column
+from simstudy.applied.readers.sheet import SheetColumn
 from simstudy.applied.readers.subscale_map import choice
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.consistency import keying
@@ -64,7 +64,7 @@ def refuse_a_broken_test(
     membership: BoolArray,
     bank: Items | None,
     key_source: str,
-    choices: Sequence[Column | None],
+    choices: Sequence[SheetColumn | None],
 ) -> None:
     """Refuse scores that do not form one test: a fifth of it, or half a subscale, runs backwards.
 
@@ -105,7 +105,7 @@ def refuse_a_broken_test(
 
 
 def _beaten_by_consensus(
-    scores: FloatArray, choices: Sequence[Column | None], people: IntArray
+    scores: FloatArray, choices: Sequence[SheetColumn | None], people: IntArray
 ) -> BoolArray:
     """The wrongly keyed items, if each item's commonest choice makes a clearly better key.
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from simstudy.applied.readers.cells import Names, key, listing
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.cells import NameList, key, listing
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.arrays import IntArray
 from simstudy.errors import InputError
 
@@ -20,8 +20,8 @@ _MOST_CELLS = 10**9  # people x items
 
 
 def long_columns(
-    sheet: Sheet, stated: Names | None, person: Column | None, has_choices: bool
-) -> tuple[Column, Column] | None:
+    sheet: Sheet, stated: NameList | None, person: SheetColumn | None, has_choices: bool
+) -> tuple[SheetColumn, SheetColumn] | None:
     """The column of items and the column of answers, or None if a row is a person."""
     if stated is not None:
         if len(columns := sheet.select(stated)) != 2:
@@ -43,12 +43,16 @@ def long_columns(
     return None
 
 
-def _recurs(column: Column) -> bool:
+def _recurs(column: SheetColumn) -> bool:
     return len(column.labels) < 0.75 * len(column.codes)
 
 
 def widen(
-    sheet: Sheet, person: Column, item: Column, answer: Column, personal: Sequence[Column]
+    sheet: Sheet,
+    person: SheetColumn,
+    item: SheetColumn,
+    answer: SheetColumn,
+    personal: Sequence[SheetColumn],
 ) -> Sheet:
     """The columns `person` and `personal`, and one for each item.
 
@@ -64,7 +68,7 @@ def widen(
         )
 
     everyone = np.arange(len(persons))
-    columns = [Column(sheet.source, person.name, persons, everyone, everyone + 1)]
+    columns = [SheetColumn(sheet.source, person.name, persons, everyone, everyone + 1)]
     columns += [_for_each_person(column, persons, who) for column in personal]
     labels = (*answer.labels, "")
     by_item = np.split(np.argsort(what, kind="stable"), np.cumsum(np.bincount(what))[:-1])
@@ -82,7 +86,7 @@ def widen(
         codes = np.full(len(persons), len(used), dtype=np.min_scalar_type(len(used)))
         codes[who[own]] = given
         kept = [*used, -1] if len(own) < len(persons) else used
-        columns.append(Column(sheet.source, name, tuple(labels[i] for i in kept), codes, rows))
+        columns.append(SheetColumn(sheet.source, name, tuple(labels[i] for i in kept), codes, rows))
 
     note = (
         f'{Path(sheet.source).name} has a row for each answer: of "{person.name}", '
@@ -93,7 +97,7 @@ def widen(
     return Sheet(sheet.source, tuple(columns), (*sheet.notes, note))
 
 
-def _for_each_person(column: Column, persons: Sequence[str], who: IntArray) -> Column:
+def _for_each_person(column: SheetColumn, persons: Sequence[str], who: IntArray) -> SheetColumn:
     """A column such as the group, which a person's rows must agree on, where they are filled."""
     names, levels = column.levels()
     filled = np.flatnonzero(levels >= 0)

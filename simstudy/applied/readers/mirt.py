@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.errors import InputError
 
 _ITEMS = "items."  # starts the names of the parameters, when the whole list was saved
@@ -46,7 +46,9 @@ def _from_list(sheet: Sheet, names: list[str], values: list[float]) -> Sheet:
             "Give a row for each item, with the columns item, model, a, c, b1, b2, ..."
         )
     rows = np.arange(len(estimates))
-    table = Sheet(sheet.source, (Column(sheet.source, "item", tuple(estimates), rows, rows + 1),))
+    table = Sheet(
+        sheet.source, (SheetColumn(sheet.source, "item", tuple(estimates), rows, rows + 1),)
+    )
     parameters = dict.fromkeys(name for own in estimates.values() for name in own)
     columns = [
         table.new_column(name, [own.get(name, np.nan) for own in estimates.values()])
@@ -58,6 +60,6 @@ def _from_list(sheet: Sheet, names: list[str], values: list[float]) -> Sheet:
 
 def _abilities(
     sheet: Sheet, mean: np.ndarray | float, variance: np.ndarray | float
-) -> list[Column]:
+) -> list[SheetColumn]:
     sd = np.sqrt(np.maximum(variance, 0))
     return [sheet.new_column("latent_mean", mean), sheet.new_column("latent_sd", sd)]

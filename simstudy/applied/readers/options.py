@@ -1,27 +1,24 @@
 """The options that say how a user's files are read. All three analyses take the same ones."""
 
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypedDict, TypeVar
+from typing import Any, Self, TypedDict
 
-from simstudy.applied.readers.cells import Names, key, listed, to_number
+from simstudy.applied.readers.cells import NameList, key, listed, to_number
 from simstudy.errors import InputError, suggest
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class ReadingKeywords(TypedDict, total=False):
     """The fields of `Reading`, as a type checker needs them for `**options`."""
 
-    items: Names | None
+    items: NameList | None
     id: str | None
-    missing: Names | float
-    reverse: Names
+    missing: NameList | float
+    reverse: NameList
     weights: str | None
     labels: Mapping[str, int] | Iterable[str]
-    long: Names | None
-    ignore: Names
+    long: NameList | None
+    ignore: NameList
     sheet: str | None
     encoding: str | None
 
@@ -30,14 +27,14 @@ class ReadingKeywords(TypedDict, total=False):
 class Reading:
     """How to read the files of one analysis. docs/files.md explains each option."""
 
-    items: Names | None = None
+    items: NameList | None = None
     id: str | None = None
-    missing: Names | float = ()
-    reverse: Names = ()
+    missing: NameList | float = ()
+    reverse: NameList = ()
     weights: str | None = None
     labels: Mapping[str, int] | Iterable[str] = ()
-    long: Names | None = None
-    ignore: Names = ()
+    long: NameList | None = None
+    ignore: NameList = ()
     sheet: str | None = None
     encoding: str | None = None
 
@@ -82,12 +79,3 @@ class Reading:
 
 
 AS_FOUND = Reading()
-
-
-def shows_reading_options(function: _Function) -> _Function:
-    """Spell out `**options` in a function's signature, which is what `help` and editors show."""
-    signature = inspect.signature(function)
-    *own, _ = signature.parameters.values()
-    shared = inspect.signature(Reading).parameters.values()
-    vars(function)["__signature__"] = signature.replace(parameters=[*own, *shared])
-    return function

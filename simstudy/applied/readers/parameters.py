@@ -11,8 +11,8 @@ from simstudy.applied.readers.bank_layouts import in_own_layout, numbered, side_
 from simstudy.applied.readers.cells import as_typed, key, listing
 from simstudy.applied.readers.mirt import with_item_rows
 from simstudy.applied.readers.options import AS_FOUND, Reading
-from simstudy.applied.readers.reader import Source, read_sheet
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.reader import TableSource, read_sheet
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency.population import Population
 from simstudy.errors import InputError
@@ -54,7 +54,11 @@ class Bank:
 
 
 def read_parameters(
-    source: Source, reading: Reading = AS_FOUND, *, scaling: float = 1.0, model: str | None = None
+    source: TableSource,
+    reading: Reading = AS_FOUND,
+    *,
+    scaling: float = 1.0,
+    model: str | None = None,
 ) -> Bank:
     """Read the columns item, model, a, c, b1, b2, ..., and any of those that `fit` adds.
 
@@ -90,7 +94,7 @@ def read_parameters(
     return Bank(sheet.source, accounted, ignored, notes)
 
 
-def _read(source: Source, reading: Reading, model: str | None) -> Sheet:
+def _read(source: TableSource, reading: Reading, model: str | None) -> Sheet:
     sheet = read_sheet(
         source, expected=["item"], name="the parameters", row_names=True, encoding=reading.encoding
     )
@@ -131,12 +135,12 @@ def _other_columns(sheet: Sheet, scaling: float) -> list[str]:
     return [f"Columns of text in the parameters, not used: {names}."] if others else []
 
 
-def _is_row_numbers(column: Column) -> bool:
+def _is_row_numbers(column: SheetColumn) -> bool:
     values = column.values
     return column.is_unnamed and len(values) == len(column.codes) and (values % 1 == 0).all().item()
 
 
-def _holds_numbers(column: Column) -> bool:
+def _holds_numbers(column: SheetColumn) -> bool:
     """Also when they are dressed up, as in 20% or 1.2 (0.1)."""
     dressed = any(re.fullmatch(r"\W*\d[\d\W]*", label) for label in column.labels)
     return dressed or not np.isnan(column.values).all()

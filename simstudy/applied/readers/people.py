@@ -14,8 +14,8 @@ from simstudy.applied.readers.columns import USUAL_CATEGORIES, spaced
 from simstudy.applied.readers.counts import read_counts, refuse_unnamed_counts
 from simstudy.applied.readers.long_format import long_columns, widen
 from simstudy.applied.readers.options import Reading
-from simstudy.applied.readers.reader import Source, read_sheet
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.reader import TableSource, read_sheet
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.arrays import IntArray
 from simstudy.errors import InputError
 
@@ -36,7 +36,7 @@ class People:
     """A table of responses with a row for each person, whose answers are still to be scored."""
 
     sheet: Sheet
-    offered: Sequence[Column]  # those that --items names, or else all that may be items
+    offered: Sequence[SheetColumn]  # those that --items names, or else all that may be items
     id: str | None
     persons: NDArray[Any]
     group_names: tuple[str, ...]
@@ -47,7 +47,7 @@ class People:
 
 
 def read_people(
-    source: Source,
+    source: TableSource,
     reading: Reading,
     *,
     group: str | None = None,
@@ -158,13 +158,13 @@ def _ignored(sheet: Sheet, reading: Reading, known: Collection[str], notes: list
     return ignored
 
 
-def _may_name_people(column: Column) -> bool:
+def _may_name_people(column: SheetColumn) -> bool:
     name = spaced(column.name)
     named = _PERSON_ID.fullmatch(name) or _PERSON.fullmatch(name)
     return bool(named) and not _NO_PERSON.fullmatch(name)
 
 
-def _refuse_repeated_people(columns: Sequence[Column]) -> None:
+def _refuse_repeated_people(columns: Sequence[SheetColumn]) -> None:
     """Refuse an id that repeats, although no --id has named its column."""
     ids = [column for column in columns if _PERSON_ID.fullmatch(spaced(column.name))]
     if not ids:
@@ -177,7 +177,7 @@ def _refuse_repeated_people(columns: Sequence[Column]) -> None:
             _refuse_repeats(column.take(~column.blank[column.codes]), otherwise)
 
 
-def _refuse_repeats(column: Column, otherwise: str = "") -> None:
+def _refuse_repeats(column: SheetColumn, otherwise: str = "") -> None:
     if (n_ids := len(set(column.labels))) < len(column.codes):
         ids = column.texts()
         repeated = Counter(ids).most_common(1)[0][0]
@@ -189,14 +189,14 @@ def _refuse_repeats(column: Column, otherwise: str = "") -> None:
         )
 
 
-def _ids(column: Column) -> NDArray[Any]:
+def _ids(column: SheetColumn) -> NDArray[Any]:
     column.refuse_formula_errors()
     column.refuse(np.array(column.labels, dtype=object) == "", ". Give everyone an id.")
     _refuse_repeats(column)
     return column.texts()
 
 
-def _groups(column: Column) -> tuple[tuple[str, ...], IntArray]:
+def _groups(column: SheetColumn) -> tuple[tuple[str, ...], IntArray]:
     codes = (re.sub(r"^(-?\d+)[.,]0+$", r"\1", label) for label in column.labels)
     names, groups = column.relabel(column.meanings.get(code, code) for code in codes).levels()
     if not names:

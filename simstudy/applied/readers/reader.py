@@ -10,14 +10,14 @@ import numpy as np
 
 from simstudy.applied.readers.cells import key, tidy, tidy_all
 from simstudy.applied.readers.raw_table import RawColumn, RawTable, narrow
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.applied.readers.text import read_text
 from simstudy.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Source: TypeAlias = "str | PathLike[str] | pd.DataFrame"
+TableSource: TypeAlias = "str | PathLike[str] | pd.DataFrame"
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 _STATISTICS_FILES = {".sav": "read_sav", ".zsav": "read_sav", ".dta": "read_dta"}
@@ -25,7 +25,7 @@ _QUALTRICS_TITLES = {"responseid": "response id", "startdate": "start date"}
 
 
 def read_sheet(
-    source: Source,
+    source: TableSource,
     *,
     expected: Sequence[str] = (),
     name: str = "the data",
@@ -84,7 +84,7 @@ def _assemble(source: str, table: RawTable) -> Sheet:
             continue
         meanings = {tidy(v): tidy(text) for v, text in table.value_labels.get(name, {}).items()}
         title = tidy(name) or f"unnamed {position}"
-        columns.append(Column(source, title, labels, codes, table.rows, meanings))
+        columns.append(SheetColumn(source, title, labels, codes, table.rows, meanings))
         if not filled.all():
             filled |= np.array([bool(label) for label in labels], dtype=bool)[codes]
     if not filled.any():

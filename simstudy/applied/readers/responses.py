@@ -16,8 +16,8 @@ from simstudy.applied.readers.columns import (
 )
 from simstudy.applied.readers.options import AS_FOUND, Reading
 from simstudy.applied.readers.people import People, read_people
-from simstudy.applied.readers.reader import Source
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.reader import TableSource
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
 from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
@@ -49,7 +49,7 @@ class Responses:
 
 
 def read_responses(
-    source: Source,
+    source: TableSource,
     reading: Reading = AS_FOUND,
     *,
     group: str | None = None,
@@ -78,7 +78,7 @@ def read_responses(
     return score_answers(people, columns, reading, notes, bank, categories)
 
 
-def item_columns(people: People, reading: Reading) -> list[Column]:
+def item_columns(people: People, reading: Reading) -> list[SheetColumn]:
     """The columns that may be items, with words scored and missing codes made blank."""
     codes, scores = split_codes(reading.missing), reading.label_scores
     return [column.scored(scores).without(codes) for column in people.offered]
@@ -86,7 +86,7 @@ def item_columns(people: People, reading: Reading) -> list[Column]:
 
 def score_answers(
     people: People,
-    columns: Sequence[Column],
+    columns: Sequence[SheetColumn],
     reading: Reading,
     notes: Sequence[str] = (),
     bank: Items | None = None,
@@ -131,7 +131,9 @@ def score_answers(
     )
 
 
-def in_bank(people: People, columns: list[Column], bank: Items) -> tuple[list[Column], list[str]]:
+def in_bank(
+    people: People, columns: list[SheetColumn], bank: Items
+) -> tuple[list[SheetColumn], list[str]]:
     """The columns that the bank names, and a note on the others."""
     known = set(map(key, bank.names))
     found = [column for column in columns if key(column.name) in known]
@@ -144,7 +146,7 @@ def in_bank(people: People, columns: list[Column], bank: Items) -> tuple[list[Co
     return found, [f"Not among the parameters, so left out: {listing(others)}."] if others else []
 
 
-def _scores_in_use(columns: Sequence[Column]) -> list[IntArray]:
+def _scores_in_use(columns: Sequence[SheetColumn]) -> list[IntArray]:
     scores = [observed_scores(column) for column in columns]
     refuse_stray_codes(columns, scores)
     for column, own in zip(columns, scores, strict=True):
@@ -157,7 +159,7 @@ def _scores_in_use(columns: Sequence[Column]) -> list[IntArray]:
     return [own.astype(int) for own in scores]
 
 
-def _as_declared(columns: Sequence[Column], categories: Sequence[int]) -> list[IntArray]:
+def _as_declared(columns: Sequence[SheetColumn], categories: Sequence[int]) -> list[IntArray]:
     scores = np.unique(categories)
     for column in columns:
         observed_scores(column)
@@ -169,7 +171,9 @@ def _as_declared(columns: Sequence[Column], categories: Sequence[int]) -> list[I
     return [scores] * len(columns)
 
 
-def _scores_in_bank(columns: Sequence[Column], bank: Items) -> tuple[list[str], list[IntArray]]:
+def _scores_in_bank(
+    columns: Sequence[SheetColumn], bank: Items
+) -> tuple[list[str], list[IntArray]]:
     positions = {key(name): position for position, name in enumerate(bank.names)}
     names, scores = [], []
     for column in columns:
@@ -188,7 +192,7 @@ def _scores_in_bank(columns: Sequence[Column], bank: Items) -> tuple[list[str], 
     return names, scores
 
 
-def _positions(chosen: Sequence[Column], items: Sequence[Column]) -> list[int]:
+def _positions(chosen: Sequence[SheetColumn], items: Sequence[SheetColumn]) -> list[int]:
     names = [column.name for column in items]
     for column in chosen:
         if column.name not in names:
@@ -207,11 +211,11 @@ def _scale_of(scores: IntArray, ranges: Sequence[tuple[int, int]]) -> tuple[int,
     return own if shorter and ranges.count(own) > 2 else whole
 
 
-def _reversed(column: Column, total: int) -> Column:
+def _reversed(column: SheetColumn, total: int) -> SheetColumn:
     return column.relabel(map(str, total - column.values))
 
 
-def _categories(columns: Sequence[Column], scores: Sequence[IntArray]) -> NDArray[np.int8]:
+def _categories(columns: Sequence[SheetColumn], scores: Sequence[IntArray]) -> NDArray[np.int8]:
     """The answers (person, item), turned from columns to rows in blocks, to spare memory."""
     tables = [_categories_of_labels(*pair) for pair in zip(columns, scores, strict=True)]
     categories = np.empty((len(columns[0].codes), len(columns)), dtype=np.int8)
@@ -227,7 +231,7 @@ def _categories(columns: Sequence[Column], scores: Sequence[IntArray]) -> NDArra
     return categories
 
 
-def _categories_of_labels(column: Column, scores: IntArray) -> NDArray[np.int8]:
+def _categories_of_labels(column: SheetColumn, scores: IntArray) -> NDArray[np.int8]:
     category = {float(score): index for index, score in enumerate(scores)}
     column.refuse(
         ~column.blank & ~np.isin(column.values, scores),

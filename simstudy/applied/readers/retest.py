@@ -8,7 +8,7 @@ import pandas as pd
 from simstudy.applied.readers.cells import key, listed, listing
 from simstudy.applied.readers.options import Reading
 from simstudy.applied.readers.people import read_people
-from simstudy.applied.readers.reader import Source
+from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import Responses, item_columns, score_answers
 from simstudy.applied.readers.sheet import Sheet
 from simstudy.arrays import FloatArray
@@ -18,7 +18,7 @@ _MOST_ANSWERS = 11  # a column with more values, all different, is no item
 
 
 @dataclass(frozen=True, eq=False)
-class Retest:
+class RetestScores:
     """The second answers of the first administration's people, in their order and coding."""
 
     source: str
@@ -26,7 +26,7 @@ class Retest:
     notes: tuple[str, ...]
 
 
-def read_retest(source: Source, first: Responses, reading: Reading) -> Retest:
+def read_retest(source: TableSource, first: Responses, reading: Reading) -> RetestScores:
     """People are matched by id, or else by row."""
     same = replace(reading, items=first.items, id=first.id, reverse=(), sheet=None, weights=None)
     if reading.weights is not None:  # the first file's hold for both
@@ -54,7 +54,7 @@ def read_retest(source: Source, first: Responses, reading: Reading) -> Retest:
     notes = list(people.notes)
     if strangers := len(scores) - int((~np.isnan(matched)).any(axis=1).sum()):
         notes.append(f"Rows of the retest with no match or no answers: {strangers:,}.")
-    return Retest(later.source, matched, tuple(notes))
+    return RetestScores(later.source, matched, tuple(notes))
 
 
 def _check_same_rows(first: Sheet, second: Sheet) -> None:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simstudy.applied.readers.cells import (
     FORMULA_ERRORS,
-    Names,
+    NameList,
     choose,
     is_blank,
     key,
@@ -27,7 +27,7 @@ from simstudy.errors import InputError, suggest
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class SheetColumn:
     """One column. Row i holds `labels[codes[i]]`; every label occurs, and two may be equal."""
 
     source: str
@@ -94,11 +94,11 @@ class Column:
         index[in_order] = [distinct.setdefault(self.labels[at], len(distinct)) for at in in_order]
         return tuple(distinct), index[self.codes]
 
-    def relabel(self, labels: Iterable[str]) -> "Column":
+    def relabel(self, labels: Iterable[str]) -> "SheetColumn":
         """The column with each label replaced, as when choices are scored with a key."""
         return replace(self, labels=tuple(labels))
 
-    def without(self, missing: Sequence[object]) -> "Column":
+    def without(self, missing: Sequence[object]) -> "SheetColumn":
         """The column with the user's codes for "no answer" made blank."""
         if not missing:
             return self
@@ -109,13 +109,13 @@ class Column:
             for label, is_code in zip(self.labels, coded, strict=True)
         )
 
-    def scored(self, scores: Mapping[str, int]) -> "Column":
+    def scored(self, scores: Mapping[str, int]) -> "SheetColumn":
         """The column with words replaced by their scores, which go by `cells.key`."""
         if not scores:
             return self
         return self.relabel(str(scores.get(key(label), label)) for label in self.labels)
 
-    def take(self, keep: BoolArray) -> "Column":
+    def take(self, keep: BoolArray) -> "SheetColumn":
         """The column with only some rows."""
         codes = self.codes[keep]
         used = np.bincount(codes, minlength=len(self.labels)) > 0
@@ -151,7 +151,7 @@ class Sheet:
     """Named columns of equal length, found by name in any letter case."""
 
     source: str
-    columns: tuple[Column, ...]
+    columns: tuple[SheetColumn, ...]
     notes: tuple[str, ...] = ()  # on how the file was read
     _kept: IntArray | None = None
 
@@ -178,29 +178,29 @@ class Sheet:
         return np.arange(1, len(self.rows) + 1) if self._kept is None else self._kept
 
     @cached_property
-    def _by_key(self) -> dict[str, Column]:
+    def _by_key(self) -> dict[str, SheetColumn]:
         return {key(column.name): column for column in self.columns}
 
     def __contains__(self, name: object) -> bool:
         return key(name) in self._by_key
 
-    def __getitem__(self, name: object) -> Column:
+    def __getitem__(self, name: object) -> SheetColumn:
         if name in self:
             return self._by_key[key(name)]
         raise InputError(f'{self.source} has no column "{name}". {suggest(tidy(name), self.names)}')
 
-    def select(self, patterns: Names) -> list[Column]:
+    def select(self, patterns: NameList) -> list[SheetColumn]:
         """Columns by name, range or wildcard, as `choose` takes them."""
         return [self[name] for name in choose(self.names, patterns, f"{self.source} has no column")]
 
-    def matching(self, patterns: Names) -> list[Column]:
+    def matching(self, patterns: NameList) -> list[SheetColumn]:
         """As `select`, but a pattern may match nothing, since it may be meant for another file."""
         return [self[name] for name in choose(self.names, patterns, None)]
 
-    def new_column(self, name: str, values: ArrayLike) -> Column:
+    def new_column(self, name: str, values: ArrayLike) -> SheetColumn:
         """A column of computed values: one for all rows, or one for each. NaN is a blank."""
         distinct, codes = np.unique(np.broadcast_to(values, self.rows.shape), return_inverse=True)
-        return Column(self.source, name, tuple(map(tidy, distinct.tolist())), codes, self.rows)
+        return SheetColumn(self.source, name, tuple(map(tidy, distinct.tolist())), codes, self.rows)
 
     def take(self, keep: BoolArray) -> "Sheet":
         """The sheet with only some rows."""

@@ -9,11 +9,11 @@ import numpy as np
 
 from simstudy.applied.readers.cells import as_typed, key, listing, to_number
 from simstudy.applied.readers.options import Reading
-from simstudy.applied.readers.reader import Source, read_sheet
-from simstudy.applied.readers.sheet import Column, Sheet
+from simstudy.applied.readers.reader import TableSource, read_sheet
+from simstudy.applied.readers.sheet import Sheet, SheetColumn
 from simstudy.errors import InputError
 
-Listing: TypeAlias = "Source | Mapping[Any, Any]"
+Listing: TypeAlias = "TableSource | Mapping[Any, Any]"
 
 # Columns that would change the scores, and that nothing here obeys.
 _ABOUT_SCORING = re.compile(r"weights?|points|marks|(subscale|key)[ ._]?\d+|alt.*key")
@@ -40,7 +40,7 @@ class AnswerKey:
     right: dict[str, set[str | float]]  # for the items that have a key
     notes: tuple[str, ...]
 
-    def is_right(self, column: Column) -> list[bool]:
+    def is_right(self, column: SheetColumn) -> list[bool]:
         """For each of the column's labels."""
         column.refuse_formula_errors()
         given, right = [choice(label) for label in column.labels], self.right[key(column.name)]
@@ -125,7 +125,7 @@ def read_answer_key(source: Listing, reading: Reading) -> AnswerKey:
     return AnswerKey(sheet.source, spellings, right, notes)
 
 
-def _read(source: Source, reading: Reading, second: str, name: str) -> Sheet:
+def _read(source: TableSource, reading: Reading, second: str, name: str) -> Sheet:
     """A table with the columns item and `second`, and none that asks for other scoring."""
     sheet = read_sheet(source, expected=["item", second], name=name, encoding=reading.encoding)
     ignored = sheet.matching(reading.ignore)
@@ -159,7 +159,7 @@ def choice(text: str) -> str | float:
     return (key(text) or text) if np.isnan(number) else number
 
 
-def _item_names(column: Column) -> list[str]:
+def _item_names(column: SheetColumn) -> list[str]:
     column.refuse(np.array(column.labels, dtype=object) == "", ". Name an item in every row.")
     return list(column.texts())
 

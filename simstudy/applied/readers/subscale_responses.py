@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.applied.readers.cells import Names, key, listing, split_codes, tidy
+from simstudy.applied.readers.cells import NameList, key, listing, split_codes, tidy
 from simstudy.applied.readers.columns import find_items
 from simstudy.applied.readers.keying import refuse_a_broken_test
 from simstudy.applied.readers.options import Reading
 from simstudy.applied.readers.people import read_people
-from simstudy.applied.readers.reader import Source
+from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import Responses, in_bank, item_columns, score_answers
-from simstudy.applied.readers.sheet import Column
+from simstudy.applied.readers.sheet import SheetColumn
 from simstudy.applied.readers.subscale_map import (
     NO_KEY,
     AnswerKey,
@@ -32,7 +32,7 @@ from simstudy.irt.items import MISSING, MOST_CATEGORIES, Items
 
 
 @dataclass(frozen=True, eq=False)
-class Programme:
+class SubscaleResponses:
     """Scored responses. An item's score is its `lowest` score plus the points."""
 
     source: str
@@ -46,16 +46,16 @@ class Programme:
     notes: tuple[str, ...]
 
 
-def read_programme(
-    responses: Source,
+def read_subscale_responses(
+    responses: TableSource,
     subscales: Listing,
     reading: Reading,
     *,
     bank: Items | None = None,
     answer_key: "Listing | None" = None,
-    pretest: Names = (),
-    omit: Names | float = (),
-) -> Programme:
+    pretest: NameList = (),
+    omit: NameList | float = (),
+) -> SubscaleResponses:
     """Read a wide or a long table of responses. `analyse_subscores` explains the arguments."""
     mapped = read_subscale_map(subscales, reading)
     keyed = NO_KEY if answer_key is None else read_answer_key(answer_key, reading)
@@ -113,7 +113,7 @@ def read_programme(
     refuse_a_broken_test(
         scored, points, membership, bank, keyed.source, list(map(choices.get, names))
     )
-    return Programme(
+    return SubscaleResponses(
         source=sheet.source,
         persons=scored.persons,
         weights=scored.weights,
@@ -138,7 +138,7 @@ def _require(source: str, needed: Mapping[str, str], place: str, names: Sequence
         )
 
 
-def _omit_codes(omit: Names | float, missing: Names | float) -> set[str | float]:
+def _omit_codes(omit: NameList | float, missing: NameList | float) -> set[str | float]:
     omits, blanks = ({choice(tidy(c)) for c in split_codes(codes)} for codes in (omit, missing))
     if both := omits & blanks:
         raise InputError(
@@ -150,19 +150,19 @@ def _omit_codes(omit: Names | float, missing: Names | float) -> set[str | float]
     return omits
 
 
-def _is_coded(column: Column, codes: Collection[str | float]) -> BoolArray:
+def _is_coded(column: SheetColumn, codes: Collection[str | float]) -> BoolArray:
     return np.array([choice(label) in codes for label in column.labels])
 
 
-def _blanked(column: Column, which: BoolArray | None) -> Column:
+def _blanked(column: SheetColumn, which: BoolArray | None) -> SheetColumn:
     if which is None or not which.any():
         return column
     return column.relabel("" if hit else own for own, hit in zip(column.labels, which, strict=True))
 
 
 def _scored(
-    columns: Sequence[Column], keyed: AnswerKey, needed: Collection[str], notes: list[str]
-) -> list[Column]:
+    columns: Sequence[SheetColumn], keyed: AnswerKey, needed: Collection[str], notes: list[str]
+) -> list[SheetColumn]:
     """The columns with each keyed item's choices replaced by 0 and 1."""
     keys = set().union(*keyed.right.values())
     others: Counter[str] = Counter()
@@ -193,7 +193,7 @@ def _scored(
     return scored
 
 
-def _refuse_raw_choices(columns: Sequence[Column]) -> None:
+def _refuse_raw_choices(columns: Sequence[SheetColumn]) -> None:
     for column in columns:
         if not column.blank.all() and np.isnan(column.values).all():
             column.refuse_formula_errors()
@@ -205,7 +205,7 @@ def _refuse_raw_choices(columns: Sequence[Column]) -> None:
 
 
 def _refuse_unkeyed(
-    column: Column, keyed: AnswerKey, needed: Collection[str], keys: Collection[str | float]
+    column: SheetColumn, keyed: AnswerKey, needed: Collection[str], keys: Collection[str | float]
 ) -> None:
     """Refuse raw choices that the key forgot, which must not pass for scores or drop out."""
     name, given = key(column.name), ~column.blank
@@ -218,7 +218,7 @@ def _refuse_unkeyed(
 
 
 def _check_range(
-    columns: Sequence[Column], scored: Responses, mapped: SubscaleMap, has_bank: bool
+    columns: Sequence[SheetColumn], scored: Responses, mapped: SubscaleMap, has_bank: bool
 ) -> None:
     tops = np.array([own.max(initial=0) for own in scored.scores])
     for position, column in enumerate(columns):
@@ -242,7 +242,7 @@ def _check_range(
 
 
 def _points(
-    columns: Sequence[Column], scored: Responses, has_bank: bool
+    columns: Sequence[SheetColumn], scored: Responses, has_bank: bool
 ) -> tuple[Points, IntArray]:
     """Without a bank, every item starts at the test's lowest score, even if nobody got it."""
     least = min((int(own.min()) for own in scored.scores if len(own)), default=None)

@@ -1,25 +1,25 @@
-"""The CPI paper's operational analysis, on a testing programme's own data."""
+"""The CPI paper's operational analysis, on a user's own test."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from os import PathLike
-from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from simstudy.applied.readers.cells import Names
-from simstudy.applied.readers.options import Reading, ReadingKeywords, shows_reading_options
+from simstudy.applied.keywords import for_python
+from simstudy.applied.outputs import paths_among
+from simstudy.applied.readers.cells import NameList
+from simstudy.applied.readers.options import Reading, ReadingKeywords
 from simstudy.applied.readers.parameters import read_parameters
-from simstudy.applied.readers.reader import Source
+from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.subscale_map import Listing
-from simstudy.applied.readers.subscale_responses import Programme, read_programme
+from simstudy.applied.readers.subscale_responses import SubscaleResponses, read_subscale_responses
 from simstudy.applied.subscores import tables
 from simstudy.applied.subscores.model import AUTO, calibrated, from_bank, model_name
-from simstudy.applied.subscores.results import SubscoreAnalysis
+from simstudy.applied.subscores.saving import SubscoreAnalysis
 from simstudy.consistency.population import Population
 from simstudy.errors import InputError, real_number, suggest, whole_number
 from simstudy.irt import Items, ability_at_score
@@ -43,17 +43,17 @@ _MOST_PERMUTATIONS = 5000
 _FEWEST_FOR_PRIOR = 20
 
 
-@shows_reading_options
+@for_python
 def analyse_subscores(
-    responses: Source,
+    responses: TableSource,
     subscales: Listing,
     *,
-    parameters: "Source | Items | None" = None,
+    parameters: "TableSource | Items | None" = None,
     scaling: float = 1.0,
     model: str = AUTO,
     key: "Listing | None" = None,
-    pretest: Names = (),
-    omit: Names | float = (),
+    pretest: NameList = (),
+    omit: NameList | float = (),
     rule: str = "point",
     alpha: float = 0.05,
     adjust: bool = False,
@@ -105,7 +105,7 @@ def analyse_subscores(
     if choice.rule == "exact" and parameters is None and model not in (AUTO, "rasch"):
         raise InputError("The exact rule needs Rasch items. Give --model rasch, or another --rule.")
     bank, notes = _read_bank(parameters, scaling, model, reading)
-    programme = read_programme(
+    answers = read_subscale_responses(
         responses,
         subscales,
         reading,
@@ -117,17 +117,17 @@ def analyse_subscores(
     # The matrix products here are many and small. On a busy machine threads slow them tenfold.
     with threadpool_limits(1, "blas"):
         if bank is None:
-            scoring = calibrated(programme, model, choice.needs_rasch)
+            scoring = calibrated(answers, model, choice.needs_rasch)
         else:
-            scoring = from_bank(programme, bank.items)
-    notes += [*programme.notes, *scoring.notes]
+            scoring = from_bank(answers, bank.items)
+    notes += [*answers.notes, *scoring.notes]
     sitting = scoring.sitting
-    judge, compared_with = choice.prepare(programme, sitting, bank)
-    n_tests = len(programme.subscales) if adjust else 1
+    judge, compared_with = choice.prepare(answers, sitting, bank)
+    n_tests = len(answers.subscales) if adjust else 1
     level = alpha / 2 / n_tests
 
     membership, sample = (
-        programme.membership,
+        answers.membership,
         sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule]),
     )
     with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
@@ -136,8 +136,8 @@ def analyse_subscores(
         )
         comparison = compare(sitting, membership, judge)
         flags = comparison.flags(level)
-        by_person = beside.submit(tables.flags, programme, sitting, comparison, level)
-        by_form, pooled = tables.value_added(programme, sitting, flags, notes)
+        by_person = beside.submit(tables.flags, answers, sitting, comparison, level)
+        by_form, pooled = tables.value_added(answers, sitting, flags, notes)
         null = drawn.result()
     if permutations and len(sample) < sitting.n_people:
         notes.append(
@@ -151,28 +151,27 @@ def analyse_subscores(
 
     adjusted = f", over {n_tests} subscales by Bonferroni" if adjust else ""
     facts = {
-        "Data": f"{programme.source}: {_describe(sitting, programme)}",
+        "Data": f"{answers.source}: {_describe(sitting, answers)}",
         "Items": scoring.origin,
         "Rule": f"{choice.rule}, against {compared_with}",
         "Level": f"each tail is tested at {level:.4g} (alpha {alpha:g}, halved{adjusted})",
     }
     if permutations:
         facts["Null"] = f"{permutations:,} random item sets for each subscale, seed {seed}"
-    inputs = (responses, subscales, parameters, key)
     return SubscoreAnalysis(
         flags=by_person.result(),
-        subscales=tables.subscales(programme, comparison, level, pooled, null),
+        subscales=tables.subscales(answers, comparison, level, pooled, null),
         forms=by_form,
         by_length=null.by_length,
         by_ability=tables.by_ability(sitting, flags, null),
-        items=None if bank else _on_own_coding(sitting.items, programme),
+        items=None if bank else _on_own_coding(sitting.items, answers),
         level=level,
         against_standard=choice.has_standard,
         facts=facts,
         misfit=scoring.misfit,
         notes=tuple(notes),
-        shares=tables.Shares(programme, sitting),
-        inputs=tuple(Path(each).resolve() for each in inputs if isinstance(each, str | PathLike)),
+        shares=tables.Shares(answers, sitting),
+        inputs=paths_among(responses, subscales, parameters, key),
     )
 
 
@@ -212,7 +211,7 @@ class _Choice:
         return "" if self.prior is None else "--prior"
 
     def prepare(
-        self, programme: Programme, sitting: Sitting, bank: Population | None
+        self, answers: SubscaleResponses, sitting: Sitting, bank: Population | None
     ) -> tuple[Rule, str]:
         """The rule, and what it compares a subscore with, in words."""
         if self.rule == "exact":
@@ -230,7 +229,7 @@ class _Choice:
             )
         if self.standard_score is not None:
             score = real_number("--standard-score", self.standard_score)
-            ability = _ability_at(score, programme, sitting)
+            ability = _ability_at(score, answers, sitting)
             words = f"a standard of {self.standard_score:g} points (ability {ability:z.3f})"
             return partial(point_rule, standard=ability), words
         if self.standard is not None:
@@ -253,7 +252,7 @@ def _stated_prior(stated: Sequence[float], items: Items) -> Prior:
     return Prior(mean, real_number("The SD in --prior", stated[1], 1e-6, (high - low) / 2))
 
 
-def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
+def _ability_at(score: float, answers: SubscaleResponses, sitting: Sitting) -> float:
     """The ability with this expected total on the one form that most people took."""
     shares = sitting.form_sizes / sitting.n_people
     if shares.max() < 0.5 or (shares > 0.1).sum() > 1:
@@ -262,7 +261,7 @@ def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
             "Give the standard as an ability, with --standard."
         )
     form = sitting.forms.items[shares.argmax(), : sitting.forms.lengths[shares.argmax()]]
-    items, lowest = sitting.items[form], int(programme.lowest[form].sum())
+    items, lowest = sitting.items[form], int(answers.lowest[form].sum())
     ability = float(ability_at_score(items, [score - lowest])[0])
     if not np.isfinite(ability):
         low, high = lowest + np.sort(items.expected_score([-1e6, 1e6]))
@@ -274,7 +273,7 @@ def _ability_at(score: float, programme: Programme, sitting: Sitting) -> float:
 
 
 def _read_bank(
-    parameters: "Source | Items | None", scaling: float, model: str, reading: Reading
+    parameters: "TableSource | Items | None", scaling: float, model: str, reading: Reading
 ) -> tuple[Population | None, list[str]]:
     if parameters is None or isinstance(parameters, Items):
         if scaling != 1:
@@ -289,11 +288,11 @@ def _read_bank(
     return bank.only_group, [note for note in bank.notes if not note.startswith("Ability")]
 
 
-def _on_own_coding(items: Items, programme: Programme) -> Items:
-    return items.replace(scores=items.scores + programme.lowest[:, None])
+def _on_own_coding(items: Items, answers: SubscaleResponses) -> Items:
+    return items.replace(scores=items.scores + answers.lowest[:, None])
 
 
-def _describe(sitting: Sitting, programme: Programme) -> str:
+def _describe(sitting: Sitting, answers: SubscaleResponses) -> str:
     forms = sitting.forms
     people = f"{sitting.n_people:,} {'person' if sitting.n_people == 1 else 'people'}"
     text = f"{people}, {len(sitting.items):,} item" + "s" * (len(sitting.items) > 1)
@@ -301,6 +300,6 @@ def _describe(sitting: Sitting, programme: Programme) -> str:
         shortest, longest = forms.lengths.min(), forms.lengths.max()
         lengths = f"{shortest:,}" + (f" to {longest:,}" if longest > shortest else "")
         return f"{text}, in {len(forms):,} forms of {lengths} items"
-    lowest = sum_over(forms.items, programme.lowest)[0]
+    lowest = sum_over(forms.items, answers.lowest)[0]
     highest = lowest + sum_over(forms.items, sitting.items.scores.max(axis=1))[0]
     return f"{text}, totals from {lowest:,} to {highest:,}"

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator, StrMethodFormatter
 
-from simstudy.applied.subscores.profiles import Profile
+from simstudy.applied.subscores.profiles import PersonProfile
 from simstudy.report.figures.style import COLOURS, DASHES, GREY, MARKERS, Figure, new_figure, styled
 from simstudy.subscores import FLAGS
 
@@ -74,7 +74,7 @@ def ability_figure(tests: Mapping[str, pd.DataFrame]) -> Figure:
 
 
 @styled()
-def profile_figure(profiles: Mapping[str, Profile]) -> Figure:
+def profile_figure(profiles: Mapping[str, PersonProfile]) -> Figure:
     """Each person's traditional profile beside their flags."""
     heights = [0.75 + 0.23 * len(profile.areas) for profile in profiles.values()]
     figure = new_figure(height=min(30, 0.2 + sum(heights)))
@@ -88,7 +88,7 @@ def profile_figure(profiles: Mapping[str, Profile]) -> Figure:
     return figure
 
 
-def _draw_bands(axes: Axes, profile: Profile) -> None:
+def _draw_bands(axes: Axes, profile: PersonProfile) -> None:
     areas, rows = profile.areas, range(len(profile.areas))
     low, high = 100 * np.array([area.band for area in areas]).T
     axes.barh(rows, high - low, 0.5, low, color="#8fbbd9")
@@ -98,7 +98,7 @@ def _draw_bands(axes: Axes, profile: Profile) -> None:
     axes.set(xlim=(0, 100), ylim=(len(areas) - 0.4, -0.6))
 
 
-def _draw_flags(axes: Axes, profile: Profile) -> None:
+def _draw_flags(axes: Axes, profile: PersonProfile) -> None:
     for place, flag in enumerate(FLAGS):
         rows = [row for row, area in enumerate(profile.areas) if area.flag == flag]
         marker, colour = _MARKS[flag]

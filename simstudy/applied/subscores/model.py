@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simstudy.applied.readers.cells import key, listing
-from simstudy.applied.readers.subscale_responses import Programme
+from simstudy.applied.readers.subscale_responses import SubscaleResponses
 from simstudy.arrays import BoolArray
 from simstudy.errors import InputError, suggest
 from simstudy.irt import MISSING, MODELS, Items
@@ -40,32 +40,32 @@ def model_name(model: str) -> str:
     return ",".join(dict.fromkeys(names))
 
 
-def from_bank(programme: Programme, bank: Items) -> Scoring:
-    items = bank[list(programme.items)]
-    items = items.replace(scores=items.scores - programme.lowest[:, None])
-    sitting = Sitting.from_bank(items, programme.points, programme.weights)
-    misfit = find_misfit(sitting, programme.membership) if items.is_rasch_family else None
-    warning = _warning(programme, misfit, "Leave out --parameters")
+def from_bank(answers: SubscaleResponses, bank: Items) -> Scoring:
+    items = bank[list(answers.items)]
+    items = items.replace(scores=items.scores - answers.lowest[:, None])
+    sitting = Sitting.from_bank(items, answers.points, answers.weights)
+    misfit = find_misfit(sitting, answers.membership) if items.is_rasch_family else None
+    warning = _warning(answers, misfit, "Leave out --parameters")
     return Scoring(sitting, "from the bank", misfit=warning)
 
 
-def calibrated(programme: Programme, model: str, needs_rasch: str) -> Scoring:
+def calibrated(answers: SubscaleResponses, model: str, needs_rasch: str) -> Scoring:
     """`needs_rasch` names an option that was given, if it presumes the Rasch scale."""
     try:
         if model not in (AUTO, "rasch"):
             names = model.split(",")
-            return _marginal(programme, np.full(len(programme.items), names[0]), names[-1])
-        rasch = _jml(programme)
-        misfit = find_misfit(rasch.sitting, programme.membership)
+            return _marginal(answers, np.full(len(answers.items), names[0]), names[-1])
+        rasch = _jml(answers)
+        misfit = find_misfit(rasch.sitting, answers.membership)
         if misfit is None or model == "rasch":
-            return replace(rasch, misfit=_warning(programme, misfit, "Leave out --model"))
-        return _instead_of_rasch(programme, misfit, needs_rasch)
+            return replace(rasch, misfit=_warning(answers, misfit, "Leave out --model"))
+        return _instead_of_rasch(answers, misfit, needs_rasch)
     except InputError as error:
-        raise InputError(f"{programme.source}: {error}") from None
+        raise InputError(f"{answers.source}: {error}") from None
 
 
-def _instead_of_rasch(programme: Programme, misfit: Misfit, needs_rasch: str) -> Scoring:
-    cause = _cause(programme, misfit)
+def _instead_of_rasch(answers: SubscaleResponses, misfit: Misfit, needs_rasch: str) -> Scoring:
+    cause = _cause(answers, misfit)
     if needs_rasch:
         richer = "3pl" if misfit.guessed.any() else "2pl"
         change = (
@@ -76,7 +76,7 @@ def _instead_of_rasch(programme: Programme, misfit: Misfit, needs_rasch: str) ->
             "--model rasch to accept flags that come from the misfit."
         )
     try:
-        scoring = _marginal(programme, np.where(misfit.guessed, "3pl", "2pl"), "gpcm")
+        scoring = _marginal(answers, np.where(misfit.guessed, "3pl", "2pl"), "gpcm")
     except InputError as error:
         raise InputError(
             f"{cause} Nor could slopes be fitted. {error} --model rasch accepts the misfit."
@@ -85,22 +85,22 @@ def _instead_of_rasch(programme: Programme, misfit: Misfit, needs_rasch: str) ->
     return replace(scoring, notes=(reason, *scoring.notes))
 
 
-def _jml(programme: Programme) -> Scoring:
-    points, forms = programme.points, Forms.find(programme.points)
-    fit = fit_jml(points, forms, programme.items, programme.weights)
-    notes = _idle_items(programme, fit.estimated)
+def _jml(answers: SubscaleResponses) -> Scoring:
+    points, forms = answers.points, Forms.find(answers.points)
+    fit = fit_jml(points, forms, answers.items, answers.weights)
+    notes = _idle_items(answers, fit.estimated)
     if (wide := fit.items.n_categories > 2).any():
-        which = "every item" if wide.all() else listing(np.array(programme.items)[wide])
+        which = "every item" if wide.all() else listing(np.array(answers.items)[wide])
         notes.append(f"With more than two scores, fitted by the partial credit model: {which}.")
     totals = tally(points, 0)[0]
-    sitting = Sitting(fit.items, points, forms, totals, fit.abilities, programme.weights)
+    sitting = Sitting(fit.items, points, forms, totals, fit.abilities, answers.weights)
     return Scoring(sitting, "Rasch JML on these data, with mean difficulty 0", tuple(notes))
 
 
-def _marginal(programme: Programme, binary: np.ndarray, wider: str) -> Scoring:
+def _marginal(answers: SubscaleResponses, binary: np.ndarray, wider: str) -> Scoring:
     """`binary` is each item's model if it has two scores, and `wider` that of the other items."""
-    points, weights = programme.points, programme.weights
-    responses = Responses.sampled(points, Forms.find(points), weights, programme.items)
+    points, weights = answers.points, answers.weights
+    responses = Responses.sampled(points, Forms.find(points), weights, answers.items)
     n_scores = responses.n_scores
     models = np.where(n_scores > 2, "gpcm" if wider in ("2pl", "3pl") else wider, binary)
     items, calibration = fit_marginal(responses, models)
@@ -121,13 +121,13 @@ def _marginal(programme: Programme, binary: np.ndarray, wider: str) -> Scoring:
         f"{' and '.join(names)} by marginal ML on {who}, with mean ability 0 and SD "
         f"{calibration.groups[0].sd:.3g}"
     )
-    return Scoring(sitting, origin, (*_idle_items(programme, varies), *calibration.runaways))
+    return Scoring(sitting, origin, (*_idle_items(answers, varies), *calibration.runaways))
 
 
-def _idle_items(programme: Programme, estimated: BoolArray) -> list[str]:
+def _idle_items(answers: SubscaleResponses, estimated: BoolArray) -> list[str]:
     if estimated.all():
         return []
-    names, taken = np.array(programme.items), programme.points.max(axis=0) != MISSING
+    names, taken = np.array(answers.items), answers.points.max(axis=0) != MISSING
     kinds = {
         "Items that nobody took": ~taken,
         "Items with no variation, which can raise no flag": taken & ~estimated,
@@ -135,18 +135,18 @@ def _idle_items(programme: Programme, estimated: BoolArray) -> list[str]:
     return [f"{kind}: {listing(names[marked])}." for kind, marked in kinds.items() if marked.any()]
 
 
-def _cause(programme: Programme, misfit: Misfit) -> str:
+def _cause(answers: SubscaleResponses, misfit: Misfit) -> str:
     fault = "some can be guessed" if misfit.guessed.any() else "their slopes differ"
     return (
         f"The Rasch model does not fit these items, as {fault}: for a fifth of the people, it "
-        f'misjudges the score on "{programme.subscales[misfit.subscale]}" by {misfit.bias:.1f} SDs.'
+        f'misjudges the score on "{answers.subscales[misfit.subscale]}" by {misfit.bias:.1f} SDs.'
     )
 
 
-def _warning(programme: Programme, misfit: Misfit | None, remedy: str) -> str:
+def _warning(answers: SubscaleResponses, misfit: Misfit | None, remedy: str) -> str:
     if misfit is None:
         return ""
     return (
-        f"{_cause(programme, misfit)} That raises flags even if the test measures one ability. "
+        f"{_cause(answers, misfit)} That raises flags even if the test measures one ability. "
         f"{remedy} to calibrate a model that fits."
     )

@@ -4,14 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import jinja2
 import numpy as np
 
 from simstudy.arrays import FloatArray
-from simstudy.atomic import replacing
 from simstudy.proportions import wilson_interval
 
 
@@ -28,7 +26,7 @@ class Area(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Profile:
+class PersonProfile:
     """Print it for the words alone, or show it in a notebook."""
 
     person: str
@@ -102,17 +100,17 @@ class Profile:
         return self.to_html()
 
 
-def write_profiles(profiles: Iterable[tuple[int, Profile]], folder: Path) -> None:
-    """A page for each person, by row number, which holds nothing about anyone else."""
-    used = set()
-    for row, profile in profiles:
-        name = re.sub(r"[^A-Za-z0-9_-]+", "_", profile.person)[:60]
+def page_names(persons: Mapping[int, str]) -> dict[int, str]:
+    """A file for each person's page, by their position in the data."""
+    names, used = {}, set()
+    for position, person in persons.items():
+        name = re.sub(r"[^A-Za-z0-9_-]+", "_", person)[:60]
         # No two people may share a file, even on a disk that ignores letter case.
-        if name != profile.person or name.lower() in used:
-            name += f".{row}"
+        if name != person or name.lower() in used:
+            name += f".{position + 1}"
         used.add(name.lower())
-        with replacing(folder / f"person-{name}.html") as partial:
-            partial.write_text(profile.to_html(), encoding="utf-8", newline="\n")
+        names[position] = f"profiles/person-{name}.html"
+    return names
 
 
 def _band(share: float, n_items: int) -> tuple[float, float]:

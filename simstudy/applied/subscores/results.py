@@ -1,9 +1,6 @@
-"""What `analyse_subscores` returns."""
+"""What a subscore analysis found."""
 
-import shutil
-import textwrap
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,31 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.applied.outputs import check_outputs
 from simstudy.applied.readers.cells import tidy
-from simstudy.applied.readers.parameters import parameter_columns, score_columns
-from simstudy.applied.subscores.profiles import Profile, write_profiles
+from simstudy.applied.subscores.profiles import PersonProfile
 from simstudy.applied.subscores.tables import Shares, summary_table
-from simstudy.design.digest import file_digest
 from simstudy.errors import InputError, suggest
 from simstudy.irt import Items
-from simstudy.report.csvfile import write_csv
 from simstudy.report.tables.model import Table
-
-_FRAMES = ("flags", "subscales", "forms", "by_length", "by_ability")
-_PROFILE_PAGES = "profiles/person-*.html"
-_TABLE = "tables/summary"
-
-
-def output_names(calibrated: bool) -> list[str]:
-    """The files that `save` writes and that could be someone's input."""
-    tables = [*_FRAMES, _TABLE, *(["items"] if calibrated else [])]
-    return [*(f"{name}.csv" for name in tables), "report.html"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SubscoreAnalysis:
-    """Print it for a summary, or `save` it. docs/subscores.md explains every column.
+class SubscoreResults:
+    """The tables and remarks, from which the report is made. docs/subscores.md has the columns.
 
     Attributes
     ----------
@@ -66,65 +49,43 @@ class SubscoreAnalysis:
     shares: Shares
     inputs: tuple[Path, ...]
 
+    @property
+    def persons(self) -> Any:
+        """An array of each person's id, or else their row number."""
+        return self._columns["person"][:: len(self.subscales)]
+
     def table(self) -> Table:
         """Added value beside real and null flag rates, laid out as the CPI paper's Table 2."""
         return summary_table(self.subscales.set_index("subscale"), "Added value and flag rates")
 
-    def profile(self, person: object) -> Profile:
+    def profile(self, person: object) -> PersonProfile:
         """One person's results, by their id or else their row number."""
-        return self.profile_at(self._positions([person])[0])
+        return self.profile_at(self.positions([person])[0])
 
-    def profile_at(self, position: int) -> Profile:
+    def profile_at(self, position: int) -> PersonProfile:
         n_subscales = len(self.subscales)
         rows = slice(position * n_subscales, (position + 1) * n_subscales)
         own = {name: np.asarray(column[rows]) for name, column in self._columns.items()}
-        return Profile.of(
+        return PersonProfile.of(
             own, *self.shares.of(position, own["score"]), self.level, self.against_standard
         )
 
-    def save(self, out: Path | str, profiles: Iterable[object] | str = ()) -> None:
-        """Write the tables, figures and report, and a page for each of `profiles`, or for "all"."""
-        from simstudy.applied.subscores.report import write_report
+    @cached_property
+    def examples(self) -> dict[str, PersonProfile]:
+        """Someone with a strength and a weakness, and someone with no flag, of middling ability.
 
-        folder = Path(out)
-        check_outputs(folder, output_names(self.items is not None), self.inputs)
-        chosen = self._chosen(profiles)
-        frames = {name: getattr(self, name) for name in _FRAMES}
-        if self.items is not None:
-            frames["items"] = pd.DataFrame(
-                parameter_columns(self.items) | score_columns(self.items)
-            )
-        flags_path = folder / "flags.csv"
-        earlier_flags = (
-            file_digest(flags_path)
-            if any(folder.glob(_PROFILE_PAGES)) and flags_path.is_file()
-            else None
+        They go unnamed, since a report travels further than the data do.
+        """
+        flags, n_subscales = self.flags, len(self.subscales)
+        low, high, taken = (
+            marked.to_numpy().reshape(-1, n_subscales).any(axis=1)
+            for marked in (flags["flag"] == "L", flags["flag"] == "H", flags["n_items"] > 0)
         )
-        # Millions of flags take as long to write as the figures take to draw.
-        with ThreadPoolExecutor(1) as beside:
-            written = beside.map(
-                lambda name: write_csv(frames[name], folder / f"{name}.csv"), frames
-            )
-            table = self.table()
-            for suffix in (".md", ".tex", ".csv"):
-                table.save(folder / f"{_TABLE}{suffix}")
-            write_report(self, folder)
-            list(written)
-        if earlier_flags and earlier_flags != file_digest(flags_path):
-            for page in folder.glob(_PROFILE_PAGES):  # They would contradict the new flags.
-                page.unlink()
-        write_profiles(((at + 1, self.profile_at(at)) for at in chosen), folder / "profiles")
-
-    def __repr__(self) -> str:
-        width = min(shutil.get_terminal_size().columns, 100)
-        facts = [
-            textwrap.fill(f"{name:<6} {text}", width, subsequent_indent=" " * 7)
-            for name, text in self.facts.items()
-        ]
-        notes = [textwrap.fill(f"- {note}", width, subsequent_indent="  ") for note in self.notes]
-        warning = textwrap.fill(f"Warning: {self.misfit}", width) if self.misfit else ""
-        parts = [warning, "\n".join(facts), self.table().to_text(), "\n".join(notes)]
-        return "\n\n".join(filter(None, parts))
+        ability = flags["ability"][::n_subscales].clip(-1e6, 1e6)
+        distance = (ability - ability.median()).abs().fillna(1e9).to_numpy()
+        kinds = [low & high if (low & high).any() else low | high, taken & ~low & ~high]
+        people = [np.where(kind, distance, np.inf).argmin() for kind in kinds if kind.any()]
+        return {f"Examinee {n}": self.profile_at(int(at)) for n, at in enumerate(people, start=1)}
 
     @cached_property
     def _columns(self) -> dict[str, Any]:
@@ -133,15 +94,12 @@ class SubscoreAnalysis:
         score = self.flags["score"].to_numpy(dtype=float, na_value=np.nan)
         return {"score": score, **{name: self.flags[name].values for name in names}}
 
-    def _chosen(self, profiles: Iterable[object] | str) -> Iterable[int]:
-        names = [profiles] if isinstance(profiles, str | int) else list(profiles)
-        if names == ["all"]:
-            return range(len(self.flags) // len(self.subscales))
-        return self._positions(names) if names else ()
-
-    def _positions(self, names: Iterable[object]) -> list[int]:
-        persons = np.asarray(self._columns["person"][:: len(self.subscales)]).tolist()
-        known = {str(person): position for position, person in enumerate(persons)}
+    def positions(self, names: Iterable[object]) -> list[int]:
+        """Where people stand in the data, from 0. A name may be several, with commas."""
+        known = {
+            str(person): position
+            for position, person in enumerate(np.asarray(self.persons).tolist())
+        }
         whole = map(tidy, names)
         parts = [tidy(p) for name in whole for p in ([name] if name in known else name.split(","))]
         for name in parts:

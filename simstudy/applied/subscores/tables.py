@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from simstudy.applied.readers.cells import listing
-from simstudy.applied.readers.subscale_responses import Programme
+from simstudy.applied.readers.subscale_responses import SubscaleResponses
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.irt import MISSING
 from simstudy.irt.forms import listed, sum_over
@@ -67,14 +67,14 @@ def null_rates(flags: NDArray[np.int8]) -> dict[str, FloatArray]:
 
 
 def flags(
-    programme: Programme, sitting: Sitting, comparison: Comparison, level: float
+    answers: SubscaleResponses, sitting: Sitting, comparison: Comparison, level: float
 ) -> pd.DataFrame:
     """A row for each person and subscale. It is mostly blank where they took none of its items."""
     n_subscales, n_persons = comparison.score.shape
     forms, absent = sitting.forms, (comparison.n_items == 0).T.ravel()
     lowest = np.zeros((n_subscales, 1), dtype=np.int32)
-    if programme.lowest.any():
-        by_form = [sum_over(forms.items, programme.lowest * own) for own in programme.membership]
+    if answers.lowest.any():
+        by_form = [sum_over(forms.items, answers.lowest * own) for own in answers.membership]
         lowest = np.array(by_form, dtype=np.int32)[:, forms.of_person]
 
     def column(values: FloatArray) -> FloatArray:
@@ -83,16 +83,16 @@ def flags(
         return flat
 
     person = np.repeat(np.arange(n_persons), n_subscales)
-    if programme.persons.dtype.kind == "O":
-        names: Any = pd.Categorical.from_codes(person, programme.persons)
+    if answers.persons.dtype.kind == "O":
+        names: Any = pd.Categorical.from_codes(person, answers.persons)
     else:
-        names = programme.persons[person]
+        names = answers.persons[person]
     score = (comparison.score + lowest).T.ravel()
     subscale = np.tile(np.arange(n_subscales), n_persons)
     columns = {
         "person": names,
         "ability": sitting.abilities[person],
-        "subscale": pd.Categorical.from_codes(subscale, programme.subscales),
+        "subscale": pd.Categorical.from_codes(subscale, answers.subscales),
         "n_items": comparison.n_items.T.ravel(),
         "score": pd.arrays.IntegerArray(score, absent) if absent.any() else score,
         "expected": column(comparison.expected + lowest),
@@ -106,25 +106,25 @@ def flags(
 
 
 def subscales(
-    programme: Programme,
+    answers: SubscaleResponses,
     comparison: Comparison,
     level: float,
     pooled: haberman.ValueAdded,
     null: Null,
 ) -> pd.DataFrame:
     """A row for each subscale, over all forms. n_items is the mean among those who took any."""
-    weights = programme.weights
+    weights = answers.weights
     n_persons = count_people(comparison.n_items > 0, weights).astype(np.int64)
-    answers = comparison.n_items if weights is None else comparison.n_items * weights
+    taken = comparison.n_items if weights is None else comparison.n_items * weights
     with np.errstate(invalid="ignore"):
-        n_items = answers.sum(axis=1) / n_persons
+        n_items = taken.sum(axis=1) / n_persons
         possible = {
             f"percent_{side}_possible": 100 * (count_people(least < level, weights) / n_persons)
             for side, least in (("low", comparison.least_p_low), ("high", comparison.least_p_high))
         }
     return pd.DataFrame(
         {
-            "subscale": programme.subscales,
+            "subscale": answers.subscales,
             "n_items": n_items if (n_items % 1).any() else n_items.astype(int),
             **pooled._asdict(),
             **dict(zip(RATES, percentages(comparison.flags(level), weights), strict=True)),
@@ -137,7 +137,7 @@ def subscales(
 
 
 def value_added(
-    programme: Programme, sitting: Sitting, flags: NDArray[np.int8], notes: list[str]
+    answers: SubscaleResponses, sitting: Sitting, flags: NDArray[np.int8], notes: list[str]
 ) -> tuple[pd.DataFrame, haberman.ValueAdded]:
     """Haberman's analysis with a row for each form and subscale, and pooled over the forms."""
     rows, moments, sizes, contrary = [], [], [], {}
@@ -146,22 +146,22 @@ def value_added(
         points = sitting.points if whole else sitting.points[people][:, taken]
         weights = None if sitting.weights is None else sitting.weights[people]
         covariance = haberman.item_covariance(points, weights)
-        membership, size = programme.membership[:, taken], int(sitting.counts[people].sum())
+        membership, size = answers.membership[:, taken], int(sitting.counts[people].sum())
         moments.append(haberman.moments(covariance, membership))
         sizes.append(size)
         contrary.update(dict.fromkeys(taken[_against_the_rest(covariance, size)]))
         found = haberman.value_added(moments[-1])
-        own = {"form": form + 1, "n_persons": size, "subscale": programme.subscales}
+        own = {"form": form + 1, "n_persons": size, "subscale": answers.subscales}
         own |= {"n_items": membership.sum(axis=1), **found._asdict()}
         own |= dict(zip(RATES, percentages(flags[:, people], weights), strict=True))
         rows.append(pd.DataFrame({**own, "added_value": _verdicts(found.value_added_ratio)}))
     if contrary:
         notes.append(
             "People who do well on the rest of the test do worse on "
-            f"{listing(programme.items[item] for item in contrary)}. Check the key, or --reverse."
+            f"{listing(answers.items[item] for item in contrary)}. Check the key, or --reverse."
         )
     if not rows:
-        unknown = np.full((len(haberman.ValueAdded._fields), len(programme.subscales)), np.nan)
+        unknown = np.full((len(haberman.ValueAdded._fields), len(answers.subscales)), np.nan)
         names = ["form", "n_persons", "subscale", "n_items", *haberman.ValueAdded._fields, *RATES]
         return pd.DataFrame(columns=[*names, "added_value"]), haberman.ValueAdded(*unknown)
     if sum(sizes) < _FEW:
@@ -236,11 +236,11 @@ def summary_table(frame: pd.DataFrame, caption: str) -> Table:
 class Shares:
     """Points earned as a share of the points available, for a traditional profile."""
 
-    def __init__(self, programme: Programme, sitting: Sitting) -> None:
+    def __init__(self, answers: SubscaleResponses, sitting: Sitting) -> None:
         forms, tops = sitting.forms, sitting.items.scores.max(axis=1)
-        lists = [listed(forms.items, forms.holds(own)) for own in programme.membership]
+        lists = [listed(forms.items, forms.holds(own)) for own in answers.membership]
         self._form, self._totals = forms.of_person, sitting.totals
-        self._lowest = np.array([sum_over(chosen, programme.lowest) for chosen in lists])
+        self._lowest = np.array([sum_over(chosen, answers.lowest) for chosen in lists])
         self._available = np.array([sum_over(chosen, tops) for chosen in lists])
         self._total_available = sum_over(forms.items, tops)
 

@@ -22,7 +22,7 @@ Effect = tuple[Hashable, float, float, float]
 """A group; its signed and unsigned difference from the reference; and the latter in SDs."""
 
 
-class Comparison(NamedTuple):
+class LikelihoodRatio(NamedTuple):
     """Of two models that differ in whether one item is held equal. It keeps neither in memory."""
 
     chi2: float
@@ -48,7 +48,7 @@ class Scan(NamedTuple):
     """The items' tests against one set of anchors. An anchor is tested against the others."""
 
     model: Calibration
-    tests: dict[int, Comparison]
+    tests: dict[int, LikelihoodRatio]
     p_adjusted: FloatArray
     """For every item, and NaN for one that was not tested."""
     flagged: BoolArray
@@ -83,7 +83,7 @@ class Models:
             if self.links(others := _toggled(anchors, item)):
                 other = self.fit(others, model)
                 equal, free = (model, other) if anchors[item] else (other, model)
-                tests[item] = Comparison.of(item, equal, free)
+                tests[item] = LikelihoodRatio.of(item, equal, free)
         adjusted = np.full(len(anchors), np.nan)
         adjusted[list(tests)] = benjamini_hochberg(np.array([test.p for test in tests.values()]))
         return Scan(model, tests, adjusted, adjusted < self.alpha)
@@ -117,7 +117,7 @@ class Models:
             freer = self.fit(fewer, model)
             # Benjamini and Hochberg's level, were this the last item to be flagged.
             level = self.alpha * (self.shared & ~fewer).sum() / self.shared.sum()
-            if Comparison.of(worst, model, freer).p >= level:
+            if LikelihoodRatio.of(worst, model, freer).p >= level:
                 return anchors, model
             anchors, model = fewer, freer
 

@@ -10,7 +10,7 @@ from simstudy import InputError
 from simstudy.applied.readers.keying import reversed_items
 from simstudy.applied.readers.options import Reading
 from simstudy.applied.readers.responses import read_responses
-from simstudy.applied.readers.subscale_responses import read_programme
+from simstudy.applied.readers.subscale_responses import read_subscale_responses
 from simstudy.irt import Items
 
 ITEMS = np.array([f"i{number}" for number in range(1, 25)])
@@ -36,7 +36,7 @@ def read(choices, key, subscales=MAP, **options):
     if not isinstance(key, pd.DataFrame):
         key = dict(zip(ITEMS, LETTERS[key], strict=True))
     frame = pd.DataFrame(LETTERS[choices], columns=ITEMS)
-    return read_programme(frame, subscales, Reading.of(options), answer_key=key)
+    return read_subscale_responses(frame, subscales, Reading.of(options), answer_key=key)
 
 
 MISTAKES = {
@@ -76,7 +76,7 @@ def test_an_adaptive_test_passes_although_its_items_do_not_correlate():
         item = np.where(np.isnan(points), np.abs(b - estimate[:, None]), np.inf).argmin(axis=1)
         points[np.arange(2000), item] = right = rng.logistic(size=2000) < theta - b[item]
         estimate += (right - 0.5) * 4 / (step + 2)
-    found = read_programme(pd.DataFrame(points, columns=ITEMS), MAP, Reading())
+    found = read_subscale_responses(pd.DataFrame(points, columns=ITEMS), MAP, Reading())
     np.testing.assert_array_equal(found.points, np.nan_to_num(points, nan=-1))
 
 
@@ -84,14 +84,16 @@ def test_both_halves_are_offered_and_either_is_then_accepted():
     data = scored(0)
     data[ITEMS[::2]] = 1 - data[ITEMS[::2]]
     with pytest.raises(InputError) as refusal:
-        read_programme(data, MAP, Reading())
+        read_subscale_responses(data, MAP, Reading())
     for message in (str(refusal.value), reversed_items(read_responses(data))[0]):
         halves = re.findall(r"--reverse (\S+)", message)
         assert set(halves) == {",".join(ITEMS[::2]), ",".join(ITEMS[1::2])}
     for half in halves:
         assert reversed_items(read_responses(data, Reading(reverse=half))) == ("", [])
     bank = Items("2pl", a=[-1, 1] * 12, b=np.zeros(24), names=ITEMS)
-    np.testing.assert_array_equal(read_programme(data, MAP, Reading(), bank=bank).points, data)
+    np.testing.assert_array_equal(
+        read_subscale_responses(data, MAP, Reading(), bank=bank).points, data
+    )
 
 
 def test_keying_is_judged_on_people_and_not_on_their_patterns():

@@ -12,7 +12,7 @@ from simstudy import InputError
 from simstudy.applied.readers.options import Reading
 from simstudy.applied.readers.responses import read_responses
 from simstudy.applied.readers.retest import read_retest
-from simstudy.applied.readers.subscale_responses import read_programme
+from simstudy.applied.readers.subscale_responses import read_subscale_responses
 
 WIDE = pd.read_csv(files("simstudy.applied") / "examples" / "screener.csv").head(200)
 ITEMS = [f"q{number}" for number in range(1, 13)]
@@ -29,8 +29,8 @@ def assert_read_as(expected, source, **options):
     """By the reader of `fit` and `consistency`, and by that of `subscores`."""
     responses = read(source, **options)
     np.testing.assert_array_equal(responses.item_scores(), expected)
-    programme = read_programme(source, {"all": responses.items}, Reading.of(options))
-    np.testing.assert_array_equal(programme.points, expected)
+    answers = read_subscale_responses(source, {"all": responses.items}, Reading.of(options))
+    np.testing.assert_array_equal(answers.points, expected)
     return responses
 
 
@@ -182,8 +182,8 @@ def test_counts_are_pointed_out_and_then_carried(name, options):
     rows = table.drop(index=3)
     responses = assert_read_as(rows[ITEMS[:6]], table, weights=name, **options)
     assert responses.weights.tolist() == rows[name].tolist()
-    programme = read_programme(table, {"all": ITEMS[:6]}, Reading(weights=name))
-    assert programme.weights.tolist() == rows[name].tolist()
+    answers = read_subscale_responses(table, {"all": ITEMS[:6]}, Reading(weights=name))
+    assert answers.weights.tolist() == rows[name].tolist()
     assert read(table, ignore=name).weights is None
     again = read_retest(table, responses, Reading(weights=name))
     np.testing.assert_array_equal(again.item_scores, rows[ITEMS[:6]])

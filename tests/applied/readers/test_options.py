@@ -5,7 +5,7 @@ import pytest
 
 import simstudy
 from simstudy.applied.readers.options import Reading, ReadingKeywords
-from simstudy.cli import app
+from simstudy.cli import app, main
 from simstudy.cli.reading import ReadingFlags
 
 NAMES = [field.name for field in fields(Reading)]
@@ -32,3 +32,10 @@ def test_each_command_takes_several_codes(command, codes):
     name, *rest = command.split()
     _, bound, _ = app.parse_args([name, "data.csv", *rest, *codes.split(), "--out", "o"])
     assert bound.kwargs["reading"].keywords == {"missing": ["8", "-9", "-"]}
+
+
+def test_an_error_names_the_keyword_in_python_and_only_the_flag_in_a_command(tmp_path, capsys):
+    with pytest.raises(simstudy.InputError, match="--cut is cut=, --cut-theta is cut_theta="):
+        simstudy.analyse_consistency(tmp_path / "answers.csv")
+    assert main(["consistency", str(tmp_path / "answers.csv")]) == 2
+    assert capsys.readouterr().err.endswith("or --cut-theta, an ability.\n")

@@ -3,7 +3,7 @@
 The paper's data are not public. These tests have its sizes, and abilities whose spread and
 correlations were chosen to resemble the reliabilities and correlations that it prints.
 
-    python scripts/simulated_programmes.py [FOLDER]
+    python scripts/subscores_operational.py [FOLDER]
 """
 
 import sys
@@ -16,7 +16,6 @@ from scipy.special import ndtri
 
 import simstudy
 from simstudy.applied.subscores import figures
-from simstudy.applied.subscores.report import example_profiles
 from simstudy.applied.subscores.tables import null_rates, summary_table
 from simstudy.irt import Items, simulate_responses
 from simstudy.report.csvfile import write_csv
@@ -119,7 +118,7 @@ def main(folder: Path) -> None:
         [
             figures.length_figure(curves, ALPHA / 2),
             figures.ability_figure({name: own.by_ability for name, own in analyses.items()}),
-            figures.profile_figure(example_profiles(analyses["Test 2"])),
+            figures.profile_figure(analyses["Test 2"].examples),
         ],
         start=1,
     ):

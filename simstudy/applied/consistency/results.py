@@ -1,0 +1,36 @@
+"""What a consistency analysis found."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from simstudy.applied.consistency.model import ConsistencyModel
+from simstudy.arrays import FloatArray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConsistencyResults:
+    """The tables and remarks, from which the report and the figures are made."""
+
+    marginal: pd.DataFrame
+    conditional: pd.DataFrame
+    differences: pd.DataFrame | None
+    every_cut: pd.DataFrame
+    by_score: pd.DataFrame
+    ability_ranges: pd.DataFrame
+    distribution: pd.DataFrame
+    items: pd.DataFrame
+    dif: pd.DataFrame | None
+    linkings: pd.DataFrame | None
+    fit: pd.DataFrame | None
+    scores: pd.DataFrame | None
+    observed: pd.DataFrame | None
+    retest: pd.DataFrame | None
+    cuts: FloatArray
+    level: float
+    warnings: tuple[str, ...]
+    notes: tuple[str, ...]
+    model: ConsistencyModel
+    source: str
+    inputs: tuple[Path, ...]
