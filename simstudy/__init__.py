@@ -12,10 +12,10 @@ if TYPE_CHECKING:
     from simstudy.applied.consistency.analysis import analyse_consistency
     from simstudy.applied.subscores.analysis import analyse_subscores
     from simstudy.folders import clean, merge
+    from simstudy.frames import summarise
     from simstudy.loading import load
     from simstudy.results import Results, open
     from simstudy.study import Study
-    from simstudy.summary.frames import summarise
 
 __all__ = [
     "InputError",
@@ -45,7 +45,7 @@ _HOMES = {
     "load": "loading",
     "merge": "folders",
     "open": "results",
-    "summarise": "summary.frames",
+    "summarise": "frames",
 }
 
 

@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Any
 
 from simstudy.errors import InputError
-from simstudy.summary.formulas import SCORES
+from simstudy.summary import kinds
 from simstudy.summary.measure import Measure
 
 __all__ = [
@@ -41,7 +41,7 @@ Truth = float | str | None
 
 def mean(estimate: str = "estimate") -> Measure:
     """The mean of an output. Of a flag, that is the rate at which it is true."""
-    return _measure("mean", {"estimate": estimate})
+    return _measure(kinds.MEAN, {"estimate": estimate})
 
 
 def median(estimate: str = "estimate") -> Measure:
@@ -51,32 +51,32 @@ def median(estimate: str = "estimate") -> Measure:
 
 def quantile(estimate: str, q: float) -> Measure:
     """The value below which a share `q` of an output falls."""
-    return _measure("quantile", {"estimate": estimate}, q=_proportion("q", q))
+    return _measure(kinds.QUANTILE, {"estimate": estimate}, q=_proportion("q", q))
 
 
 def bias(estimate: str = "estimate", *, truth: Truth = None) -> Measure:
     """The mean of estimate - truth."""
-    return _measure("bias", {"estimate": estimate}, truth)
+    return _measure(kinds.BIAS, {"estimate": estimate}, truth)
 
 
 def relative_bias(estimate: str = "estimate", *, truth: Truth = None) -> Measure:
     """The mean of (estimate - truth) / truth. It does not exist where the truth is 0."""
-    return _measure("relative_bias", {"estimate": estimate}, truth)
+    return _measure(kinds.RELATIVE_BIAS, {"estimate": estimate}, truth)
 
 
 def mae(estimate: str = "estimate", *, truth: Truth = None) -> Measure:
     """The mean absolute error."""
-    return _measure("mae", {"estimate": estimate}, truth)
+    return _measure(kinds.MAE, {"estimate": estimate}, truth)
 
 
 def mse(estimate: str = "estimate", *, truth: Truth = None) -> Measure:
     """The mean squared error."""
-    return _measure("mse", {"estimate": estimate}, truth)
+    return _measure(kinds.MSE, {"estimate": estimate}, truth)
 
 
 def rmse(estimate: str = "estimate", *, truth: Truth = None) -> Measure:
     """The root mean squared error."""
-    return _measure("rmse", {"estimate": estimate}, truth)
+    return _measure(kinds.RMSE, {"estimate": estimate}, truth)
 
 
 def empirical_sd(
@@ -86,27 +86,27 @@ def empirical_sd(
 
     Its Monte Carlo SE uses the fourth moment, unless the estimates are declared `normal`.
     """
-    return _measure("empirical_sd", {"estimate": estimate}, truth, normal=normal)
+    return _measure(kinds.EMPIRICAL_SD, {"estimate": estimate}, truth, normal=normal)
 
 
 def relative_precision(
     estimate: str = "estimate", *, reference: str, truth: Truth = None, normal: bool = False
 ) -> Measure:
     """The percent gain in precision (1 / variance) over the method `reference`, on pairs."""
-    measure = _measure("relative_precision", {"estimate": estimate}, truth, normal=normal)
+    measure = _measure(kinds.RELATIVE_PRECISION, {"estimate": estimate}, truth, normal=normal)
     return replace(measure, reference=reference)
 
 
 def model_se(se: str = "se") -> Measure:
     """The root mean square of the standard errors that a method reports."""
-    return _measure("model_se", {"se": se})
+    return _measure(kinds.MODEL_SE, {"se": se})
 
 
 def relative_error(
     estimate: str = "estimate", se: str = "se", *, truth: Truth = None, normal: bool = False
 ) -> Measure:
     """The percentage by which the model SE exceeds the empirical SD."""
-    return _measure("relative_error", {"estimate": estimate, "se": se}, truth, normal=normal)
+    return _measure(kinds.RELATIVE_ERROR, {"estimate": estimate, "se": se}, truth, normal=normal)
 
 
 def coverage(
@@ -125,7 +125,7 @@ def coverage(
     `upper`.
     """
     outputs = _interval(estimate, se, df, lower, upper)
-    return _measure("coverage", outputs, truth, level=_proportion("level", level))
+    return _measure(kinds.COVERAGE, outputs, truth, level=_proportion("level", level))
 
 
 def bias_eliminated_coverage(
@@ -140,7 +140,9 @@ def bias_eliminated_coverage(
 ) -> Measure:
     """The share of intervals, as in `coverage`, that hold the mean estimate."""
     outputs = {"estimate": estimate} | _interval(estimate, se, df, lower, upper)
-    return _measure("bias_eliminated_coverage", outputs, truth, level=_proportion("level", level))
+    return _measure(
+        kinds.BIAS_ELIMINATED_COVERAGE, outputs, truth, level=_proportion("level", level)
+    )
 
 
 def interval_width(
@@ -154,13 +156,13 @@ def interval_width(
 ) -> Measure:
     """The mean width of intervals, as in `coverage`."""
     outputs = _interval(estimate, se, df, lower, upper)
-    return _measure("interval_width", outputs, level=_proportion("level", level))
+    return _measure(kinds.INTERVAL_WIDTH, outputs, level=_proportion("level", level))
 
 
 def rejection_rate(p: str = "p", alpha: float | str = 0.05) -> Measure:
     """The share of p-values at or below `alpha`, a number or the name of a setting."""
     level = alpha if isinstance(alpha, str) else _proportion("alpha", alpha)
-    return _measure("rejection_rate", {"estimate": p}, alpha=level)
+    return _measure(kinds.REJECTION_RATE, {"estimate": p}, alpha=level)
 
 
 def power(
@@ -175,27 +177,28 @@ def power(
 ) -> Measure:
     """The rejection rate with no p-value: the share of intervals that exclude `null`."""
     outputs = _interval(estimate, se, df, lower, upper)
-    return _measure("power", outputs, null=float(null), level=_proportion("level", level))
+    return _measure(kinds.POWER, outputs, null=float(null), level=_proportion("level", level))
 
 
 def difference(of: str | Measure = "estimate", *, reference: str) -> Measure:
     """Each method less the method `reference`, paired by replication.
 
-    `of` is an output, or a measure that is a mean or a rate, such as `mse` or `coverage`.
+    `of` is an output, whose means are compared, or a measure such as `rmse` or `coverage`.
     """
     measure = of if isinstance(of, Measure) else mean(of)
-    if measure.kind not in SCORES:
+    if measure.reference is not None:
         raise InputError(
-            f"measures.difference cannot pair {measure.kind}, which is no mean over replications. "
-            f"Choose from: {', '.join(SCORES)}; or use relative_precision to compare spreads."
+            f'measures.difference was given a measure that is compared with "{measure.reference}" '
+            "already. Use that measure as it is."
+        )
+    if not measure.kind.can_be_paired:
+        raise InputError(
+            f"measures.difference cannot pair a {measure.kind.name} measure. Record what it needs "
+            "as an output, and compare that with a built-in measure."
         )
     outputs = dict(measure.outputs)
-    if "estimate" not in outputs:  # the role by which the methods are paired
-        outputs["estimate"] = outputs["lower"]
-    options = {**measure.options, "of": measure.kind}
-    return replace(
-        measure, kind="difference", outputs=outputs, options=options, reference=reference
-    )
+    outputs.setdefault("estimate", next(iter(outputs.values())))  # the role that pairs the methods
+    return replace(measure, outputs=outputs, reference=reference, is_difference=True)
 
 
 def custom(function: Callable[..., Any], *, truth: Truth = None) -> Measure:
@@ -205,19 +208,23 @@ def custom(function: Callable[..., Any], *, truth: Truth = None) -> Measure:
     """
     name = getattr(function, "__name__", "")
     description = f"the function {name}" if name.isidentifier() else "the study's own function"
-    return Measure("custom", options={"description": description}, truth=truth, function=function)
+    return Measure(
+        kinds.CUSTOM, options={"description": description}, truth=truth, function=function
+    )
 
 
-def _measure(kind: str, outputs: dict[str, str], truth: Truth = None, **options: Any) -> Measure:
+def _measure(
+    kind: kinds.Kind, outputs: dict[str, str], truth: Truth = None, **options: Any
+) -> Measure:
     for name in outputs.values():
         if not isinstance(name, str):
             raise InputError(
-                f"measures.{kind} takes the names of recorded outputs, such as "
+                f"measures.{kind.name} takes the names of recorded outputs, such as "
                 f'"estimate", but got {name!r}. Give any other value by keyword.'
             )
     if not isinstance(truth, Real | str | None):
         raise InputError(
-            f"measures.{kind}: truth must be a number or a name, not {truth!r}. "
+            f"measures.{kind.name}: truth must be a number or a name, not {truth!r}. "
             "For an array, return it from a step and give that step's name."
         )
     return Measure(kind, outputs, options, truth)

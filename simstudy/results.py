@@ -21,6 +21,7 @@ from simstudy.store.store import Store
 from simstudy.summary import counts, upgrade
 from simstudy.summary.estimates import Functions, summarise_store, with_timings
 from simstudy.summary.keywords import guarded
+from simstudy.summary.kinds import CUSTOM
 from simstudy.summary.measure import Measure
 from simstudy.summary.remarks import method_remarks
 from simstudy.summary.stored import Stored
@@ -57,8 +58,7 @@ class Results:
         self._functions = functions or {}
         self._measures: dict[str, Measure] = {}
         for name, data in manifest.measures.items():
-            measure = Measure.from_data({key: each for key, each in data.items() if key != "code"})
-            if current := upgrade.upgraded(self._stored, measure):
+            if current := upgrade.upgraded(self._stored, Measure.from_data(data)):
                 self._measures[name] = current
 
     @cached_property
@@ -215,7 +215,7 @@ class Results:
     def _computable(self, name: str) -> bool:
         if name not in self._measures:
             return False
-        if self._measures[name].kind != "custom":
+        if self._measures[name].kind is not CUSTOM:
             return True
         return name in self._functions or name in self._saved_custom_values
 

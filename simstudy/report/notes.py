@@ -9,7 +9,8 @@ import xarray as xr
 
 from simstudy.arrays import IntArray
 from simstudy.report.numbers import percent
-from simstudy.summary.remarks import LEFT_OUT, method_remarks
+from simstudy.summary.measure import LEFT_OUT
+from simstudy.summary.remarks import method_remarks
 from simstudy.summary.tidy import factor_names
 
 

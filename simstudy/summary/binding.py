@@ -15,8 +15,8 @@ from simstudy.design.grid import RESERVED
 from simstudy.design.steps import Step, check_supplied, recording_step
 from simstudy.engine.worker.recorder import own_labels
 from simstudy.errors import InputError, located, suggest
-from simstudy.summary.measure import Measure
-from simstudy.summary.remarks import LEFT_OUT
+from simstudy.summary.kinds import COVERAGE
+from simstudy.summary.measure import LEFT_OUT, Measure
 
 
 @dataclass
@@ -81,7 +81,7 @@ def _check_method_as(
     output = primary_output(measure)
     _require(name, [output], f'its {role} "{method}" does not return', [outputs])
     limits = {measure.outputs.get("lower"), measure.outputs.get("upper")}
-    if measure.formula == "coverage" and limits <= outputs:
+    if measure.kind is COVERAGE and limits <= outputs:
         raise InputError(
             f'The measure "{name}" would take the lower limit of "{method}" for the truth. Name '
             f'the output that holds it, as in truth="{method}.estimate".'

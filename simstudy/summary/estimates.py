@@ -14,8 +14,9 @@ from simstudy.errors import InputError, located
 from simstudy.summary.binding import output_dims
 from simstudy.summary.counts import mean_seconds
 from simstudy.summary.formulas import Arrays
-from simstudy.summary.measure import Estimate, Measure, evaluate
-from simstudy.summary.remarks import LEFT_OUT, Remarks
+from simstudy.summary.kinds import CUSTOM
+from simstudy.summary.measure import LEFT_OUT, Estimate, Measure, evaluate
+from simstudy.summary.remarks import Remarks
 from simstudy.summary.slices import Slice, lacking_outputs, methods_of
 from simstudy.summary.stored import Stored
 
@@ -31,9 +32,7 @@ class _Measured:
     def __init__(self, stored: Stored, measure: Measure) -> None:
         self.dims = free_dims(stored, measure)
         shape = len(stored.manifest), len(stored.manifest.visible), *stored.sizes(self.dims, {})
-        self.estimate = Estimate(
-            np.full(shape, np.nan), np.full(shape, np.nan), np.zeros(shape, np.int64)
-        )
+        self.estimate = Estimate.blank(shape)
         self.left_out = np.zeros(shape, np.int64)
         self.remarks = Remarks(measure)
         covered = methods_of(stored, measure)
@@ -138,7 +137,7 @@ def _measure_slice(
         at: Any = part.conditions, stored.manifest.visible.index(method), *part.window.values()
         into.left_out[at] = selection.left_out
         into.remarks.saw(method, part.outputs(measure, method), normal=selection.normal)
-        if measure.kind == "custom" and own is None:
+        if measure.kind is CUSTOM and own is None:
             continue
         exact = not stored.manifest.methods[method].random and selection.used.shape[-1] == 1
         with _blaming(name, custom=own is not None):
@@ -168,7 +167,7 @@ def _estimate_exact(
     """For a method that draws nothing. Two equal replications give it a spread of 0."""
     twice = {role: np.repeat(values[..., :1], 2, axis=-1) for role, values in arrays.items()}
     result = _estimate(measure, twice, functions)
-    return Estimate(result.value, np.where(result.n > 0, 0.0, np.nan), result.n // 2)
+    return result._replace(mcse=np.where(result.n > 0, 0.0, np.nan), n=result.n // 2)
 
 
 @contextmanager

@@ -1,107 +1,62 @@
-"""The performance measures and their Monte Carlo standard errors, on plain arrays.
+"""The arithmetic of the performance measures and their Monte Carlo SEs. See also kinds.py.
 
 The definitions are those of Morris, White and Crowther (2019). Every function takes arrays by
 role, shaped (cell, pooled element, replication), with NaN for a value that is not used.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.proportions import Z_95
+from simstudy.summary.averages import Average, average, centre, pool, total, variance, where_known
 
 Arrays = Mapping[str, FloatArray]
-Options = Mapping[str, Any]
+MeasureOptions = Mapping[str, Any]
 
-Z_95 = 1.959963984540054
-_LANES = 32
+_GLANCE = 4  # replications, which are enough to tell that most outputs are no flags
 
 
 class Estimate(NamedTuple):
-    """A measure in each cell, its Monte Carlo SE, and the number of replications used."""
+    """A measure in each cell, its Monte Carlo SE, and the number of replications used.
+
+    Attributes
+    ----------
+    is_rate
+        Where the value is a share of the replications, each of which counts as 0 or 1.
+    """
 
     value: FloatArray
     mcse: FloatArray
     n: IntArray
+    is_rate: BoolArray
+
+    @classmethod
+    def blank(cls, shape: int | tuple[int, ...]) -> "Estimate":
+        """Cells with no result yet."""
+        value, mcse = np.full(shape, np.nan), np.full(shape, np.nan)
+        return cls(value, mcse, np.zeros(shape, np.int64), np.zeros(shape, bool))
+
+    @classmethod
+    def no_rate(cls, value: FloatArray, mcse: FloatArray, n: IntArray) -> "Estimate":
+        return cls(value, mcse, n, np.zeros(n.shape, bool))
 
 
-class _Average(NamedTuple):
-    value: FloatArray
-    deviations: FloatArray  # of each replication from the value; 0 where it is not used
-    n: IntArray
-
-    def mcse(self, ddof: int = 1) -> FloatArray:
-        variance = _total(np.square(self.deviations)) / (self.n - ddof)
-        return np.where(self.n > 1, np.sqrt(variance / self.n), np.nan)
-
-    def log_influence(self) -> FloatArray:
-        """What each replication adds to the logarithm of the value, for the delta method."""
-        return self.deviations / (self.value * np.sqrt(self.n * (self.n - 1.0)))[..., None]
+# Scores: what each replication earns, for the measures that are a mean of that.
 
 
-def _total(values: FloatArray) -> FloatArray:
-    """Sum the last axis in a fixed number of lanes.
-
-    Unlike those of NumPy's own sum, the bits then depend neither on the layout in memory nor on
-    zeros at the end, which pad a cell that has fewer replications than others.
-    """
-    values = np.ascontiguousarray(values)
-    rounds, left_over = divmod(values.shape[-1], _LANES)
-    whole = rounds * _LANES
-    lanes = values[..., :whole].reshape(*values.shape[:-1], rounds, _LANES).sum(axis=-2)
-    lanes[..., :left_over] += values[..., whole:]
-    return np.asarray(lanes.sum(axis=-1))
-
-
-def _centre(values: FloatArray) -> _Average:
-    unused = np.isnan(values)
-    n = np.full(values.shape[:-1], values.shape[-1])
-    if gaps := unused.any():
-        values = np.where(unused, 0.0, values)
-        n -= np.count_nonzero(unused, axis=-1)
-    mean = _total(values) / n
-    # Rounding must not take the mean of equal values off them, which would invent a spread.
-    first = np.take_along_axis(values, unused.argmin(axis=-1)[..., None], axis=-1)
-    mean = np.where(((values == first) | unused).all(axis=-1) & (n > 0), first[..., 0], mean)
-    deviations = values - mean[..., None]
-    if gaps:
-        deviations[unused] = 0.0
-    return _Average(mean, deviations, n)
-
-
-def _average(values: FloatArray) -> _Average:
-    """The mean over replications of each replication's mean over its pooled elements."""
-    if values.shape[1] == 1:
-        return _centre(values[:, 0])
-    used = ~np.isnan(values)
-    totals = np.ascontiguousarray(np.where(used, values, 0.0)).sum(axis=1)
-    return _centre(totals / used.sum(axis=1))
-
-
-def _variance(values: FloatArray) -> _Average:
-    """The variance over replications, averaged over the pooled elements."""
-    elements = _centre(values)
-    squares = np.square(elements.deviations, out=elements.deviations)
-    squares *= (elements.n / (elements.n - 1))[..., None]
-    unused = np.isnan(values)
-    squares[unused] = np.nan
-    return _average(squares)._replace(n=np.count_nonzero(~unused.all(axis=1), axis=-1))
-
-
-def _where_known(values: FloatArray | BoolArray, *others: FloatArray) -> FloatArray:
-    for other in others:
-        if (unknown := np.isnan(other)).any():
-            values = np.where(unknown, np.nan, values)
-    return np.asarray(values, dtype=float)
-
-
-def _errors(arrays: Arrays, role: str = "estimate") -> FloatArray:
+def errors(arrays: Arrays, role: str = "estimate") -> FloatArray:
     """Estimates less the truth. Spreads use these, as the truth may change with the replication."""
     return arrays[role] - arrays["truth"] if "truth" in arrays else arrays[role]
 
 
-def interval(arrays: Arrays, options: Options) -> tuple[FloatArray, FloatArray]:
+def relative_errors(arrays: Arrays, _: MeasureOptions) -> FloatArray:
+    return errors(arrays) / np.where(arrays["truth"] == 0, np.nan, arrays["truth"])
+
+
+def interval(arrays: Arrays, options: MeasureOptions) -> tuple[FloatArray, FloatArray]:
     """Each replication's confidence limits: those recorded, or the estimate ± a multiple of SE."""
     if "lower" in arrays:
         return arrays["lower"], arrays["upper"]
@@ -120,124 +75,165 @@ def _critical_value(arrays: Arrays, level: float) -> FloatArray:
 
 
 def _within(values: FloatArray, lower: FloatArray, upper: FloatArray) -> FloatArray:
-    return _where_known((lower <= values) & (values <= upper), values, lower, upper)
+    return where_known((lower <= values) & (values <= upper), values, lower, upper)
 
 
-def _covers_mean(arrays: Arrays, options: Options) -> FloatArray:
+def widths(arrays: Arrays, options: MeasureOptions) -> FloatArray:
     lower, upper = interval(arrays, options)
-    bias = _centre(_where_known(_errors(arrays), lower, upper)).value[..., None]
+    return upper - lower
+
+
+def covers_truth(arrays: Arrays, options: MeasureOptions) -> FloatArray:
+    return _within(arrays["truth"], *interval(arrays, options))
+
+
+def covers_mean(arrays: Arrays, options: MeasureOptions) -> FloatArray:
+    lower, upper = interval(arrays, options)
+    bias = centre(where_known(errors(arrays), lower, upper)).value[..., None]
     return _within(bias + arrays.get("truth", 0.0), lower, upper)
 
 
-def _rejects(arrays: Arrays, options: Options) -> FloatArray:
+def rejects(arrays: Arrays, options: MeasureOptions) -> FloatArray:
     alpha = arrays["alpha"] if "alpha" in arrays else np.asarray(options["alpha"])
-    return _where_known(arrays["estimate"] <= alpha, arrays["estimate"], alpha)
+    return where_known(arrays["estimate"] <= alpha, arrays["estimate"], alpha)
 
 
-def _excludes_null(arrays: Arrays, options: Options) -> FloatArray:
+def excludes_null(arrays: Arrays, options: MeasureOptions) -> FloatArray:
     return 1 - _within(np.asarray(float(options["null"])), *interval(arrays, options))
 
 
-def _relative_errors(arrays: Arrays, _: Options) -> FloatArray:
-    return _errors(arrays) / np.where(arrays["truth"] == 0, np.nan, arrays["truth"])
-
-
-# Measures that are the mean of a score which each replication earns.
-SCORES: dict[str, Callable[[Arrays, Options], FloatArray]] = {
-    "mean": lambda arrays, _: arrays["estimate"],
-    "bias": lambda arrays, _: _errors(arrays),
-    "relative_bias": _relative_errors,
-    "mae": lambda arrays, _: np.abs(_errors(arrays)),
-    "mse": lambda arrays, _: np.square(_errors(arrays)),
-    "interval_width": lambda arrays, options: np.subtract(*interval(arrays, options)[::-1]),
-    "coverage": lambda arrays, options: _within(arrays["truth"], *interval(arrays, options)),
-    "bias_eliminated_coverage": _covers_mean,
-    "rejection_rate": _rejects,
-    "power": _excludes_null,
-}
-RATES = frozenset({"coverage", "bias_eliminated_coverage", "rejection_rate", "power"})
-
-
-def mean_score(kind: str, arrays: Arrays, options: Options) -> Estimate:
-    average = _average(SCORES[kind](arrays, options))
+def mean_of(scores: FloatArray, *, are_flags: bool = False) -> Estimate:
+    """The mean score. It is a rate if they are known to be flags, or are all 0 or 1."""
+    pooled = pool(scores)
+    mean = centre(pooled)
+    if are_flags and scores.shape[1] == 1:  # Pooling makes flags into shares.
+        is_rate = np.ones(len(pooled), bool)
+    elif (is_rate := _are_flags(pooled[:, :_GLANCE])).any():
+        is_rate = _are_flags(pooled)
     # Without the correction, a rate's SE is the binomial sqrt(p (1 - p) / n).
-    return Estimate(average.value, average.mcse(ddof=0 if kind in RATES else 1), average.n)
+    return Estimate(mean.value, mean.mcse(ddof=0 if are_flags else 1), mean.n, is_rate)
 
 
-def difference(arrays: Arrays, options: Options) -> Estimate:
-    theirs = {
-        role.removeprefix("reference_"): values
-        for role, values in arrays.items()
-        if role.startswith("reference_")
-    }
-    score = SCORES[options["of"]]
-    reference = {**arrays, **theirs, "estimate": arrays["reference"]}
-    average = _average(score(arrays, options) - score(reference, options))
-    return Estimate(average.value, average.mcse(), average.n)
+def _are_flags(values: FloatArray) -> BoolArray:
+    return np.asarray(((values == 0) | (values == 1) | np.isnan(values)).all(axis=-1))
 
 
-def _root(square: FloatArray, mcse: FloatArray, n: IntArray) -> Estimate:
+# The other measures. A replication's influence, shaped (cell, replication), is n times what it
+# adds to the measure, to first order. Influences sum to 0 in each cell.
+
+
+def _root(square: Average, mcse: FloatArray) -> Estimate:
     """The square root of an estimate, by the delta method."""
-    root = np.sqrt(square)
-    return Estimate(root, np.where(root == 0, mcse, mcse / (2 * root)), n)
+    root = np.sqrt(square.value)
+    return Estimate.no_rate(root, np.where(root == 0, mcse, mcse / (2 * root)), square.n)
 
 
-def rmse(arrays: Arrays, options: Options) -> Estimate:
-    return _root(*mean_score("mse", arrays, options))
+def _root_influence(square: Average) -> FloatArray:
+    return np.asarray(square.deviations / (2 * np.sqrt(square.value))[:, None])
 
 
-def model_se(arrays: Arrays, _: Options) -> Estimate:
-    average = _average(np.square(arrays["se"]))
-    return _root(average.value, average.mcse(), average.n)
+def rmse(arrays: Arrays, _: MeasureOptions) -> Estimate:
+    square = average(np.square(errors(arrays)))
+    return _root(square, square.mcse())
 
 
-def empirical_sd(arrays: Arrays, options: Options) -> Estimate:
-    errors = _errors(arrays)
-    variance = _variance(errors)
-    n = variance.n
+def rmse_influence(arrays: Arrays, _: MeasureOptions) -> FloatArray:
+    return _root_influence(average(np.square(errors(arrays))))
+
+
+def model_se(arrays: Arrays, _: MeasureOptions) -> Estimate:
+    square = average(np.square(arrays["se"]))
+    return _root(square, square.mcse())
+
+
+def model_se_influence(arrays: Arrays, _: MeasureOptions) -> FloatArray:
+    return _root_influence(average(np.square(arrays["se"])))
+
+
+def empirical_sd(arrays: Arrays, options: MeasureOptions) -> Estimate:
+    values = errors(arrays)
+    square = variance(values)
+    n = square.n
     if options["normal"]:
-        return _root(variance.value, variance.value * np.sqrt(2 / (n - 1)), n)
+        return _root(square, square.value * np.sqrt(2 / (n - 1)))
     # Var(s²) = (μ₄ - σ⁴) / n + 2 σ⁴ / (n (n - 1)). Pooled elements share the small second term.
-    n_pooled = np.count_nonzero(~np.isnan(errors).all(axis=-1), axis=-1)
-    second_term = variance.value * np.sqrt(2 / (n * (n - 1.0) * n_pooled))
-    return _root(variance.value, np.hypot(variance.mcse(), second_term), n)
+    n_pooled = np.count_nonzero(~np.isnan(values).all(axis=-1), axis=-1)
+    second_term = square.value * np.sqrt(2 / (n * (n - 1.0) * n_pooled))
+    return _root(square, np.hypot(square.mcse(), second_term))
 
 
-def _log_ratio_mcse(above: _Average, below: _Average) -> FloatArray:
-    return np.sqrt(_total(np.square(above.log_influence() - below.log_influence())))
+def empirical_sd_influence(arrays: Arrays, _: MeasureOptions) -> FloatArray:
+    return _root_influence(variance(errors(arrays)))
 
 
-def relative_precision(arrays: Arrays, options: Options) -> Estimate:
-    own, other = _errors(arrays), _errors(arrays, "reference")
-    variance, reference = _variance(own), _variance(other)
-    ratio = reference.value / variance.value
+def _log_ratio_mcse(above: Average, below: Average) -> FloatArray:
+    """The SE of the logarithm of a ratio, by the delta method."""
+
+    def terms(mean: Average) -> FloatArray:
+        return mean.deviations / (mean.value * np.sqrt(mean.n * (mean.n - 1.0)))[..., None]
+
+    return np.sqrt(total(np.square(terms(above) - terms(below))))
+
+
+def relative_precision(arrays: Arrays, options: MeasureOptions) -> Estimate:
+    own, other = errors(arrays), errors(arrays, "reference")
+    own_variance, other_variance = variance(own), variance(other)
+    ratio, n = other_variance.value / own_variance.value, own_variance.n
     if options["normal"]:
-        own, other = _where_known(own, other), _where_known(other, own)
-        product = _centre(own).deviations * _centre(other).deviations
-        covariance = _average(_where_known(product, own))
-        pairs = covariance.n
-        shared = np.square(covariance.value * pairs / (pairs - 1))
-        unexplained = 1 - shared / (_variance(own).value * _variance(other).value)
-        log_mcse = 2 * np.sqrt(np.maximum(unexplained, 0) / (variance.n - 1))
+        log_mcse = 2 * np.sqrt(np.maximum(1 - _squared_correlation(own, other), 0) / (n - 1))
     else:
-        log_mcse = _log_ratio_mcse(reference, variance)
-    return Estimate(100 * (ratio - 1), 100 * ratio * log_mcse, variance.n)
+        log_mcse = _log_ratio_mcse(other_variance, own_variance)
+    return Estimate.no_rate(100 * (ratio - 1), 100 * ratio * log_mcse, n)
 
 
-def relative_error(arrays: Arrays, options: Options) -> Estimate:
-    errors = _where_known(_errors(arrays), arrays["se"])
-    model, variance = _average(_where_known(np.square(arrays["se"]), errors)), _variance(errors)
-    ratio = np.sqrt(model.value / variance.value)
+def _squared_correlation(first: FloatArray, second: FloatArray) -> FloatArray:
+    first, second = where_known(first, second), where_known(second, first)
+    product = average(where_known(centre(first).deviations * centre(second).deviations, first))
+    covariance = product.value * product.n / (product.n - 1)
+    return np.square(covariance) / (variance(first).value * variance(second).value)
+
+
+def _model_and_empirical_variance(arrays: Arrays) -> tuple[Average, Average]:
+    values = where_known(errors(arrays), arrays["se"])
+    return average(where_known(np.square(arrays["se"]), values)), variance(values)
+
+
+def relative_error(arrays: Arrays, options: MeasureOptions) -> Estimate:
+    model, empirical = _model_and_empirical_variance(arrays)
+    ratio = np.sqrt(model.value / empirical.value)
     if options["normal"]:
-        log_mcse = np.hypot(model.mcse() / model.value, np.sqrt(2 / (variance.n - 1)))
+        log_mcse = np.hypot(model.mcse() / model.value, np.sqrt(2 / (empirical.n - 1)))
     else:
-        log_mcse = _log_ratio_mcse(model, variance)
-    return Estimate(100 * (ratio - 1), 100 * ratio * log_mcse / 2, variance.n)
+        log_mcse = _log_ratio_mcse(model, empirical)
+    return Estimate.no_rate(100 * (ratio - 1), 100 * ratio * log_mcse / 2, empirical.n)
 
 
-def quantile(arrays: Arrays, options: Options) -> Estimate:
-    """The SE is Woodruff's: that of the share below the quantile, times the local slope."""
-    values, q = arrays["estimate"], options["q"]
+def relative_error_influence(arrays: Arrays, _: MeasureOptions) -> FloatArray:
+    model, empirical = _model_and_empirical_variance(arrays)
+    ratio = np.sqrt(model.value / empirical.value)[:, None]
+    above, below = (each.deviations / each.value[:, None] for each in (model, empirical))
+    return np.asarray(100 * ratio * (above - below) / 2)
+
+
+class _Quantile(NamedTuple):
+    """A quantile, with what Woodruff's SE is made from.
+
+    Attributes
+    ----------
+    below, spread
+        The share of the values below it, and that share's SE.
+    rise, run
+        The quantile function's slope nearby is their ratio.
+    """
+
+    value: FloatArray
+    below: Average
+    spread: FloatArray
+    rise: FloatArray
+    run: FloatArray
+
+
+def _find_quantile(values: FloatArray, q: float) -> _Quantile:
     ordered = np.sort(values.reshape(len(values), -1), axis=-1)  # NaN goes last
     last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=-1) - 1, 0)
     cells = np.arange(len(values))
@@ -249,22 +245,19 @@ def quantile(arrays: Arrays, options: Options) -> Estimate:
         return np.asarray(np.where(low == high, low, low + position % 1 * (high - low)))
 
     value = at(q)
-    below = _average(_where_known(values <= value[:, None, None], values))
+    below = average(where_known(values <= value[:, None, None], values))
     spread = np.where(last + 1 == below.n, np.sqrt(q * (1 - q) / below.n), below.mcse())
     low, high = np.maximum(q - Z_95 * spread, 0), np.minimum(q + Z_95 * spread, 1)
-    mcse = np.where(spread == 0, 0, spread * (at(high) - at(low)) / (high - low))
-    return Estimate(value, np.where(below.n > 1, mcse, np.nan), below.n)
+    return _Quantile(value, below, spread, at(high) - at(low), high - low)
 
 
-FORMULAS: dict[str, Callable[[Arrays, Options], Estimate]] = {
-    formula.__name__: formula
-    for formula in (
-        difference,
-        empirical_sd,
-        model_se,
-        quantile,
-        relative_error,
-        relative_precision,
-        rmse,
-    )
-}
+def quantile(arrays: Arrays, options: MeasureOptions) -> Estimate:
+    """The SE is Woodruff's: that of the share below the quantile, times the local slope."""
+    value, below, spread, rise, run = _find_quantile(arrays["estimate"], options["q"])
+    mcse = np.where(spread == 0, 0, spread * rise / run)
+    return Estimate.no_rate(value, np.where(below.n > 1, mcse, np.nan), below.n)
+
+
+def quantile_influence(arrays: Arrays, options: MeasureOptions) -> FloatArray:
+    found = _find_quantile(arrays["estimate"], options["q"])
+    return -found.below.deviations * (found.rise / found.run)[:, None]

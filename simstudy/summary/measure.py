@@ -10,38 +10,14 @@ from typing import Any
 import numpy as np
 
 from simstudy.errors import InputError
-from simstudy.summary.formulas import FORMULAS, SCORES, Arrays, Estimate, mean_score
+from simstudy.summary.formulas import Arrays, Estimate
+from simstudy.summary.kinds import CUSTOM, KINDS, Kind
 from simstudy.summary.resampling import bootstrap
 
-__all__ = ["Estimate", "Measure", "evaluate", "names_of"]
+__all__ = ["LEFT_OUT", "Estimate", "Measure", "evaluate", "names_of"]
 
 _BLOCK_SIZE = 1 << 15  # values evaluated at once, so that the temporaries stay in the cache
-_NEED_TRUTH = frozenset({"bias", "relative_bias", "mae", "mse", "rmse", "coverage"})
-_MAY_USE_TRUTH = frozenset(
-    {"empirical_sd", "relative_precision", "relative_error", "bias_eliminated_coverage"}
-)
-_IDEALLY_ZERO = frozenset(
-    {"bias", "relative_bias", "relative_precision", "relative_error", "difference"}
-)
-_PHRASES = {
-    "mean": "mean of {estimate}",
-    "bias": "bias of {estimate}",
-    "relative_bias": "relative bias of {estimate}, as a proportion",
-    "mae": "mean absolute error of {estimate}",
-    "mse": "mean squared error of {estimate}",
-    "rmse": "root mean squared error of {estimate}",
-    "empirical_sd": "empirical standard deviation of {estimate}",
-    "relative_precision": "percent gain in the precision of {estimate}",
-    "model_se": "root mean square of {se}",
-    "relative_error": "percent error of {se} as the standard deviation of {estimate}",
-    "coverage": "coverage of {interval}",
-    "bias_eliminated_coverage": "bias-eliminated coverage of {interval}",
-    "interval_width": "mean width of {interval}",
-    "rejection_rate": "share of replications with {estimate} ≤ {alpha}",
-    "power": "share of replications in which {interval} excludes {null}",
-    "quantile": "{q} quantile of {estimate}",
-    "custom": "{description}, with a bootstrap SE",
-}
+LEFT_OUT = "_left_out"  # ends the name of a measure's count of what `where` left out
 
 
 @dataclass(frozen=True)
@@ -62,9 +38,11 @@ class Measure:
         Output dimensions that are pooled within each replication.
     common
         Use only the replications that are usable in all the measure's methods.
+    is_difference
+        Give each method's value less that of the reference.
     """
 
-    kind: str
+    kind: Kind
     outputs: Mapping[str, str] = field(default_factory=dict)
     options: Mapping[str, Any] = field(default_factory=dict)
     truth: float | str | None = None
@@ -73,6 +51,7 @@ class Measure:
     where: str | None = None
     over: tuple[str, ...] = ()
     common: bool = False
+    is_difference: bool = False
     function: Callable[..., Any] | None = None
 
     def declared(
@@ -107,17 +86,12 @@ class Measure:
     def needs_truth(self) -> bool:
         if self.function is not None:
             return "truth" in inspect.signature(self.function).parameters
-        return self.formula in _NEED_TRUTH
+        return self.kind.truth == "needed"
 
     @property
     def uses_truth(self) -> bool:
         """Whether a truth, if there is one, enters the value."""
-        return self.formula in _NEED_TRUTH | _MAY_USE_TRUTH | {"custom"}
-
-    @property
-    def formula(self) -> str:
-        """The kind; or for a difference, the kind of what is compared."""
-        return str(self.options.get("of", self.kind))
+        return self.kind.truth != "ignored"
 
     @property
     def given(self) -> dict[str, float | str]:
@@ -130,7 +104,7 @@ class Measure:
     @property
     def optional(self) -> set[str]:
         """The roles that a method may lack. Without `df`, its intervals are normal."""
-        return set() if self.kind == "custom" else self.outputs.keys() & {"df"}
+        return set() if self.kind is CUSTOM else self.outputs.keys() & {"df"}
 
     @property
     def required(self) -> dict[str, str]:
@@ -140,19 +114,20 @@ class Measure:
     @property
     def target(self) -> float | None:
         """The value that a faultless method would have, where the measure alone tells it."""
-        if self.kind in _IDEALLY_ZERO:
-            return 0.0
-        if self.kind.endswith("coverage"):
-            return self.options.get("level")
-        alpha = self.options.get("alpha")
-        return None if isinstance(alpha, str) else alpha
+        target = 0.0 if self.is_difference else self.kind.target
+        if isinstance(target, str):
+            target = self.options.get(target)
+        return None if isinstance(target, str) else target  # An alpha may name a setting.
 
     def to_data(self) -> dict[str, Any]:
         """The measure as plain JSON, without its function."""
+        kind, options = self.kind.name, dict(self.options)
+        if self.is_difference:
+            kind, options["of"] = "difference", kind
         return {
-            "kind": self.kind,
+            "kind": kind,
             "outputs": dict(self.outputs),
-            "options": dict(self.options),
+            "options": options,
             "truth": self.truth if isinstance(self.truth, str | None) else float(self.truth),
             "reference": self.reference,
             "methods": None if self.methods is None else list(self.methods),
@@ -164,14 +139,28 @@ class Measure:
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Measure":
         methods = None if data["methods"] is None else tuple(data["methods"])
-        return cls(**{**data, "methods": methods, "over": tuple(data["over"])})
+        options = dict(data["options"])
+        if (name := options.pop("of", data["kind"])) not in KINDS:
+            raise InputError(f'The stored kind of measure "{name}" is unknown. Upgrade simstudy.')
+        return cls(
+            KINDS[name],
+            data["outputs"],
+            options,
+            truth=data["truth"],
+            reference=data["reference"],
+            methods=methods,
+            where=data["where"],
+            over=tuple(data["over"]),
+            common=data["common"],
+            is_difference=data["kind"] == "difference",
+        )
 
     def describe(self) -> str:
         """One sentence for a report."""
         words = {"description": "the study's own function"}
         words |= {**self.outputs, **self.options, "interval": self._interval()}
-        phrase = _PHRASES[self.formula].format_map(words)
-        if self.kind == "difference":
+        phrase = self.kind.phrase.format_map(words)
+        if self.is_difference:
             phrase = f"paired difference in the {phrase}"
         truth_matters = self.truth is not None and self.uses_truth
         clauses = [
@@ -213,7 +202,7 @@ def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
         "estimate" as "reference" and any other role of it as "reference_<role>".
     """
     if measure.needs_truth and "truth" not in arrays:
-        raise InputError(f"The measure {measure.kind} needs the true value. Give it as truth=.")
+        raise InputError(f"{measure.kind.name} needs the true value. Give it as truth=.")
     shape = np.broadcast_shapes((1, 1, 1), *(np.shape(values) for values in arrays.values()))
     cells, n_cells, cell_size = shape[:-2], math.prod(shape[:-2]), math.prod(shape[-2:])
     # The truth often has no replications of its own, and is cheaper left that way.
@@ -223,7 +212,7 @@ def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
         )
         for role, values in arrays.items()
     }
-    result = Estimate(np.full(n_cells, np.nan), np.full(n_cells, np.nan), np.zeros(n_cells, int))
+    result = Estimate.blank(n_cells)
     step = max(1, _BLOCK_SIZE // max(cell_size, 32))
     for start in range(0, n_cells if cell_size else 0, step):
         stop = min(start + step, n_cells)
@@ -238,16 +227,20 @@ def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
     result.mcse[np.isnan(result.value)] = np.nan
     if max(np.ndim(values) for values in arrays.values()) < 3:
         cells = ()
-    return Estimate(
-        result.value.reshape(cells), result.mcse.reshape(cells), result.n.reshape(cells)
-    )
+    return Estimate._make(column.reshape(cells) for column in result)
 
 
 def _evaluate_block(measure: Measure, arrays: Arrays) -> Estimate:
-    if measure.kind in SCORES:
-        return mean_score(measure.kind, arrays, measure.options)
-    if measure.kind in FORMULAS:
-        return FORMULAS[measure.kind](arrays, measure.options)
+    if measure.is_difference:
+        return measure.kind.difference(*_own_and_reference(arrays), measure.options)
+    if measure.kind is not CUSTOM:
+        return measure.kind.estimate(arrays, measure.options)
     if measure.function is None:
         raise InputError("A custom measure needs its function. Run the study's file again.")
     return bootstrap(measure.function, arrays)
+
+
+def _own_and_reference(arrays: Arrays) -> tuple[Arrays, Arrays]:
+    own = {role: values for role, values in arrays.items() if not role.startswith("reference")}
+    theirs = {role: arrays.get(f"reference_{role}", values) for role, values in own.items()}
+    return own, theirs | {"estimate": arrays["reference"]}

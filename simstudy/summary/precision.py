@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.arrays import FloatArray, IntArray
+from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, suggest
-from simstudy.summary.measure import Estimate
-from simstudy.summary.remarks import LEFT_OUT
+from simstudy.proportions import wilson_interval
+from simstudy.summary.measure import LEFT_OUT, Estimate
 
 _FIRST_PILOT = 200
-_PILOT_GROWTH = 4
-_PILOT_SHARE = 1 / 8
-_PILOT_FOR_NO_SPREAD = 3200
-_Z = 1.645
+_PILOT_SHARE = 1 / 8  # of the run that it asks for
+_LEAST_GROWTH, _MOST_GROWTH = 1.5, 4  # of a pilot, in one round
+_PILOT_FOR_NO_SPREAD = 3200  # before a measure that has not varied is taken to be constant
+_Z = 1.645  # for one-sided 95% limits
 
 
 @dataclass(frozen=True)
@@ -54,21 +54,29 @@ class Precision:
         """
         sizes = np.full(n_conditions, min(_FIRST_PILOT, self.maximum))
         while True:
-            needs, unsure = np.zeros(n_conditions), np.zeros(n_conditions, dtype=bool)
-            for name, estimate in run_pilot(sizes).items():
-                variance = _cautious_variance(estimate).reshape(n_conditions, -1)
-                worst = np.nan_to_num(variance).max(axis=1, initial=0)
-                # A rare flag may have left no replications to judge by.
-                unsure |= np.isinf(estimate.mcse).reshape(n_conditions, -1).any(axis=1)
-                needs = np.maximum(needs, sizes * worst / self.targets[name] ** 2)
-                unsure |= (variance == 0).any(axis=1)
-            needs = np.clip(np.ceil(needs), self.minimum, self.maximum)
-            fair = np.maximum(
-                needs * _PILOT_SHARE, unsure * min(_PILOT_FOR_NO_SPREAD, self.maximum)
-            )
-            if not (grow := fair > 1.5 * sizes).any():
-                return needs.astype(np.int64)
-            sizes = np.where(grow, np.minimum(fair, _PILOT_GROWTH * sizes), sizes).astype(np.int64)
+            needs, unsure = self._needs(sizes, run_pilot(sizes))
+            least = np.where(unsure, min(_PILOT_FOR_NO_SPREAD, self.maximum), 0)
+            fair = np.maximum(needs * _PILOT_SHARE, least)
+            too_small = fair > _LEAST_GROWTH * sizes
+            if not too_small.any():
+                return needs
+            # A small pilot overstates the need, so it grows by stages.
+            grown = np.minimum(fair, _MOST_GROWTH * sizes).astype(np.int64)
+            sizes = np.where(too_small, grown, sizes)
+
+    def _needs(self, sizes: IntArray, pilot: Mapping[str, Estimate]) -> tuple[IntArray, BoolArray]:
+        """The replications that each condition needs, and where its pilot saw too little."""
+        needs, unsure = np.zeros(len(sizes)), np.zeros(len(sizes), dtype=bool)
+        for name, estimate in pilot.items():
+            # A condition has a value for each method and element. The least precise one decides.
+            variance = _cautious_variance(estimate).reshape(len(sizes), -1)
+            worst = np.nan_to_num(variance).max(axis=1, initial=0)
+            # The variance falls in proportion to the replications.
+            needs = np.maximum(needs, sizes * worst / self.targets[name] ** 2)
+            # An infinite SE means that a rare flag has left no replications to judge by.
+            starved = np.isinf(estimate.mcse).reshape(len(sizes), -1)
+            unsure |= (starved | (variance == 0)).any(axis=1)
+        return np.clip(np.ceil(needs), self.minimum, self.maximum).astype(np.int64), unsure
 
     def shortfalls(self, summary: Any) -> Iterator[str]:
         """A sentence for each target that the finished run has missed somewhere."""
@@ -90,13 +98,13 @@ class Precision:
 
 def _cautious_variance(estimate: Estimate) -> FloatArray:
     """An upper bound for the square of a pilot's Monte Carlo SE; NaN where there is none."""
-    value, mcse = estimate.value, estimate.mcse
     n = np.where(estimate.n > 1, estimate.n, np.nan)
-    binomial = value * (1 - value) / n
+    # A variance from n normal values is off by about sqrt(2 / n) of itself. Allow nearly 3 times.
+    padded = estimate.mcse**2 * (1 + 4 / np.sqrt(n))
+
     # A rate's SE is least reliable just where it is small, and 0 if no event was seen. Wilson's
     # limit on the side towards one half covers both.
-    is_rate = (mcse**2 >= 0.999 * binomial) & (mcse**2 <= 1.001 * binomial * n / (n - 1))
-    events = np.where(is_rate, np.minimum(value, 1 - value) * n, np.nan)
-    limit = (events + _Z**2 / 2 + _Z * np.sqrt(events * (1 - events / n) + _Z**2 / 4)) / (n + _Z**2)
-    rate = np.minimum(limit, 0.5)
-    return np.where(is_rate, rate * (1 - rate) / (n - 1), mcse**2 * (1 + 4 / np.sqrt(n)))
+    rarer = np.where(estimate.is_rate, np.minimum(estimate.value, 1 - estimate.value), np.nan)
+    _, upper = wilson_interval(rarer, n, _Z)
+    rate = np.minimum(upper, 0.5)
+    return np.where(estimate.is_rate, rate * (1 - rate) / (n - 1), padded)

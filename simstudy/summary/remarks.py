@@ -11,8 +11,6 @@ import xarray as xr
 from simstudy.summary.formulas import Arrays
 from simstudy.summary.measure import Measure
 
-LEFT_OUT = "_left_out"  # ends the name of a measure's count of what `where` left out
-
 
 class Remarks:
     """Gathers, over a measure's cells, the methods that lack something that it reads."""

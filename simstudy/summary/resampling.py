@@ -22,7 +22,7 @@ def bootstrap(function: Callable[..., Any], arrays: Arrays) -> Estimate:
         _one_cell(function, {role: values[cell].T for role, values in whole.items()})
         for cell in range(n_cells)
     ]
-    return Estimate(*(np.array(column) for column in zip(*cells, strict=True)))
+    return Estimate.no_rate(*(np.array(column) for column in zip(*cells, strict=True)))
 
 
 def _one_cell(function: Callable[..., Any], arrays: Arrays) -> tuple[float, float, int]:

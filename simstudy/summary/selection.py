@@ -117,7 +117,7 @@ def _complete(measure: Measure, outputs: Arrays, given: Arrays) -> BoolArray:
     known = [~np.isnan(values) for values in (*outputs.values(), *needed)]
     if "df" in measure.optional:
         known.append(outputs["df"] > 0)
-    if measure.formula == "relative_bias":
+    if measure.kind.divides_by_truth:
         known.append(given["truth"] != 0)
     return _all(known)
 

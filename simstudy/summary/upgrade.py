@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from simstudy.design.digest import digest, file_digest
+from simstudy.summary.kinds import CUSTOM, REJECTION_RATE
 from simstudy.summary.measure import Measure
 from simstudy.summary.stored import Stored
 
@@ -21,7 +22,7 @@ def upgraded(stored: Stored, measure: Measure) -> Measure | None:
 
     0.1.0 stored an alpha that was a name as the measure's truth, where truth= could overwrite it.
     """
-    if measure.formula != "rejection_rate" or "alpha" in measure.options:
+    if measure.kind is not REJECTION_RATE or "alpha" in measure.options:
         return measure
     if not isinstance(name := measure.truth, str) or not _is_alpha(stored, name):
         return None
@@ -51,7 +52,7 @@ def saved_custom_values(
     names = [
         name
         for name, each in measures.items()
-        if each.kind == "custom"
+        if each.kind is CUSTOM
         and not (each.where and (each.common or each.truth in stored.manifest.methods))
     ]
     with suppress(OSError):

@@ -37,6 +37,10 @@ BUILT_IN = {
     "difference": measures.difference(reference="other"),
     "difference_in_mse": measures.difference(measures.mse(), reference="other"),
     "difference_in_coverage": measures.difference(measures.coverage(), reference="other"),
+    **{
+        f"difference_in_{name}": measures.difference(getattr(measures, name)(), reference="other")
+        for name in ("rmse", "empirical_sd", "model_se", "relative_error", "median")
+    },
 }
 EVERY = {**BUILT_IN, "custom": measures.custom(median_bias)}
 
@@ -102,7 +106,7 @@ def test_bootstrap_se_of_a_mean_is_near_the_formula(shape):
 
 def test_custom_measure_gets_complete_cases_and_a_constant_truth_as_a_number():
     arrays = {"estimate": np.array([1.0, np.nan, 2.0, 9.0]), "truth": np.float64(0.5)}
-    value, _, n = evaluate(measures.custom(median_bias), arrays)
+    value, _, n, _ = evaluate(measures.custom(median_bias), arrays)
     assert (value, n) == (1.5, 3)
 
 
@@ -130,12 +134,13 @@ def test_bits_of_a_cell_depend_on_neither_its_neighbours_nor_padding(name, poole
 def test_empty_and_single_replications(name):
     measure = EVERY[name]
     for shape, missing in [((2, 1, 5), 1.0), ((2, 3, 5), 1.0), ((2, 1, 0), 0.0)]:
-        value, mcse, n = evaluate(measure, draw(measure, shape, missing))
+        value, mcse, n, _ = evaluate(measure, draw(measure, shape, missing))
         assert np.isnan([value, mcse]).all()
         assert n.tolist() == [0, 0]
-    _, mcse, n = evaluate(measure, draw(measure, (1, 1)))
+    _, mcse, n, _ = evaluate(measure, draw(measure, (1, 1)))
     assert np.isnan(mcse)
-    assert n == 1
+    # A difference of spreads, which one replication does not have, uses none.
+    assert n == (0 if name in ("difference_in_empirical_sd", "difference_in_relative_error") else 1)
 
 
 def test_values_against_numpy_and_scipy():
@@ -160,9 +165,43 @@ def test_values_against_numpy_and_scipy():
         assert evaluate(measure, given).value == pytest.approx(value, rel=1e-12), measure.kind
 
 
+@pytest.mark.parametrize("pooled", [1, 3])
+@pytest.mark.parametrize("name", ["rmse", "empirical_sd", "model_se", "relative_error", "quantile"])
+def test_a_difference_is_that_of_the_two_values(name, pooled):
+    measure, gap = BUILT_IN[name], measures.difference(BUILT_IN[name], reference="other")
+    arrays = draw(gap, (4, pooled, 50))
+    lost = np.random.default_rng(1).random((4, pooled, 50)) < 0.2
+    arrays = {k: v if k == "truth" else np.where(lost, np.nan, v) for k, v in arrays.items()}
+    theirs = arrays | {"estimate": arrays["reference"], "se": arrays.get("reference_se", 1.0)}
+    own, other, result = evaluate(measure, arrays), evaluate(measure, theirs), evaluate(gap, arrays)
+    np.testing.assert_allclose(result.value, own.value - other.value, rtol=1e-10)
+    np.testing.assert_array_equal(result.n, own.n)
+
+
+def test_a_difference_from_a_faultless_method_is_the_measure_itself():
+    arrays = draw(measures.rmse(), (1, 1, 50))
+    gap = measures.difference(measures.rmse(), reference="other")
+    result = evaluate(gap, arrays | {"reference": arrays["truth"]})
+    np.testing.assert_allclose(result[:3], evaluate(measures.rmse(), arrays)[:3])
+
+
+def test_a_rate_is_told_by_its_kind_or_by_values_of_0_and_1():
+    flags = np.array([0.0, 1.0, np.nan, 1.0, 0.0, 0.0])
+    assert evaluate(measures.rejection_rate(), {"estimate": flags / 3}).is_rate
+    assert evaluate(measures.mean(), {"estimate": flags}).is_rate
+    assert not evaluate(measures.mean(), {"estimate": np.append(flags, 2)}).is_rate
+    assert not evaluate(measures.median(), {"estimate": np.zeros(5)}).is_rate
+    # Pooled flags are shares, with less than the binomial variance.
+    pooled = np.array([flags, flags[::-1]])
+    assert not evaluate(measures.rejection_rate(), {"estimate": pooled}).is_rate
+    # These have the mean and the variance of a fair coin.
+    lookalike = 0.5 + np.array([-1, 0, 0, 1]) / np.sqrt(2)
+    assert not evaluate(measures.mean(), {"estimate": lookalike}).is_rate
+
+
 def test_pooling_is_within_each_replication_first():
     flags = np.array([[1.0, 0.0, np.nan], [1.0, np.nan, np.nan], [1.0, np.nan, np.nan]])
-    assert evaluate(measures.mean(), {"estimate": flags}) == (0.5, 0.5, 2)
+    assert evaluate(measures.mean(), {"estimate": flags}) == (0.5, 0.5, 2, True)
 
 
 def test_spread_is_that_of_the_errors_when_the_truth_changes():
@@ -176,8 +215,8 @@ def test_near_constant_values_keep_their_accuracy():
     shifted = evaluate(measures.empirical_sd(), {"estimate": 1e9 + small})
     assert shifted.value == pytest.approx(small.std(ddof=1), rel=1e-7)
     constant = {"estimate": np.array([np.nan] + [0.1] * 499)}
-    assert evaluate(measures.mean(), constant) == (0.1, 0, 499)
-    assert evaluate(measures.empirical_sd(), constant) == (0, 0, 499)
+    assert evaluate(measures.mean(), constant) == (0.1, 0, 499, False)
+    assert evaluate(measures.empirical_sd(), constant) == (0, 0, 499, False)
 
 
 def test_relative_bias_does_not_exist_at_a_truth_of_zero():
@@ -201,7 +240,8 @@ def test_a_measure_is_plain_data(name):
         (lambda: measures.coverage(lower="l"), "both lower= and upper="),
         (lambda: measures.bias(0.5), "names of recorded outputs"),
         (lambda: measures.bias(truth=[1, 2]), "return it from a step"),
-        (lambda: measures.difference(measures.rmse(), reference="a"), "cannot pair rmse"),
+        (lambda: measures.difference(EVERY["custom"], reference="a"), "cannot pair a custom"),
+        (lambda: measures.difference(EVERY["difference"], reference="a"), '"other" already'),
         (lambda: evaluate(measures.bias(), {"estimate": np.ones(2)}), "truth="),
     ],
 )

@@ -56,7 +56,7 @@ def test_rare_rates_stay_unbiased_and_meet_their_target(rate):
     seen = {"n": np.zeros(n_runs, int), "events": np.zeros(n_runs, int)}
 
     def estimate(events, n):
-        return Estimate(events / n, np.sqrt(events / n * (1 - events / n) / n), n)
+        return Estimate(events / n, np.sqrt(events / n * (1 - events / n) / n), n, n > 0)
 
     def pilot(sizes):
         seen["events"] += rng.binomial(sizes - seen["n"], rate)

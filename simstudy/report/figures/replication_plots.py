@@ -5,12 +5,14 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from simstudy.arrays import FloatArray, IntArray
+from simstudy.proportions import Z_95
 from simstudy.report.figures.panels import Panels, series
 from simstudy.report.figures.style import COLOURS, GREY
 from simstudy.report.figures.summary_plots import Drawn, arrange, tick_texts
 from simstudy.report.specs import FigureSpec
 from simstudy.report.view import View, select
-from simstudy.summary.formulas import Z_95, interval
+from simstudy.summary import kinds
+from simstudy.summary.formulas import interval, widths
 from simstudy.summary.used import Used, UsedValues
 
 _MOST_CELLS = 600
@@ -23,7 +25,7 @@ _COVERS, _MISSES = "#8FBBD9", COLOURS[1]
 def zipper(view: View, spec: FigureSpec, source: UsedValues) -> Drawn:
     """Every interval, ranked by how nearly it misses (Morris, White and Crowther, 2019)."""
     measure = source.measure
-    if measure.kind != "coverage":
+    if measure.kind is not kinds.COVERAGE or measure.is_difference:
         spec.refuse(f'a zipper plot shows a coverage measure, and "{spec.measure[0]}" is not one.')
     places = arrange(view, spec)
     panels = Panels(view, spec, places["rows"], places["columns"])
@@ -79,14 +81,13 @@ def distribution(view: View, spec: FigureSpec, source: UsedValues) -> Drawn:
     used, note = _read(view, spec, source)
     cells = [each.arrays for each in used]
     role = "estimate" if "estimate" in measure.outputs else next(iter(measure.outputs))
-    as_errors = measure.truth is not None and measure.formula not in ("rejection_rate", "model_se")
+    as_errors = measure.truth is not None and measure.kind.reads_estimates
     title = view.title(measure.outputs[role])
-    if measure.kind == "interval_width":
+    if measure.kind is kinds.INTERVAL_WIDTH and not measure.is_difference:
         role, title, as_errors = "width", "Interval width", False
         for arrays in cells:
-            lower, upper = interval(arrays, measure.options)
-            arrays[role] = upper - lower
-    elif measure.kind != "custom" and measure.outputs[role] == measure.outputs.get("lower"):
+            arrays[role] = widths(arrays, measure.options)
+    elif measure.kind is not kinds.CUSTOM and measure.outputs[role] == measure.outputs.get("lower"):
         spec.refuse(f'"{spec.measure[0]}" has no estimate to show. Use a zipper plot.')
     x_ids, x_keys = view.groups(places["x"])
     drawn = series(view, spec, places["by"])
@@ -108,7 +109,7 @@ def distribution(view: View, spec: FigureSpec, source: UsedValues) -> Drawn:
     panels.name_ticks(range(len(x_keys)), tick_texts(view, places["x"]))
     next(iter(panels)).axes.set_xlim(-0.55, len(x_keys) - 0.45)
     panels.value_axis({spec.measure[0]: 0 if as_errors and spec.target is None else spec.target})
-    shown = title + ", less the true value" * as_errors
+    shown = f"{title}, less the true value" if as_errors else title
     panels.label(", ".join(map(view.title, places["x"])), shown)
     handles = [Patch(color=line.colour, alpha=0.6, linewidth=0) for line in drawn]
     panels.legend(handles, [line.label for line in drawn])

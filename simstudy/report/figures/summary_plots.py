@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.proportions import Z_95
 from simstudy.report.figures.panels import (
     CHARACTER,
     ROUND_STEPS,
@@ -23,7 +24,6 @@ from simstudy.report.numbers import NumberFormat, is_number
 from simstudy.report.specs import FigureSpec
 from simstudy.report.tables.layout import with_minus
 from simstudy.report.view import View, is_exact
-from simstudy.summary.formulas import Z_95
 
 Targets = Mapping[str, float | None]
 Drawn = tuple[Figure, str]  # and a sentence on how to read it

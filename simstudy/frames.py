@@ -14,6 +14,7 @@ from simstudy import measures
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, real_number, suggest
 from simstudy.summary.keywords import guarded
+from simstudy.summary.kinds import RELATIVE_PRECISION
 from simstudy.summary.measure import Measure, evaluate
 from simstudy.summary.remarks import Remarks, method_remarks
 from simstudy.summary.selection import Recorded, select
@@ -231,11 +232,12 @@ def _measure(
     measure: Measure, recorded: Mapping[Any, Recorded]
 ) -> tuple[list[Any], dict[str, Any]]:
     """The value, SE and count over (condition, method), and the attributes of the variable."""
-    as_rsimsum = measure.kind == "relative_precision" and measure.options["normal"]
+    as_rsimsum = measure.kind is RELATIVE_PRECISION and measure.options["normal"]
     remarks, estimates = Remarks(measure), []
     for method, selection in select(measure, list(recorded), recorded, pair=not as_rsimsum):
         remarks.saw(method, recorded[method].outputs, normal=selection.normal)
-        estimates.append(evaluate(measure, selection.arrays))
+        estimate = evaluate(measure, selection.arrays)
+        estimates.append((estimate.value, estimate.mcse, estimate.n))
     attrs = remarks.attrs()
     if measure.target is not None:
         attrs["target"] = measure.target
