@@ -131,11 +131,14 @@ class Results:
         condition = {name: first[name] for name in self._manifest.factors}
         return Failure(condition, first["replication"], first["method"])
 
-    def table(self, measures: str | Sequence[str], **options: Any) -> "Table":
-        """A table to print or `.save()`; docs/tables-and-figures.md lists the options."""
+    def table(self, measures: str | Sequence[str] | None = None, **options: Any) -> "Table":
+        """A table to print or `.save()`: of some measures, of all, or a declared one by its name.
+
+        docs/tables-and-figures.md lists the options.
+        """
         from simstudy.report.tables.make import make_table
 
-        return make_table(self.summary, TableSpec.parse("table", {"measures": measures, **options}))
+        return make_table(self.summary, self._table_spec(measures, options))
 
     def figure(self, kind: str, measure: str | Sequence[str], **options: Any) -> "Figure":
         """A matplotlib figure: "lines", "nested_loop", "heatmap", "zipper" or "distribution"."""
@@ -144,11 +147,25 @@ class Results:
         spec = FigureSpec.parse("figure", {"kind": kind, "measure": measure, **options})
         return make_figure(self.summary, spec, partial(UsedValues, self._stored), self._measures)
 
-    def variation(self, measure: str, order: int = 3) -> "Table":
+    def variation(
+        self, measure: str | Sequence[str] | None = None, order: int = 3, **options: Any
+    ) -> "Table":
         """The share of a measure's variation due to each factor, and interactions up to `order`."""
         from simstudy.report.tables.make import variation_table
 
-        return variation_table(self.summary, measure, order=order)
+        spec = self._table_spec(measure, options)
+        return variation_table(self.summary, order=order, **spec.to_data())
+
+    def save_table(self, table: "Table", *paths: Path) -> None:
+        """Save a table in each of the files, unless one is the run's own summary or report."""
+        from simstudy.report.outputs import ALWAYS_WRITTEN
+
+        own = {(self.folder / name).resolve() for name in ALWAYS_WRITTEN}
+        for path in paths:
+            if Path(path).resolve() in own:
+                raise InputError(f"{path} would replace one of the run's own files. Rename it.")
+        for path in paths:
+            table.save(path)
 
     def report(self, *, force: bool = True) -> list[str]:
         """Write the summary files, tables, figures and report.html. Returns what was left out.
@@ -208,6 +225,11 @@ class Results:
         codeless = {k: each for k, each in self._measures.items() if k not in self._functions}
         files = self.folder / "summary.nc", self.folder / _SUMMARY_STAMP
         return upgrade.saved_custom_values(self._stored, codeless, *files)
+
+    def _table_spec(self, names: str | Sequence[str] | None, options: dict[str, Any]) -> TableSpec:
+        from simstudy.report.tables.requests import requested_table
+
+        return requested_table(self.summary, self._manifest.tables, names, options)
 
     def _summary_stamp(self) -> bytes:
         return digest(self._stored.state, file_digest(self.folder / "summary.nc")).encode()

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from simstudy.errors import InputError, suggest
+from simstudy.errors import InputError
 
 Words = Annotated[tuple[str, ...], Parameter(consume_multiple=True)]
 
@@ -71,49 +71,32 @@ def table(
     out
         Files to write, in place of printing: .tex, .docx, .html, .md, .csv or .txt.
     """
-    from simstudy.report.specs import TableSpec
-    from simstudy.report.tables.make import make_table, variation_table
-    from simstudy.report.view import fitted
-    from simstudy.results import open as open_results
-    from simstudy.store.store import Store
-    from simstudy.summary.tidy import measure_names
+    import simstudy
 
     given: dict[str, Any] = {
         "rows": _names(rows),
         "columns": _names(columns),
-        "select": {name: _levels(text) for name, text in _pairs("--select", select).items()},
+        "select": " ".join(select),
         "largest": _names(largest),
         "average": _names(average),
         "cell": cell,
         "criteria": _criteria(criterion),
-        "labels": _pairs("--label", label),
+        "labels": _labels(label),
         "caption": caption,
         "notes": note,
         "apa": apa,
     }
     options = {key: value for key, value in given.items() if value}
-    options |= {"digits": digits} if digits is not None else {}
-    options |= {"mcse": False} if no_mcse else {}
-    for path in out:
-        if path.resolve() in [(folder / own).resolve() for own in ("summary.csv", "report.html")]:
-            raise InputError(f"--out {path} would replace one of the run's own files. Rename it.")
+    if digits is not None:
+        options["digits"] = digits
+    if no_mcse:
+        options["mcse"] = False
 
-    summary, declared = open_results(folder).summary, Store(folder).read_manifest().tables
-    known = measure_names(summary)
-    names = _names(measures) or known
-    for name in names:
-        if name not in known and (name not in declared or len(names) > 1):
-            hint = suggest(name, [*known, *declared] if len(names) == 1 else known)
-            raise InputError(f'{folder} has no measure "{name}". {hint}')
-    if not names:
-        raise InputError(f"{folder} has no measures. Add one to the study, and run it again.")
-    if names[0] in known:
-        spec = TableSpec.parse("table", {"measures": names, **options})
-    else:
-        spec = fitted(summary, TableSpec.parse(names[0], declared[names[0]])).changed(options)
-    made = variation_table(summary, **spec.to_data()) if variation else make_table(summary, spec)
+    results = simstudy.open(folder)
+    make = results.variation if variation else results.table
+    made = make(_names(measures) or None, **options)
+    results.save_table(made, *out)
     for path in out:
-        made.save(path)
         print(f"Wrote {path}")
     if not out:
         print(made)
@@ -123,22 +106,15 @@ def _names(words: Iterable[str]) -> list[str]:
     return [name.strip() for word in words for name in word.split(",") if name.strip()]
 
 
-def _levels(text: str) -> str | list[str]:
-    """Levels between commas; or the whole text, as one level may hold a comma."""
-    return [text, *_names([text])] if "," in text else text
-
-
-def _pairs(flag: str, words: Iterable[str]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
+def _labels(words: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
     for word in words:
-        name, equals, text = word.partition("=")
+        name, equals, text = (part.strip() for part in word.partition("="))
         if not equals:
-            raise InputError(f'{flag} {word}: write a name, "=" and a value, as in {flag} n=10.')
-        if pairs.setdefault(name.strip(), text.strip()) != text.strip():
-            raise InputError(
-                f"{flag} names {name} twice. Give it once, with commas between levels."
-            )
-    return pairs
+            raise InputError(f'--label {word}: write a name, "=" and a text, as in "n=Size".')
+        if labels.setdefault(name, text) != text:
+            raise InputError(f"--label names {name} twice. Give it once.")
+    return labels
 
 
 def _criteria(words: Iterable[str]) -> dict[str, dict[str, float]]:

@@ -1,46 +1,49 @@
 """Read a conditions file."""
 
+# ruff: noqa: RUF009  (the calls in the defaults return dataclass fields)
+
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
+from simstudy.design.keys import check_keys, is_list, is_table, is_text, is_whole, key
 from simstudy.design.levels import RANGE_KEYS
-from simstudy.errors import InputError, suggest
+from simstudy.errors import InputError
 
 
-class ConditionsFile(BaseModel):
+def _tables(name: str, default: list[Any] | None) -> Any:
+    expected = f"a list of tables, each begun with [[{name}]] in double brackets"
+    return key(expected, lambda value: is_list(value, is_table), default)
+
+
+@dataclass(frozen=True)
+class ConditionsFile:
     """The keys of a conditions file. What it leaves out stays as the study has it."""
 
-    model_config = ConfigDict(extra="forbid", strict=True, frozen=True)
-
-    study: str
-    seed: int | None = Field(default=None, ge=0)
-    replications: int | None = Field(default=None, ge=1)
-    constants: dict[str, Any] = {}
-    grid: dict[str, Any] | None = None
-    cases: list[dict[str, Any]] | None = None
-    exclude: list[dict[str, Any]] = []
-    table: list[dict[str, Any]] = []
-    figure: list[dict[str, Any]] = []
+    study: str = key('text to name the study, as in study = "my_study.py"', is_text)
+    seed: int | None = key("a whole number, 0 or more", lambda v: is_whole(v, 0), None)
+    replications: int | None = key("a whole number, 1 or more", lambda v: is_whole(v, 1), None)
+    constants: dict[str, Any] = key("a table, begun with [constants]", is_table, {})
+    grid: dict[str, Any] | None = key("a table, begun with [grid]", is_table, None)
+    cases: list[dict[str, Any]] | None = _tables("cases", None)
+    exclude: list[dict[str, Any]] = _tables("exclude", [])
+    table: list[dict[str, Any]] = _tables("table", [])
+    figure: list[dict[str, Any]] = _tables("figure", [])
 
 
 def read_conditions(path: Path) -> ConditionsFile:
     try:
-        file = ConditionsFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(
             "The file is not UTF-8 text, as TOML must be. Save it as UTF-8."
         ) from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"The file is not valid TOML: {error}. Correct that line.") from error
-    except ValidationError as error:
-        # An unknown key explains a missing one, so it comes first.
-        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
-        raise InputError(_explain(first)) from error
+    file = ConditionsFile(**check_keys(ConditionsFile, data, "key"))
     for factor, levels in (file.grid or {}).items():
-        if isinstance(levels, dict) and not any(key in levels for key in RANGE_KEYS):
+        if isinstance(levels, dict) and not levels.keys() & RANGE_KEYS:
             raise InputError(
                 f'Factor "{factor}" is neither a list nor a range. '
                 "Write [5, 10, 15] or { from = 5, to = 15, by = 5 }."
@@ -54,14 +57,3 @@ def read_conditions(path: Path) -> ConditionsFile:
             if each is None or each in names[:number]:
                 raise InputError(f'[[{kind}]] number {number + 1} needs a name = "..." of its own.')
     return file
-
-
-def _explain(problem: Any) -> str:
-    key = str(problem["loc"][0])
-    if problem["type"] == "extra_forbidden":
-        return f'Unknown key "{key}". {suggest(key, ConditionsFile.model_fields)}'
-    if problem["type"] == "missing":
-        return 'The first line should name the study, such as study = "my_study.py".'
-    if problem["type"] == "list_type":
-        return f'"{key}" is a list of tables. Begin each with [[{key}]], in double brackets.'
-    return f'"{key}" is {problem["input"]!r}. {problem["msg"]}.'

@@ -2,7 +2,6 @@
 
 import inspect
 import math
-import re
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +15,7 @@ from simstudy.design.levels import (
     MAX_CONDITIONS,
     Level,
     identity,
+    identity_as_typed,
     list_levels,
     parse_level,
     parse_levels,
@@ -120,7 +120,7 @@ class Grid:
                 labels = [_identify(each) for each in list_levels(factor, given)]
             else:
                 labels = [_identify(given)]
-            labels = [each if each in known else _as_typed(each) for each in labels]
+            labels = [each if each in known else identity_as_typed(each) for each in labels]
             for label in labels:
                 if label not in known:
                     raise InputError(
@@ -177,33 +177,9 @@ def apart(name: str, taken: Container[str]) -> str:
     return name
 
 
-def parse_selection(given: str | Mapping[str, Any]) -> dict[str, Any]:
-    """Levels by factor, from text such as "n=100, model=probit", "n=10|20" or "all"."""
-    if isinstance(given, Mapping):
-        return dict(given)
-    wanted: dict[str, list[str]] = {}
-    for part in re.split(r"(?:^|[,\s]+)(?=\w+\s*=)", given.strip()):
-        name, equals, levels = part.partition("=")
-        if equals:
-            wanted.setdefault(name.strip(), []).extend(
-                each.strip().strip("'\"") for each in levels.split("|")
-            )
-        elif part != "all" and (part or not given.strip()):
-            raise InputError(f'"{given}" does not choose conditions. Write "n=100, model=probit".')
-    return wanted
-
-
 def _identify(value: Any) -> str:
     label = label_of(value)
     return repr(value) if label is None else identity(label)
-
-
-def _as_typed(text: str) -> str:
-    """A level as it may be typed on the command line: 0.50 for 0.5, or true for True."""
-    try:
-        return identity(float(text))
-    except ValueError:
-        return text.capitalize() if text in ("true", "false") else text
 
 
 def _parse_cases(

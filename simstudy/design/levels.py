@@ -31,6 +31,14 @@ def identity(label: Label) -> str:
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
+def identity_as_typed(text: str) -> str:
+    """The identity of a level as it may be typed: 0.50 for 0.5, or true for True."""
+    try:
+        return identity(float(text))
+    except ValueError:
+        return text.capitalize() if text in ("true", "false") else text
+
+
 def list_levels(factor: str, given: Any) -> list[Any]:
     """The levels as a list, from a list, a range, or a mapping of labels to values."""
     if isinstance(given, Mapping):

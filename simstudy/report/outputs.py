@@ -27,7 +27,7 @@ from simstudy.summary.used import UsedValues
 
 _LISTED_BY_0_1_0 = "store/outputs.json"
 _STAMP = "store/outputs.stamp"
-_ALWAYS = ("summary.nc", "summary.csv", REPORT)
+ALWAYS_WRITTEN = ("summary.nc", "summary.csv", REPORT)
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class RunOutputs:
 
 def are_current(folder: Path, stamp: str) -> bool:
     """Whether the outputs were written in full with this stamp, and are all still there."""
-    paths = [folder / name for name in (_STAMP, *_ALWAYS, *_output_folder(folder).earlier)]
+    paths = [folder / name for name in (_STAMP, *ALWAYS_WRITTEN, *_output_folder(folder).earlier)]
     return all(path.is_file() for path in paths) and paths[0].read_bytes() == stamp.encode()
 
 
@@ -65,7 +65,7 @@ def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     The reasons are returned.
     """
     files = _output_folder(folder)
-    files.claim(_ALWAYS)
+    files.claim(ALWAYS_WRITTEN)
     (folder / _STAMP).unlink(missing_ok=True)
     _write_netcdf(run.summary.drop_vars("seconds"), folder / "summary.nc")
     write_csv(tidy(run.summary), folder / "summary.csv")
@@ -140,7 +140,7 @@ def _fitted(
 
 def _output_folder(path: Path) -> OutputFolder:
     try:
-        listed = [*_ALWAYS, *json.loads((path / _LISTED_BY_0_1_0).read_bytes())]
+        listed = [*ALWAYS_WRITTEN, *json.loads((path / _LISTED_BY_0_1_0).read_bytes())]
     except (OSError, ValueError):
         listed = []
     return OutputFolder(path, "run", unrecorded=listed)

@@ -7,33 +7,19 @@ import re
 import string
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NoReturn, Self
 
 from simstudy.design.grid import apart
+from simstudy.design.keys import check_keys, is_list, is_number, is_table, is_text, is_whole, key
+from simstudy.design.settings import Label
 from simstudy.errors import InputError, suggest
+from simstudy.summary.measure import names_of
 
-Label = str | int | float | bool
 Names = tuple[str, ...]
 
 FIGURE_KINDS = ("lines", "nested_loop", "heatmap", "zipper", "distribution")
 MOST_DIGITS = 15
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _is_list(value: Any, of: Callable[[Any], bool]) -> bool:
-    return isinstance(value, list) and all(map(of, value))
-
-
-def _is_table(value: Any, of: Callable[[Any], bool]) -> bool:
-    return isinstance(value, dict) and all(map(of, value.values()))
-
-
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
 
 
 def _is_label(value: Any) -> bool:
@@ -41,12 +27,12 @@ def _is_label(value: Any) -> bool:
 
 
 def _is_digits(value: Any) -> bool:
-    return type(value) is int and 0 <= value <= MOST_DIGITS
+    return is_whole(value, 0) and value <= MOST_DIGITS
 
 
 def _is_bounds(value: Any) -> bool:
     return (
-        _is_table(value, _is_number)
+        is_table(value, is_number)
         and set() < set(value) <= {"min", "max"}
         and value.get("min", -float("inf")) <= value.get("max", float("inf"))
     )
@@ -54,7 +40,7 @@ def _is_bounds(value: Any) -> bool:
 
 def _is_frame(value: Any) -> bool:
     return (
-        _is_table(value, lambda part: isinstance(part, list))
+        is_table(value, lambda part: isinstance(part, list))
         and set(value) == {"columns", "data"}
         and all(
             isinstance(row, list) and len(row) == len(value["columns"]) for row in value["data"]
@@ -62,25 +48,17 @@ def _is_frame(value: Any) -> bool:
     )
 
 
-def _option(expected: str, accepts: Callable[[Any], bool], default: Any = MISSING) -> Any:
-    """A field that knows which values it takes, and how to say so."""
-    metadata = {"expected": expected, "accepts": accepts}
-    if default == {}:
-        return field(default_factory=dict, metadata=metadata)
-    return field(default=default, metadata=metadata)
-
-
 def _texts(expected: str = "a name or a list of names") -> Any:
-    return _option(expected, lambda value: _is_text(value) or _is_list(value, _is_text), ())
+    return key(expected, lambda value: is_text(value) or is_list(value, is_text), ())
 
 
 def _flag(default: bool | None) -> Any:
-    return _option("true or false", lambda value: isinstance(value, bool), default)
+    return key("true or false", lambda value: isinstance(value, bool), default)
 
 
 def _pair(example: str, accepts: Callable[..., bool]) -> Any:
-    return _option(
-        example, lambda pair: _is_list(pair, _is_number) and len(pair) == 2 and accepts(*pair), ()
+    return key(
+        example, lambda pair: is_list(pair, is_number) and len(pair) == 2 and accepts(*pair), ()
     )
 
 
@@ -98,20 +76,20 @@ class Spec:
     split: Names = _texts()
     largest: Names = _texts()
     average: Names = _texts()
-    select: Mapping[str, Label | list[Label]] = _option(
+    select: Mapping[str, Label | list[Label]] = key(
         'a level or a list of levels for each name, as in {n = [10, 50], method = "welch"}',
-        lambda value: _is_table(value, lambda v: _is_label(v) or (v and _is_list(v, _is_label))),
+        lambda value: is_table(value, lambda v: _is_label(v) or (v and is_list(v, _is_label))),
         {},
     )
-    labels: Mapping[str, str] = _option(
-        'a text for each name, as in {n = "Sample size"}', lambda v: _is_table(v, _is_text), {}
+    labels: Mapping[str, str] = key(
+        'a text for each name, as in {n = "Sample size"}', lambda v: is_table(v, is_text), {}
     )
-    levels: Mapping[str, Mapping[str, str]] = _option(
+    levels: Mapping[str, Mapping[str, str]] = key(
         'a text for each level, as in {method = {welch = "Welch"}}',
-        lambda value: _is_table(value, lambda texts: _is_table(texts, _is_text)),
+        lambda value: is_table(value, lambda texts: is_table(texts, is_text)),
         {},
     )
-    caption: str = _option("a text", _is_text, "")
+    caption: str = key("a text", is_text, "")
     notes: Names = _texts("a text or a list of texts")
 
     @classmethod
@@ -123,19 +101,13 @@ class Spec:
             raise InputError(
                 f"{place}: the name becomes a file's, so use up to 100 letters, digits, _ and -."
             )
-        known = {each.name: each for each in fields(cls) if each.metadata}
-        values = {}
-        for key, given in options.items():
-            if key not in known:
-                raise InputError(f'{place}: there is no option "{key}". {suggest(key, known)}')
-            if (value := _plain(given)) is None and given is None:
-                continue
-            if not known[key].metadata["accepts"](value):
-                expected = known[key].metadata["expected"]
-                raise InputError(f"{place}: {key} must be {expected}, not {given!r}.")
-            if known[key].default == ():
-                value = (value,) if _is_text(value) else tuple(value)
-            values[key] = value
+        try:
+            values = check_keys(cls, options, "option", convert=_plain)
+        except InputError as error:
+            raise InputError(f"{place}: {error}") from None
+        for each in fields(cls):
+            if each.default == () and (value := values.get(each.name)) is not None:
+                values[each.name] = (value,) if is_text(value) else tuple(value)
         spec = cls(name=name, **values)
         spec._check_alone()
         return spec
@@ -150,9 +122,13 @@ class Spec:
     def changed(self, options: Mapping[str, Any]) -> Self:
         """With some options replaced. A dimension that is given a new place leaves its old one."""
         old = self.to_data()
-        moved = {name for place in self.places for name in options.get(place, ())}
+        moved = {name for place in self.places for name in names_of(options.get(place) or ())}
         old |= {place: [n for n in getattr(self, place) if n not in moved] for place in self.places}
-        merged = {key: old.get(key, {}) | options.get(key, {}) for key in ("select", "labels")}
+        merged = {
+            name: old.get(name, {}) | dict(options[name])
+            for name in ("select", "labels")
+            if isinstance(options.get(name), Mapping)
+        }
         return self.parse(self.name, old | dict(options) | merged)
 
     @property
@@ -202,21 +178,21 @@ class TableSpec(Spec):
     places = ("split", "rows", "columns", "largest", "average")
 
     measures: Names = _texts()
-    cell: str = _option('a pattern such as "{bias} [{empirical_sd}]"', _is_text, "")
+    cell: str = key('a pattern such as "{bias} [{empirical_sd}]"', is_text, "")
     mcse: bool | None = _flag(None)
-    digits: int | Mapping[str, int] | None = _option(
+    digits: int | Mapping[str, int] | None = key(
         f"a whole number from 0 to {MOST_DIGITS}, or one for each measure",
-        lambda value: _is_digits(value) or _is_table(value, _is_digits),
+        lambda value: _is_digits(value) or is_table(value, _is_digits),
         None,
     )
     apa: bool = _flag(False)
-    criteria: Mapping[str, Mapping[str, float]] = _option(
+    criteria: Mapping[str, Mapping[str, float]] = key(
         "limits for each measure, as in {coverage = {min = 0.925, max = 0.975}}",
-        lambda value: _is_table(value, _is_bounds),
+        lambda value: is_table(value, _is_bounds),
         {},
     )
     word: bool = _flag(False)
-    frame: Mapping[str, Any] = _option(
+    frame: Mapping[str, Any] = key(
         'a DataFrame, or its "columns" and "data"',
         _is_frame,
         {},
@@ -255,7 +231,8 @@ class TableSpec(Spec):
         if "measure" in self.placed:
             self.refuse('cell puts the measures in one cell, so "measure" cannot be placed too.')
         known = [name + end for name in self.measures for end in ("", "_mcse", "_n")]
-        known += [self.verdict] * bool(self.criteria)
+        if self.criteria:
+            known.append(self.verdict)
         try:
             parts = [
                 part[1:] for part in string.Formatter().parse(self.cell) if part[1] is not None
@@ -285,17 +262,17 @@ class FigureSpec(Spec):
         "average": ("lines", "nested_loop", "heatmap"),
     }
 
-    kind: str = _option(f"one of {', '.join(FIGURE_KINDS)}", FIGURE_KINDS.__contains__, "lines")
+    kind: str = key(f"one of {', '.join(FIGURE_KINDS)}", FIGURE_KINDS.__contains__, "lines")
     measure: Names = _texts()
     x: Names = _texts()
     y: Names = _texts()
     by: Names = _texts()
-    band: str = _option("the name of a measure", _is_text, "")
-    band_width: float = _option("a positive number", lambda v: _is_number(v) and v > 0, 2)
+    band: str = key("the name of a measure", is_text, "")
+    band_width: float = key("a positive number", lambda v: is_number(v) and v > 0, 2)
     intervals: bool = _flag(True)
-    target: float | None = _option("a number", _is_number, None)
+    target: float | None = key("a number", is_number, None)
     limits: tuple[float, ...] = _pair("[lowest, highest]", lambda low, high: low < high)
-    log: Names = _option('"x", "y" or both', lambda v: v in ("x", "y") or _is_axes(v), ())
+    log: Names = key('"x", "y" or both', lambda v: v in ("x", "y") or _is_axes(v), ())
     share_y: bool = _flag(True)
     size: tuple[float, ...] = _pair(
         "[width, height] in inches, from 1 to 50", lambda *size: 1 <= min(size) <= max(size) <= 50
@@ -318,7 +295,7 @@ class FigureSpec(Spec):
 
 
 def _is_axes(value: Any) -> bool:
-    return _is_list(value, ("x", "y").__contains__)
+    return is_list(value, ("x", "y").__contains__)
 
 
 def _plain(value: Any) -> Any:
@@ -326,7 +303,7 @@ def _plain(value: Any) -> Any:
 
     def simplify(value: Any) -> Any:
         if isinstance(value, Mapping):
-            return {simplify(key): simplify(item) for key, item in value.items()}
+            return {simplify(name): simplify(item) for name, item in value.items()}
         if isinstance(value, list | tuple | range):
             return [simplify(item) for item in value]
         return value.tolist() if hasattr(value, "tolist") else value

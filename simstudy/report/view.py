@@ -10,10 +10,11 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.arrays import IntArray
+from simstudy.design.settings import Label
 from simstudy.errors import suggest
 from simstudy.report.notes import by_method, progress_notes, selection_notes, span
 from simstudy.report.numbers import aligned_texts, is_number, label_text
-from simstudy.report.specs import Label, Spec
+from simstudy.report.specs import Spec
 from simstudy.summary.tidy import NUMBERS, dimension_names, levels, measure_names, tidy
 
 Key = tuple[int, ...]  # a level of each of some dimensions, by its code
@@ -119,7 +120,8 @@ class View:
             for name in self.dimensions[:-1]
             if name not in self.varying and name not in shown
         ]
-        notes = [f"For {', '.join(fixed)}."] * bool(fixed) + self._reductions
+        notes = [f"For {', '.join(fixed)}."] if fixed else []
+        notes += self._reductions
         if len(self._counts):
             notes.append(f"Replications: {span(self._counts)} for each value.")
         titles = {name: self.title(name) for name in self._measures}

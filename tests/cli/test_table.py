@@ -57,6 +57,21 @@ def test_every_measure_is_written_by_default(capsys, folder, tmp_path):
     assert r"\toprule" in (tmp_path / "t.tex").read_text()
 
 
+@pytest.mark.parametrize(
+    "words", [["n=2,8", "shape=flat"], ["n=2|8, shape=flat"], ["n=2", "shape=flat", "n=8.0"]]
+)
+def test_levels_are_chosen_as_for_redo(capsys, folder, words):
+    table = simstudy.open(folder).table("mean", select={"n": [2, 8], "shape": "flat"})
+    lines = [" ".join(line.split()) for line in str(table).splitlines()]
+    assert run(capsys, folder, "mean", "--select", *words)[1] == lines
+
+
+def test_python_takes_a_declared_table_too(folder):
+    table = simstudy.open(folder).table("paper", columns="n", select="shape=flat")
+    assert table.layout.caption == "For the paper"
+    assert table.layout.rows[0][-3:] == ("0.50", "0.25", "0.12")
+
+
 def test_variation(capsys, folder):
     assert "shape 91.1" in run(capsys, folder, "mean", "--variation")[1]
 
@@ -64,7 +79,7 @@ def test_variation(capsys, folder):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["mean", "--select", "n=2", "n=4"], "names n twice"),
+        (["mean", "--label", "n=a", "n=b"], "names n twice"),
         (["baas"], 'Did you mean "bias"'),
         (["--rows", "size"], '"size" is no factor'),
         (["--select", "n"], '"=" and a value'),

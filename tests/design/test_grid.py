@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from simstudy import InputError
-from simstudy.design.grid import make_grid, parse_selection
+from simstudy.design.choices import parse_choice
+from simstudy.design.grid import make_grid
 
 
 def conditions(grid):
@@ -96,8 +97,40 @@ def test_mistakes(arguments, message):
 
 @pytest.mark.parametrize(
     ("text", "count"),
-    [("all", 8), ("n=10", 4), ("n=10|20, rho=0.50", 4), ("n = 10 rho=1 on=true", 1)],
+    [
+        ("all", 8),
+        ("n=10", 4),
+        ("n=10|20, rho=0.50", 4),
+        ("n=10,20 rho=0.50", 4),
+        ("n=10, 20, rho=.5", 4),
+        ("n=10 n=20", 8),
+        ("n = 10 rho=1 on=true", 1),
+    ],
 )
 def test_selections_as_typed(text, count):
     grid = make_grid({"n": [10, 20], "rho": [0.5, 1.0], "on": [True, False]}, {})
-    assert grid.matching(parse_selection(text), "").sum() == count
+    assert grid.matching(parse_choice(text, grid.conditions.factors), "").sum() == count
+
+
+@pytest.mark.parametrize(
+    ("text", "levels"),
+    [
+        ("d=a, b", ["a, b"]),
+        ("d=a|b", ["a", "b"]),
+        ("d=a, b,a", ["a, b", "a"]),
+        ("d='a, b' n=1", ["a, b"]),
+        ("d=x|y", ["x|y"]),
+        ("n=1, d=mu=0, sd=1", ["mu=0, sd=1"]),
+        ("d=01,1.0", ["01", 1]),
+        ("d=a,typo", ["a", "typo"]),
+    ],
+)
+def test_a_label_may_hold_a_separator(text, levels):
+    labels = {"d": ["a", "b", "a, b", "x|y", "mu=0, sd=1", "01", 1], "n": [1]}
+    assert parse_choice(text, labels)["d"] == levels
+
+
+@pytest.mark.parametrize("text", ["", "n", "n=", "=3", "all, n=1"])
+def test_text_that_chooses_nothing(text):
+    with pytest.raises(InputError, match="does not choose levels"):
+        parse_choice(text, {"n": [1]})

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.design.cells import Cell, Design
-from simstudy.design.grid import parse_selection
+from simstudy.design.choices import parse_choice
 from simstudy.engine.reuse.changes import listed
 from simstudy.engine.reuse.comparing import differences, overlaps, read_values
 from simstudy.errors import InputError
@@ -19,7 +19,7 @@ _VALUES_AT_ONCE = 1 << 22
 
 
 def chosen_cells(design: Design, selection: str | Mapping[str, Any]) -> set[Cell]:
-    wanted = parse_selection(selection)
+    wanted = parse_choice(selection, {**design.grid.conditions.factors, "method": design.methods})
     methods = wanted.pop("method", list(design.methods))
     methods = [methods] if isinstance(methods, str) else methods
     chosen = np.flatnonzero(design.grid.matching(wanted, "--redo")).tolist()

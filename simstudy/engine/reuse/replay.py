@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.design.cells import Design, Job
-from simstudy.design.grid import parse_selection
+from simstudy.design.choices import parse_choice
 from simstudy.design.program import Program
 from simstudy.engine.reuse.changes import Changes
 from simstudy.engine.reuse.comparing import differences, read_values
@@ -23,7 +23,8 @@ from simstudy.store.store import Store, read_notes
 
 
 def find_condition(design: Design, selection: str | Mapping[str, Any]) -> int:
-    matches = np.flatnonzero(design.grid.matching(parse_selection(selection), "The condition"))
+    wanted = parse_choice(selection, design.grid.conditions.factors)
+    matches = np.flatnonzero(design.grid.matching(wanted, "The condition"))
     if len(matches) == 0:
         raise InputError("The design has no such condition; it may be excluded.")
     if len(matches) > 1:

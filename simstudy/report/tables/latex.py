@@ -3,7 +3,13 @@
 import re
 import unicodedata
 
-from simstudy.report.tables.layout import LONGEST_LINE, Layout, printed_width, spanned, with_minus
+from simstudy.report.tables.layout import (
+    LONGEST_LINE,
+    TableLayout,
+    printed_width,
+    spanned,
+    with_minus,
+)
 
 _ROWS_ON_A_PAGE = 32
 # Digits that fit across a 6.5-inch text block, from a 12-point base size.
@@ -36,7 +42,7 @@ _ESCAPES = str.maketrans(
 )
 
 
-def to_latex(table: Layout, label: str = "") -> str:
+def to_latex(table: TableLayout, label: str = "") -> str:
     parts = table.parts(max(_SIZES.values()), printed_width)
     widest = max(map(_width, parts))
     size = next((size for size, fits in _SIZES.items() if widest <= fits), r"\scriptsize")
@@ -59,7 +65,7 @@ def escape(text: str) -> str:
     return "{}" + escaped if escaped.lstrip().startswith(("[", "*", "(")) else escaped
 
 
-def _floating(table: Layout, caption: str, setup: str) -> list[str]:
+def _floating(table: TableLayout, caption: str, setup: str) -> list[str]:
     return [
         r"\begin{table}[htbp]",
         r"\centering",
@@ -77,7 +83,7 @@ def _floating(table: Layout, caption: str, setup: str) -> list[str]:
     ]
 
 
-def _long(table: Layout, caption: str, setup: str) -> list[str]:
+def _long(table: TableLayout, caption: str, setup: str) -> list[str]:
     header = _header(table)
     return [
         rf"\par\begingroup{setup}\setlength{{\LTcapwidth}}{{.9\linewidth}}",
@@ -98,23 +104,23 @@ def _long(table: Layout, caption: str, setup: str) -> list[str]:
     ]
 
 
-def _note(table: Layout, width: str) -> str:
+def _note(table: TableLayout, width: str) -> str:
     text = rf"\footnotesize\raggedright\emph{{Note.}} {escape(with_minus(table.note))}"
     return rf"\par\smallskip\parbox{{{width}}}{{{text}}}" if table.notes else ""
 
 
-def _width(table: Layout) -> int:
+def _width(table: TableLayout) -> int:
     return spanned(table.widths(printed_width))
 
 
-def _columns(table: Layout) -> str:
+def _columns(table: TableLayout) -> str:
     return "".join(
         "r" if numeric else "l" if width < LONGEST_LINE else f"p{{{LONGEST_LINE / 2:g}em}}"
         for numeric, width in zip(table.numeric, table.widths(printed_width), strict=True)
     )
 
 
-def _header(table: Layout) -> list[str]:
+def _header(table: TableLayout) -> list[str]:
     lines = [r"\toprule"]
     *spanners, bottom = table.header()
     for row in spanners:
@@ -130,7 +136,7 @@ def _header(table: Layout) -> list[str]:
     return [*lines, " & ".join(cells) + r" \\", r"\midrule"]
 
 
-def _body(table: Layout) -> list[str]:
+def _body(table: TableLayout) -> list[str]:
     lines = []
     for opens_group, cells in table.body(typeset=True):
         texts = [

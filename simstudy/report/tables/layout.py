@@ -19,7 +19,7 @@ class Heading(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     """
     Attributes
     ----------
@@ -94,7 +94,7 @@ class Layout:
                     widths[start + extra % width] += 1
         return widths
 
-    def parts(self, most: int, measure: Callable[[str], int]) -> list["Layout"]:
+    def parts(self, most: int, measure: Callable[[str], int]) -> list["TableLayout"]:
         """The table cut into parts that are narrow enough, each with the stub."""
         widths = [width + COLUMN_GAP for width in self.widths(measure)]
         room = most + COLUMN_GAP - sum(widths[: self.n_stub])
@@ -122,7 +122,7 @@ class Layout:
             for number, group in enumerate(groups, start=1)
         ]
 
-    def _with_columns(self, columns: list[int], number: int, n_parts: int) -> "Layout":
+    def _with_columns(self, columns: list[int], number: int, n_parts: int) -> "TableLayout":
         moved = {old: new for new, old in enumerate(columns)}
         return replace(
             self,

@@ -14,7 +14,7 @@ import xarray as xr
 from simstudy.design.grid import apart
 from simstudy.report.numbers import NumberFormat, is_number, label_text, percent
 from simstudy.report.specs import TableSpec
-from simstudy.report.tables.layout import GAP, Layout
+from simstudy.report.tables.layout import GAP, TableLayout
 from simstudy.report.tables.model import Table
 from simstudy.report.view import Key, View, is_exact, select
 from simstudy.summary.tidy import dimension_names, measure_names
@@ -81,7 +81,7 @@ def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
         if (mark := writer.marks(cell))
     }
     gaps = [f"{GAP} marks a cell that is excluded, does not apply or has no result."]
-    layout = Layout(
+    layout = TableLayout(
         headings=[(view.title(name),) for name in rows]
         + [_headings(view, columns, key) or (writer.legend(),) for key in column_keys],
         rows=body,

@@ -5,7 +5,7 @@ import textwrap
 import unicodedata
 from html import escape
 
-from simstudy.report.tables.layout import COLUMN_GAP, Layout, spanned, with_minus
+from simstudy.report.tables.layout import COLUMN_GAP, TableLayout, spanned, with_minus
 
 TABLE_CSS = """\
 div.simstudy { overflow: auto; }
@@ -26,7 +26,7 @@ p.simstudy-note { font-size: .88em; margin: .4em 0 1.4em; max-width: 52em; }
 """
 
 
-def to_html(table: Layout) -> str:
+def to_html(table: TableLayout) -> str:
     """A fragment that `TABLE_CSS` styles."""
     lines = [f'<p class="simstudy-caption">{escape(table.caption)}</p>'] * bool(table.caption)
     lines.append('<div class="simstudy"><table class="simstudy"><thead>')
@@ -59,7 +59,7 @@ def to_html(table: Layout) -> str:
     return "\n".join(lines) + "\n"
 
 
-def to_markdown(table: Layout) -> str:
+def to_markdown(table: TableLayout) -> str:
     """Markdown has one header row and no spans, so lower headings follow it in bold."""
     rows = []
     for depth, headings in enumerate(table.header()):
@@ -79,12 +79,12 @@ def to_markdown(table: Layout) -> str:
     return "\n".join([*caption, *lines, *note]) + "\n"
 
 
-def to_text(table: Layout, most_characters: int) -> str:
+def to_text(table: TableLayout, most_characters: int) -> str:
     parts = [_text_part(part, most_characters) for part in table.parts(most_characters, _width)]
     return "\n\n".join(parts)
 
 
-def _text_part(table: Layout, most_characters: int) -> str:
+def _text_part(table: TableLayout, most_characters: int) -> str:
     mark_widths, widths = table.mark_widths(), table.widths(_width)
     rows = [
         [text + mark.ljust(width) for (text, mark), width in zip(cells, mark_widths, strict=True)]

@@ -14,7 +14,7 @@ from simstudy.errors import InputError
 from simstudy.report.csvfile import write_csv
 from simstudy.report.numbers import NumberFormat, is_number, label_text
 from simstudy.report.tables.latex import to_latex
-from simstudy.report.tables.layout import GAP, Layout, one_line
+from simstudy.report.tables.layout import GAP, TableLayout, one_line
 from simstudy.report.tables.markup import TABLE_CSS, to_html, to_markdown, to_text
 
 SUFFIXES = (".tex", ".docx", ".html", ".md", ".csv", ".txt")
@@ -30,7 +30,7 @@ class Table:
         The same rows with unrounded numbers, a column for each. This is what a CSV file holds.
     """
 
-    layout: Layout
+    layout: TableLayout
     frame: pd.DataFrame
 
     @classmethod
@@ -73,7 +73,7 @@ class Table:
             )
             texts.append(_texts(column, decimals, apa, missing))
         offset = stub.shape[1]
-        layout = Layout(
+        layout = TableLayout(
             headings,
             list(zip(*texts, strict=True)),
             n_stub=offset or min(1, len(headings)),

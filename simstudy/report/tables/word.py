@@ -12,7 +12,13 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
 from docx.shared import Inches, Pt
 
-from simstudy.report.tables.layout import COLUMN_GAP, Layout, printed_width, spanned, with_minus
+from simstudy.report.tables.layout import (
+    COLUMN_GAP,
+    TableLayout,
+    printed_width,
+    spanned,
+    with_minus,
+)
 
 _POINTS = 10
 # A digit's width in twentieths of a point, with room to spare for a font in place of Times.
@@ -20,7 +26,7 @@ _DIGIT = 122
 _PORTRAIT, _LANDSCAPE = 78, 108  # digits across the page
 
 
-def write_word(table: Layout, path: Path) -> None:
+def write_word(table: TableLayout, path: Path) -> None:
     document = docx.Document()
     normal: Any = document.styles["Normal"]
     normal.font.name, normal.font.size = "Times New Roman", Pt(_POINTS)
@@ -52,7 +58,7 @@ def write_word(table: Layout, path: Path) -> None:
             undated.writestr(zipfile.ZipInfo(name), dated.read(name), zipfile.ZIP_DEFLATED)
 
 
-def _table(table: Layout) -> str:
+def _table(table: TableLayout) -> str:
     widths = [_DIGIT * (width + COLUMN_GAP) for width in table.widths(printed_width)]
     header = table.header()
     rows = []

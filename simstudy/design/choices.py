@@ -1,0 +1,68 @@
+"""The one syntax for choosing levels, as in "n=10,20 method=welch" or "n=10|20, method=welch"."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from simstudy.design.levels import identity, identity_as_typed
+from simstudy.design.settings import Label
+from simstudy.errors import InputError
+
+_BETWEEN_NAMES = re.compile(r"[,\s]+(?=\w+\s*=)")
+_BETWEEN_LEVELS = re.compile(r"\s*[,|]\s*")
+
+
+def parse_choice(
+    given: str | Mapping[str, Any], labels: Mapping[str, Iterable[Label]]
+) -> dict[str, Any]:
+    """The chosen levels by name. "all" restricts nothing, and a mapping is taken as it is.
+
+    Parameters
+    ----------
+    labels
+        The levels that exist, by name. With them, a label such as "a, b" is not cut in two. Text
+        that names none of them is returned as it was typed, for the caller to refuse.
+    """
+    if isinstance(given, Mapping):
+        return dict(given)
+    if given.strip() == "all":
+        return {}
+    known = {name: {identity(each): each for each in own} for name, own in labels.items()}
+
+    def names_one_level(part: str) -> bool:
+        name, _, text = part.partition("=")
+        return _unquoted(text) in known.get(name.strip(), ())
+
+    chosen: dict[str, list[Label]] = {}
+    for part in _split(given.strip(), _BETWEEN_NAMES, keep_whole=names_one_level):
+        name, _, text = (each.strip() for each in part.partition("="))
+        if not name or not (levels := _levels(text, known.get(name, {}))):
+            raise InputError(
+                f'"{given}" does not choose levels. Write a name, "=" and a value, as in '
+                '"n=10,20 model=probit".'
+            )
+        chosen.setdefault(name, []).extend(levels)
+    return chosen
+
+
+def _levels(text: str, known: Mapping[str, Label]) -> list[Label]:
+    parts = _split(text, _BETWEEN_LEVELS, keep_whole=lambda part: _unquoted(part) in known)
+    words = [_unquoted(part) for part in parts if part]
+    return [known.get(word, known.get(identity_as_typed(word), word)) for word in words]
+
+
+def _unquoted(text: str) -> str:
+    return re.sub(r"""^(["'])(.*)\1$""", r"\2", text.strip())
+
+
+def _split(
+    text: str, separator: re.Pattern[str], keep_whole: Callable[[str], bool]
+) -> Iterator[str]:
+    """The text between separators, but for those inside a stretch that is to be kept whole."""
+    gaps = [match.span() for match in separator.finditer(text)] + [(len(text), len(text))]
+    start = 0
+    while gaps:
+        whole = [k for k, (end, _) in enumerate(gaps) if keep_whole(text[start:end])]
+        last = max(whole, default=0)
+        yield text[start : gaps[last][0]]
+        start, gaps = gaps[last][1], gaps[last + 1 :]
