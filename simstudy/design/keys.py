@@ -41,9 +41,8 @@ def check_keys(
     # An unknown key explains a missing one, so this comes last.
     for name, each in known.items():
         if name not in values and each.default is each.default_factory is MISSING:
-            raise InputError(
-                f'The {noun} "{name}" is missing. It must be {each.metadata["expected"]}.'
-            )
+            expected = each.metadata["expected"]
+            raise InputError(f'The {noun} "{name}" is missing. It must be {expected}.')
     return values
 
 
