@@ -90,5 +90,9 @@ def inconsistent_abilities(
         middle = (low + high) / 2
         as_at_low = is_under(middle) == under[crossings]
         low, high = np.where(as_at_low, middle, low), np.where(as_at_low, high, middle)
-    ends = [*[-np.inf] * int(under[0]), *low.tolist(), *[np.inf] * int(under[-1])]
+    ends = low.tolist()
+    if under[0]:
+        ends.insert(0, -np.inf)
+    if under[-1]:
+        ends.append(np.inf)
     return list(zip(ends[::2], ends[1::2], strict=True))

@@ -36,14 +36,19 @@ def marginal_indices(classes: FloatArray, true_class: IntArray, weights: FloatAr
     consistency = weights @ conditional_consistency(classes)
     by_chance = conditional_consistency(weights @ classes)
     correct = weights * conditional_accuracy(classes, true_class)
-    positive, two_classes = true_class == 1, classes.shape[1] == 2
+    sensitivity = specificity = positive_rate = np.nan
+    if classes.shape[1] == 2:
+        positive = true_class == 1
+        sensitivity = _ratio(correct[positive].sum(), weights[positive].sum())
+        specificity = _ratio(correct[~positive].sum(), weights[~positive].sum())
+        positive_rate = float(weights @ classes[:, 1])
     return Indices(
         consistency=min(float(consistency), 1.0),
         accuracy=min(float(correct.sum()), 1.0),
-        sensitivity=_ratio(correct[positive].sum(), weights[positive].sum() * two_classes),
-        specificity=_ratio(correct[~positive].sum(), weights[~positive].sum() * two_classes),
+        sensitivity=sensitivity,
+        specificity=specificity,
         kappa=_ratio(consistency - by_chance, 1 - by_chance),
-        positive_rate=float(weights @ classes[:, 1]) if two_classes else np.nan,
+        positive_rate=positive_rate,
     )
 
 

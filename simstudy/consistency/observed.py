@@ -21,7 +21,7 @@ class SummedScores(NamedTuple):
     positive_rate: IntervalEstimate
 
 
-class Retest(NamedTuple):
+class RetestAgreement(NamedTuple):
     n: int
     consistency: IntervalEstimate
     correlation: IntervalEstimate
@@ -56,16 +56,16 @@ def summed_scores(item_scores: FloatArray, cut: float, counts: ArrayLike = 1) ->
 
 def retest_agreement(
     first: FloatArray, second: FloatArray, cuts: FloatArray, counts: ArrayLike = 1
-) -> Retest:
+) -> RetestAgreement:
     """From the same people's summed scores on two administrations. NaN is a score not known."""
     both, counts = _complete(np.column_stack([first, second]), counts)
     if not (n := int(counts.sum())):
-        return Retest(0, _UNKNOWN, _UNKNOWN, np.nan, np.nan)
+        return RetestAgreement(0, _UNKNOWN, _UNKNOWN, np.nan, np.nan)
     classes = classify(both.T, cuts)
     agreement = float(counts @ (classes[0] == classes[1]) / n)
     shares = [np.bincount(each, counts, len(cuts) + 1) / n for each in classes]
     by_chance = float(shares[0] @ shares[1])
-    return Retest(
+    return RetestAgreement(
         n,
         _rate(agreement, n),
         _correlation(both, counts),

@@ -21,7 +21,9 @@ _MOST_PANELS = 1000
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(6)
 
 
-class Grid(NamedTuple):
+class Quadrature(NamedTuple):
+    """Abilities and weights for averaging over a population."""
+
     theta: FloatArray
     weights: FloatArray  # they sum to 1
 
@@ -72,15 +74,15 @@ class Population:
         classes = analytic_classes(self.items, theta, ordered)
         return marginal_indices(classes, self.true_class(theta, ordered), weights)
 
-    def grids(self, cuts: ArrayLike) -> dict[str, Grid]:
+    def grids(self, cuts: ArrayLike) -> dict[str, Quadrature]:
         """The whole integral, and the paper's weighted and unweighted 41 points on -2 to 2."""
         return {
             "population": self.quadrature(cuts),
-            "density": Grid(PAPER_THETA, self.paper_weights),
-            "uniform": Grid(PAPER_THETA, np.full(len(PAPER_THETA), 1 / len(PAPER_THETA))),
+            "density": Quadrature(PAPER_THETA, self.paper_weights),
+            "uniform": Quadrature(PAPER_THETA, np.full(len(PAPER_THETA), 1 / len(PAPER_THETA))),
         }
 
-    def quadrature(self, cuts: ArrayLike = ()) -> Grid:
+    def quadrature(self, cuts: ArrayLike = ()) -> Quadrature:
         """Gauss-Legendre panels over the whole population.
 
         Accuracy jumps where the true class changes, so a panel ends at each cut's ability.
@@ -91,7 +93,7 @@ class Population:
         half_widths = np.diff(edges)[:, None] / 2
         z = (edges[:-1, None] + half_widths * (1 + _NODES)).ravel()
         weights = (half_widths * _NODE_WEIGHTS).ravel() * self.shape.weights(z)
-        return Grid(self.theta(z), weights / weights.sum())
+        return Quadrature(self.theta(z), weights / weights.sum())
 
     def panel_edges(self) -> FloatArray:
         """Values of z no further apart than the smallest standard error of measurement."""

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError, suggest
-from simstudy.irt._kernels.lanes import WIDTH
 from simstudy.irt.curves import TINY
 from simstudy.irt.items import Items
 from simstudy.irt.likelihood import Patterns, blocks, log_table, posterior, sum_over_items
@@ -22,8 +21,10 @@ from simstudy.irt.shape import NORMAL, Shape
 
 METHODS = ("ml", "wle", "map", "eap")
 
-_CHEBYSHEV = -np.cos(np.linspace(0, np.pi, WIDTH))
+_N_POINTS = 16  # through which a polynomial is laid, in each panel between two nodes
+_CHEBYSHEV = -np.cos(np.linspace(0, np.pi, _N_POINTS))
 _TO_COEFFICIENTS = np.linalg.inv(np.vander(_CHEBYSHEV))
+_NODE_MULTIPLE = 16  # the coarse grid is extended to this many nodes, which suits vector units
 _SATURATED = 20.0  # logits from its threshold, past which an item's curve is flat
 
 
@@ -147,20 +148,22 @@ def _moments(weights: FloatArray, nodes: FloatArray) -> Abilities:
 def _modes(items: Items, patterns: Patterns, weighted: bool, prior: _Prior) -> Abilities:
     grid = _coarse_grid(items, prior)
     best, theta = _best_nodes(items, patterns, grid, weighted, prior)
-    se = np.abs(theta)
+    se = np.abs(theta)  # infinite or NaN with the estimate, where there is no peak
+    # People with the same highest node share a panel, and so the tables on its points.
     centres = np.flatnonzero(np.bincount(best)[1:]) + 1
     if not centres.size:
         return Abilities(theta, se)
     nodes = _panels(grid[centres - 1], grid[centres + 1])
     tables = [items.log_slopes(nodes.ravel()).T, *(_warm(items, nodes.ravel()) if weighted else ())]
     for panel, centre in enumerate(centres):
-        local = [table[..., panel * WIDTH : (panel + 1) * WIDTH].copy() for table in tables]
+        local = [table[..., panel * _N_POINTS : (panel + 1) * _N_POINTS].copy() for table in tables]
         low, high = grid[centre - 1], grid[centre + 1]
         members = np.flatnonzero(best == centre)
-        for block in blocks(len(members), WIDTH):
+        for block in blocks(len(members), _N_POINTS):
             people = members[block]
             equation, *warm = (sum_over_items(patterns[people], table) for table in local)
             equation += _warm_term(*warm) if weighted else prior.log_slope(nodes[panel])
+            # The equation is the slope of what is maximised, so the mode is where it falls to 0.
             position, slope = _falling_root(equation)
             theta[people] = _at(low, high, position)
             if weighted:
@@ -182,10 +185,12 @@ def _best_nodes(
         height = sum_over_items(patterns[block], logs)
         if weighted:
             term = _warm_term(*(sum_over_items(patterns[block], table) for table in warm))
+            # Warm's weight is known by the slope of its log, so integrate that by trapezoids.
             height[:, 1:] += np.cumsum((term[:, 1:] + term[:, :-1]) * np.diff(grid) / 2, axis=1)
         elif np.isfinite(prior.sd):
             height += prior.log_density(grid)
         node = height.argmax(axis=1)
+        # If an end of the grid is as high as the best node, the curve never comes down that way.
         level = height[np.arange(len(node)), node] - 1e-11
         falls, rises = height[:, 0] >= level, height[:, -1] >= level
         best[block] = np.where(falls | rises, 0, node)
@@ -223,7 +228,7 @@ def _coarse_grid(items: Items, prior: _Prior) -> FloatArray:
         low, high = min(low, bumps[0]), max(high, bumps[-1])
     least_step = 1e-9 * (high - low)
     grid = [low]
-    while grid[-1] < high or len(grid) % WIDTH:
+    while grid[-1] < high or len(grid) % _NODE_MULTIPLE:
         grid.append(grid[-1] + max(np.abs(poles - grid[-1]).min() / 4, least_step))
     return np.array(grid)
 
@@ -238,6 +243,7 @@ def _at(low: FloatArray, high: FloatArray, position: FloatArray) -> FloatArray:
 
 def _falling_root(values: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Where in [-1, 1] each row's interpolating polynomial falls through 0, and its slope there."""
+    # Bracket the first fall. With none, the bracket is the first or the last pair of points.
     positive = values > 0
     positive[:, -1] = False
     positive[:, 0] |= ~positive.any(axis=1)

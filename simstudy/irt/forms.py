@@ -88,7 +88,7 @@ def tally(points: Points, n_scores: int) -> tuple[IntArray, IntArray]:
 
 def group_by(*keys: NDArray[Any]) -> tuple[IntArray, IntArray]:
     """The first member of each group with equal keys, in sorted order, and each member's group."""
-    code = keys[0]
+    code = keys[0]  # the keys become the digits of one number
     for key in keys[1:]:
         rank = np.unique(key, return_inverse=True)[1] if key.dtype.kind == "f" else key - key.min()
         code = code * (int(rank.max()) + 1) + rank

@@ -2,10 +2,14 @@
 
 P(X = k) is proportional to exp(k theta + eta_k). People with the same form and total share an
 ability, so an iteration costs (score groups x items), however many people there are.
+
+Each iteration moves every ability to its ML value, and then moves each eta by the log of its
+observed count over its expected count. At the solution the two counts agree.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +22,9 @@ from simstudy.irt.items import MISSING, Items
 _TOLERANCE = 3e-7  # on log counts, with one form
 _MOST_ITERATIONS = 2000
 _MEMORY = 12  # earlier iterations that the acceleration draws on
+_RIDGE = 1e-10
+_LONGEST_MOVE = 2.0  # logits, in one iteration
+_MOST_NEWTON_STEPS = 100
 _NEVER = 50.0  # logits by which a score that nobody got lies out of reach
 _WIDEST_GAP = 14.0  # logits between neighbouring steps, past which they are drifting apart for ever
 
@@ -34,6 +41,14 @@ class RaschFit:
     items: Items
     abilities: FloatArray
     estimated: BoolArray
+
+
+class _ScoreGroups(NamedTuple):
+    """People with the same form and total, in order of form."""
+
+    form: IntArray
+    total: FloatArray
+    size: FloatArray
 
 
 def fit_jml(
@@ -62,15 +77,17 @@ def fit_jml(
     estimated = highest > lowest
 
     first, group = group_by(forms.of_person[kept], totals[kept])
-    form, total = forms.of_person[kept[first]], totals[kept[first]].astype(float)
     if len(forms) > 1:
         _check_linked(points[kept[first]] > MISSING, estimated, names)
-    floor, ceiling = (sum_over(forms.items, end)[form] for end in (lowest, highest))
-    span = highest - lowest
-    theta = np.log((total - floor) / (ceiling - total)) * span.sum() / (span @ span)
-    size = np.bincount(group, None if weights is None else weights[kept]).astype(float)
-    eta = _maximise(counts, forms.items, form, total, size, theta)
+    groups = _ScoreGroups(
+        form=forms.of_person[kept[first]],
+        total=totals[kept[first]].astype(float),
+        size=np.bincount(group, None if weights is None else weights[kept]).astype(float),
+    )
+    theta = _starting_abilities(forms, groups, lowest, highest)
+    eta = _maximise(counts, forms.items, groups, theta)
 
+    # The likelihood leaves the origin open. Put it at the mean difficulty.
     steps, difficulty = _steps(eta, counts, lowest, highest)
     centre = difficulty[estimated].mean()
     steps[np.arange(len(steps))[:, None] >= n_steps] = np.nan
@@ -111,7 +128,7 @@ def _set_extremes_aside(
         if not extreme.any():
             return abilities, counts
         abilities[extreme] = np.where(totals <= floor, -np.inf, np.inf)[extreme]
-        abilities[extreme & (floor == ceiling)] = np.nan
+        abilities[extreme & (floor == ceiling)] = np.nan  # nothing on their form varies
         theirs = None if weights is None else weights[extreme]
         counts = counts - _count_scores(points[extreme], len(counts), theirs)[1]
 
@@ -119,8 +136,12 @@ def _set_extremes_aside(
 def _check_linked(taken: BoolArray, estimated: BoolArray, names: Sequence[str] | None) -> None:
     """Refuse items that no chain of common items puts on one scale."""
     linked = np.arange(len(estimated)) == estimated.argmax()
-    while (wider := estimated & taken[(taken & linked).any(axis=1)].any(axis=0))[~linked].any():
-        linked = wider
+    while True:  # spread from one item, through the people who took a linked one
+        takers = (taken & linked).any(axis=1)
+        reached = estimated & taken[takers].any(axis=0)
+        if not (reached & ~linked).any():
+            break
+        linked = reached
     if (apart := estimated & ~linked).any():
         one, other = (names[j] if names else j + 1 for j in (linked.argmax(), apart.argmax()))
         raise InputError(
@@ -129,27 +150,37 @@ def _check_linked(taken: BoolArray, estimated: BoolArray, names: Sequence[str] |
         )
 
 
+def _starting_abilities(
+    forms: Forms, groups: _ScoreGroups, lowest: IntArray, highest: IntArray
+) -> FloatArray:
+    """The logit of each total's place in its form's range, flattened for items with many steps."""
+    floor = sum_over(forms.items, lowest)[groups.form]
+    ceiling = sum_over(forms.items, highest)[groups.form]
+    logit = np.log((groups.total - floor) / (ceiling - groups.total))
+    span = highest - lowest
+    return np.asarray(logit * span.sum() / (span @ span))
+
+
 def _maximise(
-    counts: IntArray,
-    items: ItemLists,
-    form: IntArray,
-    total: FloatArray,
-    size: FloatArray,
-    theta: FloatArray,
+    counts: IntArray, items: ItemLists, groups: _ScoreGroups, theta: FloatArray
 ) -> FloatArray:
     """The eta at which expected counts equal the observed ones. `theta` is updated in place."""
     seen = counts > 0
     observed = np.log(counts[seen])
-    weights = np.zeros(counts.shape)
+    exp_eta = np.zeros(counts.shape)  # 0 for a score that nobody got
 
     def shortfall(eta: FloatArray) -> FloatArray:
-        weights[seen] = np.exp(eta)
-        expected = _update_abilities(weights, items, form, total, size, theta)
+        exp_eta[seen] = np.exp(eta)
+        expected = _update_abilities(exp_eta, items, *groups, theta)
         return np.asarray(observed - np.log(expected[seen]))
 
-    eta = np.zeros(counts.shape)
     # Along a chain of forms, a small shortfall can hide an error many times as large.
-    eta[seen] = _solve(shortfall, observed, max(_TOLERANCE / len(items) ** 2, 1e-9))
+    tolerance = max(_TOLERANCE / len(items) ** 2, 1e-9)
+    eta = np.zeros(counts.shape)
+    eta[seen] = _solve(shortfall, observed, tolerance)
+
+    # With no finite solution the shortfall vanishes all the same, as the steps fall into two sets
+    # that drift apart.
     neighbours = np.sort((eta[:-1] - eta[1:])[seen[:-1] & seen[1:]])
     if np.isnan(eta).any() or np.diff(neighbours).max(initial=0) > _WIDEST_GAP:
         raise InputError(
@@ -165,9 +196,12 @@ def _solve(
 ) -> FloatArray:
     """The end of x <- x + step_at(x), with Anderson's acceleration; NaN if there is none.
 
-    Plain steps would take thousands of iterations on a chain of weakly linked forms.
+    Plain steps would take thousands of iterations on a chain of weakly linked forms. So each
+    iteration remembers how its move changed the step. Near the solution that relation is linear,
+    and the mix of past moves that best cancels the present step leads almost straight there.
     """
-    moves, changes = np.empty((2, _MEMORY, len(x)))
+    # For each remembered iteration: the change in x + step, and the change in the step.
+    advances, changes = np.empty((2, _MEMORY, len(x)))
     remembered = 0
     with np.errstate(all="ignore"):
         step = step_at(x)
@@ -175,24 +209,29 @@ def _solve(
             size = step @ step
             if not size > tolerance**2 * len(x):  # also true of NaN, which is passed on
                 return x + step
+
             move = step
             if remembered:
-                # Take the mix of past moves whose changes best cancel this step. The ridge keeps
-                # the equations solvable when those changes are nearly parallel.
-                past = changes[:remembered]
-                gram = past @ past.T
-                gram.flat[:: len(gram) + 1] *= 1 + 1e-10
-                move = step - np.linalg.solve(gram, past @ step) @ moves[:remembered]
-            move = move / max(1.0, np.abs(move).max() / 2)  # at most 2 logits at a time
+                move = step - _best_mix(changes[:remembered], step) @ advances[:remembered]
+            move = move / max(1.0, np.abs(move).max() / _LONGEST_MOVE)
             x, last = x + move, step
             step = step_at(x)
+
             change = step - last
             if step @ step > 4 * size or not change.any():
                 remembered = 0  # the step has doubled or stalled, so the past misleads
                 continue
-            moves[remembered % _MEMORY], changes[remembered % _MEMORY] = move + change, change
+            oldest = remembered % _MEMORY
+            advances[oldest], changes[oldest] = move + change, change
             remembered += 1
     return np.full_like(x, np.nan)
+
+
+def _best_mix(changes: FloatArray, step: FloatArray) -> FloatArray:
+    """The weights of the rows of `changes` whose sum is nearest to `step`, by least squares."""
+    gram = changes @ changes.T
+    gram.flat[:: len(gram) + 1] *= 1 + _RIDGE  # solvable even if the rows are nearly parallel
+    return np.asarray(np.linalg.solve(gram, changes @ step))
 
 
 def _steps(
@@ -201,31 +240,54 @@ def _steps(
     """The step difficulties, with shape (step, item), and each item's mean step."""
     item, score = np.arange(eta.shape[1]), np.arange(len(eta))[:, None]
     difficulty = (eta[lowest, item] - eta[highest, item]) / np.maximum(highest - lowest, 1)
+
+    # A score that nobody got has no eta. Give it one far below the line through the item's lowest
+    # and highest, and the further the more it lies outside them. An item that nobody took scores 0.
     distance = np.maximum(1, np.maximum(lowest - score, score - highest))
     distance[0, ~counts.any(axis=0)] = 0
-    unreachable = eta[lowest, item] - difficulty * (score - lowest) - _NEVER * distance
-    return -np.diff(np.where(counts > 0, eta, unreachable), axis=0), difficulty
+    on_the_line = eta[lowest, item] - difficulty * (score - lowest)
+    complete = np.where(counts > 0, eta, on_the_line - _NEVER * distance)
+    return -np.diff(complete, axis=0), difficulty
 
 
 @jit_in_any_order
-def _moments(z: FloatArray, first: FloatArray, second: FloatArray) -> tuple[float, float]:
-    """The total's mean and variance. Leaves 1 / z in `z`, and the items' means in `first`.
+def _moments(
+    exp_eta: FloatArray, n_items: int, odds: float, scale: FloatArray, item_means: FloatArray
+) -> tuple[float, float]:
+    """The mean and variance of the total on the first `n_items`, where exp(theta) is `odds`.
 
-    Allowing the sums in any order lets the loop vectorise.
+    It fills in each item's mean, and the `scale` for which P(X = k) = scale exp_eta[k] odds^k.
     """
+    # Sum the terms exp(k theta + eta_k) in `scale`, and the same times k in `item_means`.
+    power = odds
+    for item in range(n_items):
+        term = exp_eta[1, item] * odds
+        scale[item], item_means[item] = exp_eta[0, item] + term, term
+    for k in range(2, len(exp_eta)):
+        power *= odds
+        for item in range(n_items):
+            term = exp_eta[k, item] * power
+            scale[item] += term
+            item_means[item] += k * term
+
     mean = variance = 0.0
-    for item in range(len(z)):
-        share = 1 / z[item]
-        item_mean = first[item] * share
-        mean += item_mean
-        variance += second[item] * share - item_mean * item_mean
-        z[item], first[item] = share, item_mean
+    for item in range(n_items):
+        scale[item] = 1 / scale[item]
+        item_means[item] *= scale[item]
+        mean += item_means[item]
+        variance += item_means[item] * (1 - item_means[item])
+    # Var X = E X (1 - E X) + E X (X - 1), and the last is 0 for binary items.
+    power = odds
+    for k in range(2, len(exp_eta)):
+        power *= odds
+        for item in range(n_items):
+            variance += k * (k - 1) * exp_eta[k, item] * power * scale[item]
     return mean, variance
 
 
 @jit
 def _update_abilities(
-    weights: FloatArray,
+    exp_eta: FloatArray,
     items: ItemLists,
     form: IntArray,
     total: FloatArray,
@@ -233,50 +295,43 @@ def _update_abilities(
     theta: FloatArray,
 ) -> FloatArray:
     """Move each score group's ability to its ML value; return the expected counts there."""
-    n_scores, width = len(weights), items.shape[1]
-    expected = np.zeros(weights.shape)
+    n_scores, width = len(exp_eta), items.shape[1]
+    expected = np.zeros(exp_eta.shape)
+    # For the items of the form at hand: their exp(eta), and their expected counts over that.
     own, shares = np.empty((n_scores, width)), np.zeros((n_scores, width))
-    z, first, second = np.empty(width), np.empty(width), np.empty(width)
-    n = 0
+    scale, item_means = np.empty(width), np.empty(width)
+    n_items = 0
     for group in range(len(form)):
-        if group == 0 or form[group] != form[group - 1]:
-            n = 0
-            while n < width and items[form[group], n] != NO_ITEM:
+        if group == 0 or form[group] != form[group - 1]:  # a new form: put its items side by side
+            n_items = 0
+            while n_items < width and items[form[group], n_items] != NO_ITEM:
                 for k in range(n_scores):
-                    own[k, n] = weights[k, items[form[group], n]]
-                n += 1
+                    own[k, n_items] = exp_eta[k, items[form[group], n_items]]
+                n_items += 1
 
-        step, reach = 0.0, 1.0
-        for _ in range(100):
-            odds = power = np.exp(theta[group])
-            for j in range(n):
-                term = own[1, j] * odds
-                z[j], first[j], second[j] = own[0, j] + term, term, term
-            for k in range(2, n_scores):
-                power *= odds
-                for j in range(n):
-                    term = own[k, j] * power
-                    z[j] += term
-                    first[j] += k * term
-                    second[j] += k * k * term
-            mean, variance = _moments(z[:n], first, second)
+        # Newton's method for the ability whose expected total is the group's.
+        step, longest = 0.0, 1.0
+        for _ in range(_MOST_NEWTON_STEPS):
+            odds = np.exp(theta[group])
+            mean, variance = _moments(own, n_items, odds, scale, item_means)
             newton = (total[group] - mean) / max(variance, 1e-12)
             if newton * step < 0:
-                reach = abs(step) / 2  # the last step overshot
-            step = max(-reach, min(reach, newton))
+                longest = abs(step) / 2  # the last step overshot
+            step = max(-longest, min(longest, newton))
             theta[group] += step
-            if abs(step) * n_scores < 0.2:
+            if abs(step) * n_scores < 0.2:  # near enough, since the next iteration goes on
                 break
 
         # The last step is small, so its effect on the probabilities is taken to first order.
         power = size[group]
         for k in range(n_scores):
-            for j in range(n):
-                shares[k, j] += power * z[j] * (1 + step * (k - first[j]))
+            for item in range(n_items):
+                shares[k, item] += power * scale[item] * (1 + step * (k - item_means[item]))
             power *= odds
-        if group == len(form) - 1 or form[group] != form[group + 1]:
+
+        if group == len(form) - 1 or form[group] != form[group + 1]:  # the form is finished
             for k in range(n_scores):
-                for j in range(n):
-                    expected[k, items[form[group], j]] += shares[k, j] * own[k, j]
-                    shares[k, j] = 0.0
+                for item in range(n_items):
+                    expected[k, items[form[group], item]] += shares[k, item] * own[k, item]
+                    shares[k, item] = 0.0
     return expected

@@ -1,7 +1,7 @@
 """The likelihood of response patterns on a grid of abilities.
 
-A table is laid out (category, item, node), with a multiple of `WIDTH` nodes. Patterns are
-(person, item) categories, negative where the item was not taken.
+A table is laid out (category, item, node). Patterns are (person, item) categories, negative
+where the item was not taken.
 """
 
 import math
@@ -37,7 +37,7 @@ def log_table(probabilities: FloatArray) -> FloatArray:
 
 def sum_over_items(patterns: Patterns, table: FloatArray) -> FloatArray:
     """For each person and node, the sum of the table's entries for the responses given."""
-    assert table.shape[1] == patterns.shape[1] and table.shape[2] % WIDTH == 0
+    assert table.shape[1] == patterns.shape[1]
     sums = np.empty((len(patterns), table.shape[2]))
     _gather(np.ascontiguousarray(patterns), np.ascontiguousarray(table), sums)
     return sums
@@ -59,10 +59,11 @@ def posterior(
 def add_counts(patterns: Patterns, weights: FloatArray, counts: FloatArray) -> None:
     """Add each person's weights over the nodes to the table's rows for the responses given."""
     n_nodes = counts.shape[2]
+    in_vectors = n_nodes - n_nodes % WIDTH
     rows = np.empty(patterns.shape[1], dtype=np.int64)
     for person in range(len(patterns)):
         n_taken = _find_rows(patterns, person, n_nodes, rows)
-        for node in range(0, n_nodes, WIDTH):
+        for node in range(0, in_vectors, WIDTH):
             for lane in range(WIDTH):
                 if weights[person, node + lane] > _NEGLIGIBLE:
                     weight = load(weights, person * n_nodes + node)
@@ -70,20 +71,28 @@ def add_counts(patterns: Patterns, weights: FloatArray, counts: FloatArray) -> N
                         position = rows[item] + node
                         store(counts, position, load(counts, position) + weight)
                     break
+        for node in range(in_vectors, n_nodes):
+            for item in range(n_taken):
+                counts.flat[rows[item] + node] += weights[person, node]
 
 
 @jit
 def _gather(patterns: Patterns, table: FloatArray, sums: FloatArray) -> None:
     n_nodes = table.shape[2]
+    in_vectors = n_nodes - n_nodes % WIDTH
     rows = np.empty(patterns.shape[1], dtype=np.int64)
     zero = load(np.zeros(WIDTH), 0)
     for person in range(len(patterns)):
         n_taken = _find_rows(patterns, person, n_nodes, rows)
-        for node in range(0, n_nodes, WIDTH):
+        for node in range(0, in_vectors, WIDTH):
             total = zero
             for item in range(n_taken):
                 total = total + load(table, rows[item] + node)
             store(sums, person * n_nodes + node, total)
+        for node in range(in_vectors, n_nodes):
+            sums[person, node] = 0.0
+            for item in range(n_taken):
+                sums[person, node] += table.flat[rows[item] + node]
 
 
 @jit

@@ -9,18 +9,18 @@ from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
-from simstudy.irt._kernels.lanes import WIDTH
 from simstudy.irt.curves import TINY
 from simstudy.irt.items import Items
 from simstudy.irt.shape import NORMAL, Shape
 
 _MOST_NODES = 4096
+_NODE_MULTIPLE = 16  # a grid is rounded up to this many nodes, which suits vector units
 _LEAST_REACH = 6.0  # SDs from the mean
 _PROBES = np.linspace(-12, 12, 49)  # SDs from the mean
 _LOG_NEGLIGIBLE = -14.0
 
 
-class Grid(NamedTuple):
+class NodeRange(NamedTuple):
     """Equally spaced nodes, on which the plain sum converges exponentially to the integral."""
 
     low: float
@@ -30,7 +30,7 @@ class Grid(NamedTuple):
     @classmethod
     def needed(
         cls, items: Items, mean: ArrayLike, sd: ArrayLike, shapes: Sequence[Shape], length: int = 0
-    ) -> "Grid":
+    ) -> "NodeRange":
         """A grid that resolves the posterior of any pattern, in one or more populations.
 
         `length` is the most items that one person takes, if not all.
@@ -42,6 +42,8 @@ class Grid(NamedTuple):
             )
         z = [shape.z_at(_PROBES) for shape in shapes]
         probes = means + sds * z
+
+        # The ends: the posteriors of the lowest and the highest pattern reach furthest out.
         table = items.probabilities(probes.ravel()).T
         every, rising, last = np.arange(len(items)), items.a > 0, items.n_categories - 1
         ends = table[np.stack([last * rising, last * ~rising]), every]
@@ -50,6 +52,7 @@ class Grid(NamedTuple):
         reached = (extreme - extreme.max(axis=2, keepdims=True) > _LOG_NEGLIGIBLE).any(axis=0)
         covered = probes[reached | (np.abs(_PROBES) <= _LEAST_REACH)]
 
+        # The spacing: a posterior is narrowest where the most informative items peak together.
         peak = np.sort(items.information(covered), axis=1)[:, -length:].sum(axis=1).max()
         narrowest = (sds.ravel() * [shape.detail for shape in shapes]).min()
         posterior_sd = (peak + narrowest**-2.0) ** -0.5
@@ -59,7 +62,8 @@ class Grid(NamedTuple):
         return cls(covered.min(), covered.max(), spacing)
 
     def nodes(self) -> FloatArray:
-        count = WIDTH * math.ceil(((self.high - self.low) / self.spacing + 1) / WIDTH)
+        fewest = (self.high - self.low) / self.spacing + 1
+        count = _NODE_MULTIPLE * math.ceil(fewest / _NODE_MULTIPLE)
         return np.linspace(self.low, self.high, min(count, _MOST_NODES))
 
     def is_served_by(self, nodes: FloatArray) -> bool:
@@ -80,6 +84,6 @@ def normal_quadrature(
     It is normal, unless `shape` bends it. The grid is finer than a likelihood needs, so that it
     also serves products of likelihoods, such as the probability of two scores from one person.
     """
-    grid = Grid.needed(items, mean, sd, [shape])
+    grid = NodeRange.needed(items, mean, sd, [shape])
     theta = grid._replace(spacing=grid.spacing / 2).nodes()
     return theta, shape.weights((theta - mean) / sd)

@@ -45,6 +45,11 @@ def convolve_items(probabilities: FloatArray, scores: IntArray) -> FloatArray:
 
 @jit
 def _recurse(probabilities: FloatArray, gains: IntArray, distribution: FloatArray) -> None:
+    """Add one item at a time, at `WIDTH` abilities at once.
+
+    `f` is the distribution of the sum so far, with a row of lanes for each score, and `p` holds
+    the probabilities of the item that is being added.
+    """
     n_categories, n_items, n_abilities = probabilities.shape
     n_scores = distribution.shape[1]
     reach = np.zeros(n_items, dtype=np.int64)

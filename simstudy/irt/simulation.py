@@ -14,10 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
 from simstudy.irt._kernels.jit import jit
-from simstudy.irt._kernels.lanes import WIDTH, add_where_below, load, store
+from simstudy.irt._kernels.lanes import add_where_below, loader, store
 from simstudy.irt.items import Items
 
-_WORDS = 2 * WIDTH  # a lane's 64 bits make two words
+_N_GENERATORS = 16  # this defines the draws: stored results depend on it
+_WORDS = 2 * _N_GENERATORS  # from one step of them all, since 64 bits make two words
+_load = loader(_N_GENERATORS)
 _BLOCK = 2**15  # probabilities computed at a time: few enough to stay in the processor's cache
 
 
@@ -86,12 +88,13 @@ def _gains(items: Items) -> NDArray[np.int32]:
 
 def _seed(rng: np.random.Generator) -> NDArray[np.uint64]:
     """Every lane's a, b, c and counter. Random states need no warm-up rounds."""
-    return rng.integers(2**64, size=(4, WIDTH), dtype=np.uint64)
+    return rng.integers(2**64, size=(4, _N_GENERATORS), dtype=np.uint64)
 
 
 @jit
 def _load_generators(state: NDArray[np.uint64]) -> tuple[Any, ...]:
-    return load(state, 0), load(state, WIDTH), load(state, 2 * WIDTH), load(state, 3 * WIDTH)
+    n = _N_GENERATORS
+    return _load(state, 0), _load(state, n), _load(state, 2 * n), _load(state, 3 * n)
 
 
 @jit
@@ -105,13 +108,13 @@ def _advance(generators: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
 @jit
 def _words(state: NDArray[np.uint64], at_least: int) -> NDArray[np.uint32]:
     """The next words, with `state` moved on past them."""
-    outputs = np.empty((at_least // _WORDS + 1) * WIDTH, dtype=np.uint64)
+    outputs = np.empty((at_least // _WORDS + 1) * _N_GENERATORS, dtype=np.uint64)
     generators = _load_generators(state)
-    for start in range(0, len(outputs), WIDTH):
+    for start in range(0, len(outputs), _N_GENERATORS):
         output, generators = _advance(generators)
         store(outputs, start, output)
     for part in range(4):
-        store(state, part * WIDTH, generators[part])
+        store(state, part * _N_GENERATORS, generators[part])
     return outputs.view(np.uint32)
 
 
@@ -151,13 +154,13 @@ def _draw_sums(
     n_people = sums.shape[1]
     generators = _load_generators(state)
     limits = np.empty((n_items, n_steps), dtype=np.uint32)
-    row = np.zeros((n_people // _WORDS + 1) * WIDTH, dtype=np.uint64)
-    row_halves, zeros = row.view(np.int32), load(row, 0)
+    row = np.zeros((n_people // _WORDS + 1) * _N_GENERATORS, dtype=np.uint64)
+    row_halves, zeros = row.view(np.int32), _load(row, 0)
     for ability in range(n_abilities):
         for item in range(n_items):
             for step in range(n_steps):
                 limits[item, step] = _limit(at_least[step, item, ability])
-        for start in range(0, len(row), WIDTH):
+        for start in range(0, len(row), _N_GENERATORS):
             totals = zeros
             for item in range(n_items):
                 words, generators = _advance(generators)

@@ -52,13 +52,16 @@ class ScoreTable:
     """
 
     def __init__(self, pool: ItemPool, form: IntArray, theta: FloatArray) -> None:
+        # `abilities` are those at which the recursion runs, and `column` is each row's.
         if pool.anchor_step:
             nearest = np.rint(theta / pool.anchor_step).astype(np.intp)
             first, column = group_by(nearest - nearest.min())
             abilities: FloatArray = pool.anchor_step * nearest[first].astype(float)
         else:
             abilities, first, column = np.unique(theta, return_index=True, return_inverse=True)
-        first, self.anchor = group_by(form, column) if form.any() else (first, column)
+        self.anchor = column
+        if form.any():  # each form needs anchors of its own
+            first, self.anchor = group_by(form, column)
         self._form, self._column = form[first], column[first]
         self._tilt = pool.rasch_slope * (theta - abilities[column])
         self._table, self._tops = pool.probabilities(abilities), pool.tops

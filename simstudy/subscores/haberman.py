@@ -12,7 +12,7 @@ from simstudy.irt.forms import Points
 _BLOCK = 2**20  # responses converted to floats at a time
 
 
-class Moments(NamedTuple):
+class ScoreMoments(NamedTuple):
     """One value for each subscale. The error variances are those of coefficient alpha."""
 
     variance: FloatArray
@@ -57,28 +57,31 @@ def item_covariance(points: Points, weights: IntArray | None = None) -> FloatArr
         return np.asarray((products - sums * sums.T / counts) / (counts - 1))
 
 
-def moments(covariance: FloatArray, membership: BoolArray) -> Moments:
+def moments(covariance: FloatArray, membership: BoolArray) -> ScoreMoments:
     """From the covariances of one form's items. `membership` has shape (subscale, item)."""
-    sets = np.vstack([membership, np.ones(len(covariance))])
+    sets = np.vstack([membership, np.ones(len(covariance))])  # the whole test comes last
     length, between = sets.sum(axis=1), sets @ covariance @ sets.T
     variance = between.diagonal()
     with np.errstate(invalid="ignore", divide="ignore"):
         alpha = length / (length - 1) * (1 - sets @ covariance.diagonal() / variance)
     error = np.where(length > 1, variance * (1 - alpha), np.nan)
-    return Moments(
+    return ScoreMoments(
         *np.broadcast_arrays(variance[:-1], error[:-1], variance[-1], error[-1], between[-1, :-1])
     )
 
 
-def pool(forms: Sequence[Moments], sizes: Sequence[int]) -> Moments:
+def pool(forms: Sequence[ScoreMoments], sizes: Sequence[int]) -> ScoreMoments:
     """Within-form moments, averaged over the forms on which each subscale has a reliability."""
     values = np.array(forms)
-    weights = (np.array(sizes)[:, None] - 1) * np.isfinite(values).all(axis=1)
+    has_reliability = np.isfinite(values).all(axis=1)
+    weights = np.where(has_reliability, np.array(sizes)[:, None] - 1, 0)
     with np.errstate(invalid="ignore"):
-        return Moments(*np.einsum("fms,fs->ms", np.nan_to_num(values), weights) / weights.sum(0))
+        return ScoreMoments(
+            *np.einsum("fms,fs->ms", np.nan_to_num(values), weights) / weights.sum(0)
+        )
 
 
-def value_added(moments: Moments) -> ValueAdded:
+def value_added(moments: ScoreMoments) -> ValueAdded:
     variance, error, total_variance, total_error, covariance = moments
     true, total_true = variance - error, total_variance - total_error
     # A subscore's error is part of the total's, so it inflates their observed covariance.

@@ -77,10 +77,12 @@ def exact_rule(sitting: Sitting) -> Expectation:
     each_form = np.arange(len(forms))[:, None]
 
     def weights(sets: ItemSets) -> FloatArray:
+        # For each set and form, mark the items outside the set.
         other = np.ones((len(sets), len(forms), len(items) + 1), dtype=bool)
-        other[np.arange(len(sets))[:, None, None], each_form, sets] = other[..., NO_ITEM] = False
-        f = table.at_anchors(sets)
-        g = table.at_anchors(listed(forms.items, other[:, each_form, forms.items]))
+        other[np.arange(len(sets))[:, None, None], each_form, sets] = False
+        other[..., NO_ITEM] = False
+        other_sets = listed(forms.items, other[:, each_form, forms.items])
+        f, g = table.at_anchors(sets), table.at_anchors(other_sets)
         return _given_total(f, g, table.anchor, total)
 
     return Expectation(group, judged, weights)
@@ -88,6 +90,7 @@ def exact_rule(sitting: Sitting) -> Expectation:
 
 @jit
 def _given_total(f: FloatArray, g: FloatArray, anchor: IntArray, total: IntArray) -> FloatArray:
+    """f(s) g(r - s) for each row's total r, with shape (set, row, s)."""
     joint = np.zeros((len(f), len(total), f.shape[2]))
     for which in range(len(f)):
         for row in range(len(total)):

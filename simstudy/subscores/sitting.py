@@ -26,7 +26,10 @@ _MOST_ABILITIES, _FINEST_STEP = 50_000, 2e-4
 
 @dataclass(frozen=True)
 class Sitting:
-    """Every item's scores start at 0 here. An ability that is not finite cannot be judged."""
+    """One administration of a test: its items, the points that people scored, and their abilities.
+
+    Every item's scores start at 0 here. An ability that is not finite cannot be judged.
+    """
 
     items: Items
     points: Points
@@ -77,6 +80,7 @@ class Sitting:
         """With abilities in steps, so that people share work as they do in the Rasch family."""
         if self.pool.rasch_slope:
             return self
+        # A power of two, so that rounding again changes nothing.
         step = 2.0 ** np.floor(np.log2(logits / np.median(np.abs(self.items.a))))
         return replace(self, abilities=step * np.rint(self.abilities / step))
 
@@ -102,7 +106,9 @@ class Sitting:
             yield slice(None), self
             return
         form = self.forms.of_person
-        block = group_by(form, self.abilities)[1] // most_groups + form // most_forms
+        # Groups are numbered in order of form, so a new block starts when either limit is met.
+        group = group_by(form, self.abilities)[1]
+        block = group // most_groups + form // most_forms
         order = np.argsort(block, kind="stable")
         for people in np.split(order, np.flatnonzero(np.diff(block[order])) + 1):
             yield people, self.of(people)

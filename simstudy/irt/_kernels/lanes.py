@@ -1,4 +1,4 @@
-"""Values of `WIDTH` numbers for Numba kernels, which the processor works on all at once.
+"""Vectors of numbers, the lanes, for Numba kernels, which the processor works on all at once.
 
 The compiler vectorises a short inner loop only when it can prove that the arrays do not overlap,
 and even then keeps nothing in registers from one pass to the next. Spelling the vectors out is two
@@ -20,24 +20,26 @@ from numba.extending import intrinsic, models, overload, register_model
 from simstudy.irt._kernels.jit import jit
 
 WIDTH = 16
+"""The lanes that `load` gives. It sets only the speed: no grid or random draw depends on it."""
 
 
 class _Lanes(types.Type):
-    def __init__(self, dtype: Any) -> None:
-        super().__init__(name=f"Lanes({dtype})")
-        self.dtype = dtype
+    def __init__(self, dtype: Any, count: int) -> None:
+        super().__init__(name=f"Lanes({dtype} x {count})")
+        self.dtype, self.count = dtype, count
 
 
 register_model(_Lanes)(
     lambda manager, lanes: models.PrimitiveModel(
-        manager, lanes, ir.VectorType(manager[lanes.dtype].get_value_type(), WIDTH)
+        manager, lanes, ir.VectorType(manager[lanes.dtype].get_value_type(), lanes.count)
     )
 )
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+def _address(context: Any, builder: Any, signature: Any, arguments: Any, lanes: _Lanes) -> Any:
+    """A pointer to lanes, where the first two arguments are an array and a position in it."""
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-    vector = context.get_value_type(_Lanes(signature.args[0].dtype))
+    vector = context.get_value_type(lanes)
     return builder.bitcast(builder.gep(data, [arguments[1]]), vector.as_pointer())
 
 
@@ -48,29 +50,37 @@ def _spread(builder: Any, number: Any, count: int) -> Any:
     return builder.shuffle_vector(first, blank, ir.Constant(ir.VectorType(index, count), None))
 
 
-def _load(_: Any, array: Any, position: Any) -> Any:
-    """The lanes from a position in a flattened C-contiguous array. Bounds are not checked."""
+def loader(count: int) -> Any:
+    """A `load` for code that needs a certain number of lanes, whatever `WIDTH` is."""
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, signature, arguments), align=8)
+    def load(_: Any, array: Any, position: Any) -> Any:
+        """The lanes from a position in a flattened C-contiguous array. Bounds are not checked."""
+        lanes = _Lanes(array.dtype, count)
 
-    return _Lanes(array.dtype)(array, types.intp), emit
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            return builder.load(_address(context, builder, signature, arguments, lanes), align=8)
+
+        return lanes(array, types.intp), emit
+
+    return intrinsic(load)
 
 
 def _store(_: Any, array: Any, position: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _address(context, builder, signature, arguments), align=8)
+        address = _address(context, builder, signature, arguments, lanes)
+        builder.store(arguments[2], address, align=8)
 
-    return types.void(array, types.intp, _Lanes(array.dtype)), emit
+    return types.void(array, types.intp, _Lanes(array.dtype, lanes.count)), emit
 
 
 def _add_where_below(_: Any, totals: Any, words: Any, limit: Any, gain: Any) -> Any:
     """totals + gain * (words < limit), with each 64-bit lane taken as two of 32 bits."""
+    n_halves = 2 * totals.count
 
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        halves = ir.VectorType(ir.IntType(32), 2 * WIDTH)
+        halves = ir.VectorType(ir.IntType(32), n_halves)
         totals, words = (builder.bitcast(lanes, halves) for lanes in arguments[:2])
-        limit, gain = (_spread(builder, number, 2 * WIDTH) for number in arguments[2:])
+        limit, gain = (_spread(builder, number, n_halves) for number in arguments[2:])
         below = builder.icmp_unsigned("<", words, limit)
         added = builder.select(below, builder.add(totals, gain), totals)
         return builder.bitcast(added, arguments[0].type)
@@ -78,7 +88,7 @@ def _add_where_below(_: Any, totals: Any, words: Any, limit: Any, gain: Any) -> 
     return totals(totals, words, types.uint32, types.int32), emit
 
 
-load: Any = intrinsic(_load)
+load: Any = loader(WIDTH)
 store: Any = intrinsic(_store)
 add_where_below: Any = intrinsic(_add_where_below)
 
@@ -92,19 +102,25 @@ def aligned_zeros(size: int, dtype: Any) -> Any:
 
 
 def _define(function: Callable[[Any, Any], Any], dtype: Any, instruction: str) -> None:
-    lanes = _Lanes(dtype)
+    """Make an operator run an LLVM instruction on lanes of this type."""
 
     def emit(_context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         left, right = arguments
-        right = right if signature.args[1] == lanes else _spread(builder, right, WIDTH)
+        if not isinstance(signature.args[1], _Lanes):
+            right = _spread(builder, right, signature.args[0].count)
         return getattr(builder, instruction)(left, right)
 
-    apply: Any = intrinsic(
-        lambda _, left, right: (lanes(lanes, lanes if right == lanes else dtype), emit)
-    )
-    overload(function)(
-        lambda left, right: (lambda left, right: apply(left, right)) if left == lanes else None
-    )
+    def typed(_: Any, left: Any, right: Any) -> Any:
+        return left(left, left if isinstance(right, _Lanes) else dtype), emit
+
+    apply: Any = intrinsic(typed)
+
+    def for_lanes(left, right):  # type: ignore[no-untyped-def]  # as the lambda's
+        if isinstance(left, _Lanes) and left.dtype == dtype:
+            return lambda left, right: apply(left, right)
+        return None
+
+    overload(function)(for_lanes)
 
 
 _define(operator.add, types.float64, "fadd")

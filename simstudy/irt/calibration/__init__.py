@@ -13,7 +13,7 @@ from scipy import special
 
 from simstudy.arrays import BoolArray, FloatArray
 from simstudy.errors import InputError, suggest
-from simstudy.irt.calibration.layout import HEIGHT_SD, Group, Layout
+from simstudy.irt.calibration.layout import HEIGHT_SD, Group, ParameterLayout
 from simstudy.irt.calibration.marginal import observed_information, pattern_slopes
 from simstudy.irt.calibration.notes import gaps_in_the_data, lost_categories, runaways
 from simstudy.irt.calibration.optimiser import ConvergenceError, Optimum, maximise
@@ -54,7 +54,7 @@ class StandardErrors(NamedTuple):
 class Calibration:
     """A fitted model. Standard errors are computed when first asked for."""
 
-    layout: Layout = field(repr=False)
+    layout: ParameterLayout = field(repr=False)
     optimum: Optimum = field(repr=False)
 
     def __repr__(self) -> str:
@@ -200,7 +200,7 @@ class Calibration:
 
     def freeing(self, freed: BoolArray) -> "Calibration":
         """Fit the same sample again, from these estimates, with other items differing by group."""
-        return self._refitted(Layout(self.layout.sample, freed, self.layout.flexible))
+        return self._refitted(ParameterLayout(self.layout.sample, freed, self.layout.flexible))
 
     def with_latent(self, latent: str) -> "Calibration":
         """The same model with another distribution of ability, named as `calibrate` takes it."""
@@ -213,7 +213,9 @@ class Calibration:
             return flexible if _calls_for(flexible, normal) else normal
         if (latent == "flexible") == self.layout.flexible:
             return self
-        return self._refitted(Layout(self.layout.sample, self.layout.freed, latent == "flexible"))
+        return self._refitted(
+            ParameterLayout(self.layout.sample, self.layout.freed, latent == "flexible")
+        )
 
     def warn_of_runaways(self) -> None:
         if not self.converged:
@@ -231,7 +233,7 @@ class Calibration:
         moved = [np.asarray(statistic(self._moved(change))) - centre for change in np.diag(steps)]
         return np.asarray(np.stack(moved, axis=-1) / steps)
 
-    def _refitted(self, layout: Layout) -> "Calibration":
+    def _refitted(self, layout: ParameterLayout) -> "Calibration":
         start = layout.start_from(self.layout, self.optimum.values)
         return Calibration(layout, maximise(layout, start, self.optimum.nodes))
 
@@ -301,7 +303,7 @@ def calibrate(
 
 def fit_invariant(sample: Sample) -> Calibration:
     """The model with every item held equal across groups."""
-    layout = Layout(sample, np.zeros(len(sample.names), dtype=bool))
+    layout = ParameterLayout(sample, np.zeros(len(sample.names), dtype=bool))
     optimum = maximise(layout, layout.start())
     slopes = layout.split(optimum.values)[0]
     if "rasch" not in sample.models and np.sign(slopes).sum() + np.tanh(slopes.sum()) / 2 < 0:

@@ -47,7 +47,9 @@ class Group:
     shape: Shape = NORMAL
 
 
-class Column(NamedTuple):
+class ItemColumn(NamedTuple):
+    """An item as all groups answer it, or as one does."""
+
     item: int
     group: int | None
     """None for an item held equal."""
@@ -55,7 +57,7 @@ class Column(NamedTuple):
     tally: FloatArray
 
 
-class Layout:
+class ParameterLayout:
     """The columns of one model for one sample. `freed` marks the items that differ by group."""
 
     def __init__(self, sample: Sample, freed: BoolArray, flexible: bool = False) -> None:
@@ -185,7 +187,7 @@ class Layout:
         slopes /= np.where(self.credit, np.sqrt(self.n_categories - 1), 1)
         return self._start_with(np.where(self.models == "rasch", 1.0, slopes))
 
-    def start_from(self, other: "Layout", values: FloatArray) -> FloatArray:
+    def start_from(self, other: "ParameterLayout", values: FloatArray) -> FloatArray:
         """Values from a fit to the same sample, whose freed items may be others."""
         source = np.searchsorted(other.item, self.item)
         for index, column in enumerate(self.columns):
@@ -271,12 +273,14 @@ class Layout:
         return free
 
 
-def _columns(sample: Sample, freed: BoolArray) -> list[Column]:
+def _columns(sample: Sample, freed: BoolArray) -> list[ItemColumn]:
     """A group's own column takes the limit of the model in which unchosen categories vanish."""
     columns, pooled, took = [], sample.tallies.sum(axis=0), sample.took
     for item, codes in enumerate(sample.codes):
         if not freed[item]:
-            columns.append(Column(item, None, np.arange(len(codes)), pooled[item, : len(codes)]))
+            columns.append(
+                ItemColumn(item, None, np.arange(len(codes)), pooled[item, : len(codes)])
+            )
             continue
         for group in np.flatnonzero(took[:, item]).tolist():
             tally = sample.tallies[group, item]
@@ -285,7 +289,7 @@ def _columns(sample: Sample, freed: BoolArray) -> list[Column]:
                 kept = np.arange(2) + max(kept[0] - 1, 0)
             elif sample.models[item] != "grm":  # partial credit counts the steps in between
                 kept = np.arange(kept[0], kept[-1] + 1)
-            columns.append(Column(item, group, kept, tally[kept]))
+            columns.append(ItemColumn(item, group, kept, tally[kept]))
     return columns
 
 

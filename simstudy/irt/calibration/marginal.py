@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.arrays import FloatArray
 from simstudy.irt import curves
-from simstudy.irt.calibration.layout import Layout, Part
+from simstudy.irt.calibration.layout import ParameterLayout, Part
 from simstudy.irt.likelihood import (
     add_counts,
     blocks,
@@ -35,7 +35,7 @@ class Point(NamedTuple):
     scores: FloatArray
 
 
-def tabulate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Tables:
+def tabulate(layout: ParameterLayout, values: FloatArray, nodes: FloatArray) -> Tables:
     a, d, c, mean, sd = layout.split(values)
     n_items, n_steps = d.shape
     arguments = a[:, None] * nodes + np.ascontiguousarray(d.T)[..., None], c[:, None], layout.credit
@@ -59,7 +59,7 @@ def tabulate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Tables:
     return Tables(probabilities, scores)
 
 
-def evaluate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Point:
+def evaluate(layout: ParameterLayout, values: FloatArray, nodes: FloatArray) -> Point:
     probabilities, scores = tabulate(layout, values, nodes)
     logs, counts = log_table(probabilities), zero_table(probabilities.shape)
     log_likelihood = 0.0
@@ -74,7 +74,7 @@ def evaluate(layout: Layout, values: FloatArray, nodes: FloatArray) -> Point:
     return Point(values, log_likelihood, objective, gradient, counts, scores)
 
 
-def complete_information(layout: Layout, point: Point, part: Part) -> FloatArray:
+def complete_information(layout: ParameterLayout, point: Point, part: Part) -> FloatArray:
     """Roughly the information if abilities were known, with shape (column, slot, slot)."""
     columns, slots = part
     n_columns, n_slots = point.values[part].shape
@@ -88,7 +88,9 @@ def complete_information(layout: Layout, point: Point, part: Part) -> FloatArray
     return information
 
 
-def observed_information(layout: Layout, values: FloatArray, nodes: FloatArray) -> FloatArray:
+def observed_information(
+    layout: ParameterLayout, values: FloatArray, nodes: FloatArray
+) -> FloatArray:
     """Minus the objective's second derivatives in the values, flattened (Louis, 1982).
 
     Only the rows and columns of free values have a meaning.
@@ -111,7 +113,7 @@ def observed_information(layout: Layout, values: FloatArray, nodes: FloatArray) 
 
 
 def pattern_slopes(
-    layout: Layout, values: FloatArray, nodes: FloatArray, directions: FloatArray
+    layout: ParameterLayout, values: FloatArray, nodes: FloatArray, directions: FloatArray
 ) -> FloatArray:
     """The slope of each pattern's log-likelihood along directions, laid out (pattern, direction).
 
@@ -131,7 +133,7 @@ def pattern_slopes(
     return slopes
 
 
-def _gradient(layout: Layout, scores: FloatArray, counts: FloatArray) -> FloatArray:
+def _gradient(layout: ParameterLayout, scores: FloatArray, counts: FloatArray) -> FloatArray:
     gradient = np.zeros(layout.free.shape)
     for columns, slots in layout.parts:
         own = scores[slots, :, columns], counts[:, columns]
@@ -139,7 +141,7 @@ def _gradient(layout: Layout, scores: FloatArray, counts: FloatArray) -> FloatAr
     return gradient
 
 
-def _score_covariance(layout: Layout, tables: Tables) -> FloatArray:
+def _score_covariance(layout: ParameterLayout, tables: Tables) -> FloatArray:
     """The posterior covariance of each person's score vector, summed over people.
 
     Products of scores need only the expected counts of pairs of responses, and those are an E-step

@@ -9,7 +9,7 @@ from scipy import linalg
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.irt.calibration import Calibration
-from simstudy.irt.calibration.layout import Layout
+from simstudy.irt.calibration.layout import ParameterLayout
 from simstudy.irt.calibration.marginal import Tables, tabulate
 from simstudy.irt.likelihood import blocks
 
@@ -40,7 +40,7 @@ class Residuals(NamedTuple):
 class Moments:
     """The moments of one group's members who answered all of its items."""
 
-    def __init__(self, layout: Layout, tables: Tables, group: int) -> None:
+    def __init__(self, layout: ParameterLayout, tables: Tables, group: int) -> None:
         self.layout, self.tables = layout, tables
         self.columns = np.flatnonzero(layout.used[group] & ~layout.constant)
         self.group_column = len(layout.columns) + group
@@ -146,7 +146,7 @@ def group_moments(calibration: Calibration) -> list[Moments]:
     return groups if enough else []
 
 
-def allowed_for(layout: Layout) -> BoolArray:
+def allowed_for(layout: ParameterLayout) -> BoolArray:
     """The values that cost a degree of freedom. These moments hardly move with a shape's."""
     return layout.free & ~layout.is_height
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 import numpy as np
 
 from simstudy.arrays import FloatArray
-from simstudy.irt.calibration.layout import Layout
+from simstudy.irt.calibration.layout import ParameterLayout
 from simstudy.irt.calibration.sample import Sample
 
 
-def runaways(layout: Layout, values: FloatArray) -> tuple[str, ...]:
+def runaways(layout: ParameterLayout, values: FloatArray) -> tuple[str, ...]:
     sentences = []
     for column in np.flatnonzero(layout.ran_away(values).any(axis=1)).tolist():
         if column in np.flatnonzero(layout.is_flat(values)):
@@ -46,7 +46,7 @@ def lost_categories(sample: Sample) -> list[str]:
     ]
 
 
-def gaps_in_the_data(layout: Layout) -> list[str]:
+def gaps_in_the_data(layout: ParameterLayout) -> list[str]:
     sample = layout.sample
     own = {(column.group, column.item) for column in layout.columns}
     notes = []

@@ -17,14 +17,14 @@ import numpy as np
 
 from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
-from simstudy.irt.calibration.layout import Layout
+from simstudy.irt.calibration.layout import ParameterLayout
 from simstudy.irt.calibration.marginal import (
     Point,
     complete_information,
     evaluate,
     observed_information,
 )
-from simstudy.irt.quadrature import Grid
+from simstudy.irt.quadrature import NodeRange
 
 MOST_ITERATIONS = 1000
 _TOLERANCE = 1e-9  # twice the gain still expected: the values are then within 1e-4 of an SE or so
@@ -48,13 +48,15 @@ class Optimum(NamedTuple):
     iterations: int
 
 
-def maximise(layout: Layout, start: FloatArray, nodes: FloatArray | None = None) -> Optimum:
+def maximise(
+    layout: ParameterLayout, start: FloatArray, nodes: FloatArray | None = None
+) -> Optimum:
     """Climb from `start`, on a grid that is renewed whenever the items outgrow it."""
     length = int((layout.sample.patterns >= 0).sum(axis=1).max())
 
-    def needed(values: FloatArray) -> Grid:
+    def needed(values: FloatArray) -> NodeRange:
         means, sds = layout.split(values)[3:]
-        return Grid.needed(layout.items(values), means, sds, layout.shapes(values), length)
+        return NodeRange.needed(layout.items(values), means, sds, layout.shapes(values), length)
 
     nodes = needed(start).nodes() if nodes is None else nodes
     point = evaluate(layout, start, nodes)
@@ -100,7 +102,7 @@ def maximise(layout: Layout, start: FloatArray, nodes: FloatArray | None = None)
     )
 
 
-def _em_step(layout: Layout, point: Point) -> Callable[[FloatArray], FloatArray]:
+def _em_step(layout: ParameterLayout, point: Point) -> Callable[[FloatArray], FloatArray]:
     """The map from a gradient to the step that parameter-expanded EM would take."""
     free, n_items = layout.free, len(layout.columns)
     inverse = np.zeros((*free.shape, free.shape[1]))
@@ -127,7 +129,7 @@ def _em_step(layout: Layout, point: Point) -> Callable[[FloatArray], FloatArray]
 
 
 def _newton_step(
-    layout: Layout, point: Point, nodes: FloatArray
+    layout: ParameterLayout, point: Point, nodes: FloatArray
 ) -> Callable[[FloatArray], FloatArray]:
     """The map from a gradient to Newton's step, turned uphill where the surface curves up."""
     free = layout.free.ravel()
@@ -158,7 +160,7 @@ def _direction(
 
 
 def _line_search(
-    layout: Layout, point: Point, direction: FloatArray, nodes: FloatArray
+    layout: ParameterLayout, point: Point, direction: FloatArray, nodes: FloatArray
 ) -> tuple[FloatArray, Point] | None:
     """A step along the direction that gains enough, and the point that it leads to."""
     allowed = 1 + np.abs(point.values) / 2
