@@ -1,5 +1,7 @@
 """The item response functions: every probability in the package comes from here.
 
+The one exception is `simulation._draw_binary`, which is tested against them.
+
 There are two families. In the graded one, P(X >= k) = c + (1 - c) logistic(z_k), which covers the
 GRM and every binary model. In the partial credit one, P(X = k) is proportional to
 exp(z_1 + ... + z_k). In both, z_k = a (theta - b_k). Arrays have the category or step first, and a

@@ -65,7 +65,8 @@ def listed(values: IntArray, kept: BoolArray) -> NDArray[np.int32]:
 
 def sum_over(lists: ItemLists, values: NDArray[Any]) -> NDArray[Any]:
     """The sum of the items' values on each list."""
-    padded = np.append(values, 0).astype(values.dtype)
+    padded = np.zeros(len(values) + 1, values.dtype)  # NO_ITEM picks the last 0
+    padded[:-1] = values
     return np.asarray(padded[lists].sum(axis=1))
 
 
@@ -73,17 +74,28 @@ def sum_over(lists: ItemLists, values: NDArray[Any]) -> NDArray[Any]:
 def tally(points: Points, n_scores: int) -> tuple[IntArray, IntArray]:
     """Each person's total, and how many got each of the first `n_scores` scores on each item."""
     n_persons, n_items = points.shape
-    totals = np.empty(n_persons, dtype=np.int64)
+    totals = np.zeros(n_persons, dtype=np.int32)
     counts = np.zeros((n_scores, n_items), dtype=np.int32)
-    for person in range(n_persons):
-        total = 0
+    # The inner loops run along memory: files are read by person, and simulations drawn by item.
+    if points.flags.f_contiguous:
         for item in range(n_items):
-            total += max(points[person, item], 0)
-        totals[person] = total
-        for score in range(n_scores):
+            for person in range(n_persons):
+                totals[person] += max(points[person, item], np.int8(0))
+            for score in range(n_scores):
+                count = np.int32(0)
+                for person in range(n_persons):
+                    count = np.int32(count + (points[person, item] == np.int8(score)))
+                counts[score, item] = count
+    else:
+        for person in range(n_persons):
+            total = 0
             for item in range(n_items):
-                counts[score, item] += points[person, item] == np.int8(score)
-    return totals, counts
+                total += max(points[person, item], 0)
+            totals[person] = total
+            for score in range(n_scores):
+                for item in range(n_items):
+                    counts[score, item] += points[person, item] == np.int8(score)
+    return totals.astype(np.int64), counts
 
 
 def group_by(*keys: NDArray[Any]) -> tuple[IntArray, IntArray]:
@@ -92,11 +104,24 @@ def group_by(*keys: NDArray[Any]) -> tuple[IntArray, IntArray]:
     for key in keys[1:]:
         rank = np.unique(key, return_inverse=True)[1] if key.dtype.kind == "f" else key - key.min()
         code = code * (int(rank.max()) + 1) + rank
-    if code.dtype.kind == "i" and code.min() >= 0 and code.max() < 4 * len(code):
-        used = np.bincount(code) > 0  # counting is quicker than sorting
-        group = (np.cumsum(used) - 1)[code]
-        first = np.full(np.count_nonzero(used), len(code))
-        np.minimum.at(first, group, np.arange(len(code)))
-        return first, group
+    if code.dtype.kind == "i" and code.min() >= 0 and (highest := code.max()) < 4 * len(code):
+        return _group_by_counting(code.astype(np.intp), int(highest))
     _, first, group = np.unique(code, return_index=True, return_inverse=True)
     return first, group
+
+
+@jit
+def _group_by_counting(code: IntArray, highest: int) -> tuple[IntArray, IntArray]:
+    """`group_by` for small whole numbers, which need no sorting."""
+    first = np.full(highest + 1, -1)
+    for member in range(len(code) - 1, -1, -1):
+        first[code[member]] = member
+    number, n_groups = np.empty_like(first), 0
+    for value in range(highest + 1):
+        if first[value] >= 0:
+            number[value], first[n_groups] = n_groups, first[value]
+            n_groups += 1
+    group = np.empty_like(code)
+    for member in range(len(code)):
+        group[member] = number[code[member]]
+    return first[:n_groups], group

@@ -7,7 +7,7 @@ Each iteration moves every ability to its ML value, and then moves each eta by t
 observed count over its expected count. At the solution the two counts agree.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -16,14 +16,11 @@ import numpy as np
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError
 from simstudy.irt._kernels.jit import jit, jit_in_any_order
+from simstudy.irt.anderson import fixed_point
 from simstudy.irt.forms import NO_ITEM, Forms, ItemLists, Points, group_by, sum_over, tally
 from simstudy.irt.items import MISSING, Items
 
 _TOLERANCE = 3e-7  # on log counts, with one form
-_MOST_ITERATIONS = 2000
-_MEMORY = 12  # earlier iterations that the acceleration draws on
-_RIDGE = 1e-10
-_LONGEST_MOVE = 2.0  # logits, in one iteration
 _MOST_NEWTON_STEPS = 100
 _NEVER = 50.0  # logits by which a score that nobody got lies out of reach
 _WIDEST_GAP = 14.0  # logits between neighbouring steps, past which they are drifting apart for ever
@@ -62,9 +59,7 @@ def fit_jml(
     `weights` says how many people each row stands for.
     """
     forms = Forms.find(points) if forms is None else forms
-    totals, counts = _count_scores(
-        np.ascontiguousarray(points), max(2, int(points.max()) + 1), weights
-    )
+    totals, counts = _count_scores(points, max(2, int(points.max()) + 1), weights)
     n_steps = np.maximum(_score_range(counts)[1], 1)
     abilities, counts = _set_extremes_aside(points, weights, forms, totals, counts)
     kept = np.flatnonzero(np.isfinite(abilities))
@@ -177,7 +172,7 @@ def _maximise(
     # Along a chain of forms, a small shortfall can hide an error many times as large.
     tolerance = max(_TOLERANCE / len(items) ** 2, 1e-9)
     eta = np.zeros(counts.shape)
-    eta[seen] = _solve(shortfall, observed, tolerance)
+    eta[seen] = fixed_point(shortfall, observed, tolerance)
 
     # With no finite solution the shortfall vanishes all the same, as the steps fall into two sets
     # that drift apart.
@@ -189,49 +184,6 @@ def _maximise(
             "--parameters, or add more people."
         )
     return eta
-
-
-def _solve(
-    step_at: Callable[[FloatArray], FloatArray], x: FloatArray, tolerance: float
-) -> FloatArray:
-    """The end of x <- x + step_at(x), with Anderson's acceleration; NaN if there is none.
-
-    Plain steps would take thousands of iterations on a chain of weakly linked forms. So each
-    iteration remembers how its move changed the step. Near the solution that relation is linear,
-    and the mix of past moves that best cancels the present step leads almost straight there.
-    """
-    # For each remembered iteration: the change in x + step, and the change in the step.
-    advances, changes = np.empty((2, _MEMORY, len(x)))
-    remembered = 0
-    with np.errstate(all="ignore"):
-        step = step_at(x)
-        for _ in range(_MOST_ITERATIONS):
-            size = step @ step
-            if not size > tolerance**2 * len(x):  # also true of NaN, which is passed on
-                return x + step
-
-            move = step
-            if remembered:
-                move = step - _best_mix(changes[:remembered], step) @ advances[:remembered]
-            move = move / max(1.0, np.abs(move).max() / _LONGEST_MOVE)
-            x, last = x + move, step
-            step = step_at(x)
-
-            change = step - last
-            if step @ step > 4 * size or not change.any():
-                remembered = 0  # the step has doubled or stalled, so the past misleads
-                continue
-            oldest = remembered % _MEMORY
-            advances[oldest], changes[oldest] = move + change, change
-            remembered += 1
-    return np.full_like(x, np.nan)
-
-
-def _best_mix(changes: FloatArray, step: FloatArray) -> FloatArray:
-    """The weights of the rows of `changes` whose sum is nearest to `step`, by least squares."""
-    gram = changes @ changes.T
-    gram.flat[:: len(gram) + 1] *= 1 + _RIDGE  # solvable even if the rows are nearly parallel
-    return np.asarray(np.linalg.solve(gram, changes @ step))
 
 
 def _steps(

@@ -5,12 +5,14 @@ where the item was not taken.
 """
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray, IntArray
-from simstudy.irt._kernels.jit import jit
+from simstudy.irt._kernels.exponential import exp
+from simstudy.irt._kernels.jit import jit, jit_in_any_order
 from simstudy.irt._kernels.lanes import WIDTH, aligned_zeros, load, store
 from simstudy.irt.curves import TINY
 
@@ -48,10 +50,7 @@ def posterior(
 ) -> tuple[FloatArray, FloatArray]:
     """Each pattern's likelihood over the nodes, scaled to sum to its frequency; and its log sum."""
     weights = sum_over_items(patterns, logs)
-    peaks = _subtract_peaks(weights)
-    np.exp(weights, out=weights)
-    totals = weights @ np.ones(weights.shape[1])
-    weights *= (frequency / totals)[:, None]
+    peaks, totals = _scale_likelihoods(weights, np.full(len(weights), frequency, dtype=float))
     return weights, peaks + np.log(totals)
 
 
@@ -107,14 +106,35 @@ def _find_rows(patterns: Patterns, person: int, n_nodes: int, rows: IntArray) ->
     return n_taken
 
 
-@jit
-def _subtract_peaks(logs: FloatArray) -> FloatArray:
-    peaks = np.empty(len(logs))
-    for person in range(len(logs)):
-        peak = -np.inf
-        for node in range(logs.shape[1]):
-            peak = max(peak, logs[person, node])
-        for node in range(logs.shape[1]):
-            logs[person, node] = max(logs[person, node] - peak, -200.0)  # underflow is slow
-        peaks[person] = peak
-    return peaks
+@jit_in_any_order
+def _scale_likelihoods(logs: FloatArray, frequency: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Turn each row of logs into weights that sum to its frequency.
+
+    It returns each row's peak, and the sum of exp(row - peak).
+    """
+    n_people, n_nodes = logs.shape
+    peaks, totals = np.empty(n_people), np.empty(n_people)
+    for person in range(n_people):
+        peaks[person] = _subtract_peak(logs[person])
+    flat = logs.reshape(-1)  # one long loop keeps the vector units busier than many short ones
+    for position in range(len(flat)):
+        flat[position] = exp(flat[position])
+    for person in range(n_people):
+        total = 0.0
+        for node in range(n_nodes):
+            total += logs[person, node]
+        scale = frequency[person] / total
+        for node in range(n_nodes):
+            logs[person, node] *= scale
+        totals[person] = total
+    return peaks, totals
+
+
+@partial(jit, fastmath={"nnan", "nsz"})  # a maximum vectorises only if it can ignore NaN and -0
+def _subtract_peak(logs: FloatArray) -> float:
+    peak = -np.inf
+    for node in range(len(logs)):
+        peak = logs[node] if logs[node] > peak else peak
+    for node in range(len(logs)):
+        logs[node] = max(logs[node] - peak, -200.0)  # underflow is slow
+    return peak

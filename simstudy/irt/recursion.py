@@ -37,27 +37,29 @@ def convolve_items(probabilities: FloatArray, scores: IntArray) -> FloatArray:
     """
     if probabilities.shape[1:] != scores.shape or scores.shape[1] < 2:
         raise ValueError(f"Shapes {probabilities.shape} and {scores.shape} are not those of items.")
-    gains = (scores - scores.min(axis=1, keepdims=True)).astype(np.int64, order="C")
-    distribution = np.empty((len(probabilities), int(gains.max(axis=1).sum()) + 1))
-    _recurse(np.ascontiguousarray(probabilities.T, dtype=float), gains, distribution)
-    return distribution
+    by_category = np.ascontiguousarray(probabilities.T, dtype=float)
+    return _recurse(by_category, scores.astype(np.int64, order="C"))
 
 
 @jit
-def _recurse(probabilities: FloatArray, gains: IntArray, distribution: FloatArray) -> None:
+def _recurse(probabilities: FloatArray, scores: IntArray) -> FloatArray:
     """Add one item at a time, at `WIDTH` abilities at once.
 
     `f` is the distribution of the sum so far, with a row of lanes for each score, and `p` holds
     the probabilities of the item that is being added.
     """
     n_categories, n_items, n_abilities = probabilities.shape
-    n_scores = distribution.shape[1]
-    reach = np.zeros(n_items, dtype=np.int64)
-    margin = 0  # rows of zeros below the lowest score
+    gains = np.empty_like(scores)  # over the item's lowest score
+    reach = np.zeros(n_items, dtype=np.int64)  # each item's highest gain
+    n_scores, margin = 1, 0  # the margin is rows of zeros below the lowest score
     for item in range(n_items):
+        lowest = min(scores[item])
         for category in range(n_categories):
+            gains[item, category] = scores[item, category] - lowest
             reach[item] = max(reach[item], gains[item, category])
+        n_scores += reach[item]
         margin = max(margin, reach[item])
+    distribution = np.empty((n_abilities, n_scores))
     f = aligned_zeros((margin + n_scores) * WIDTH, np.float64)
     p = np.zeros((n_categories, WIDTH))
     for start in range(0, n_abilities, WIDTH):
@@ -88,3 +90,4 @@ def _recurse(probabilities: FloatArray, gains: IntArray, distribution: FloatArra
             row = distribution[start + lane]
             for score in range(n_scores):
                 row[score] = f[np.uint64((margin + score) * WIDTH + lane)]
+    return distribution

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
+from simstudy.irt._kernels.exponential import exp
 from simstudy.irt._kernels.jit import jit
 from simstudy.irt._kernels.lanes import add_where_below, loader, store
 from simstudy.irt.items import Items
@@ -20,7 +21,9 @@ from simstudy.irt.items import Items
 _N_GENERATORS = 16  # this defines the draws: stored results depend on it
 _WORDS = 2 * _N_GENERATORS  # from one step of them all, since 64 bits make two words
 _load = loader(_N_GENERATORS)
-_BLOCK = 2**15  # probabilities computed at a time: few enough to stay in the processor's cache
+# Probabilities computed at a time: few enough to stay in the processor's cache. Words are dealt
+# block by block, so this defines the draws too.
+_BLOCK = 2**15
 
 
 def simulate_responses(
@@ -35,8 +38,14 @@ def simulate_responses(
     columns = None if dimension is None else _columns(dimension, len(items), abilities.shape[1])
     state, gains = _seed(rng), _gains(items)
     responses = np.empty((len(items), len(abilities)), dtype=np.int16)
-    responses[:] = items.scores[:, :1]
+    responses[:] = items.scores[:, :1].astype(np.int16)
     size = max(64, _BLOCK // max(1, items.b.size))
+    if items.b.shape[1] == 1:
+        by_dimension = np.ascontiguousarray(np.atleast_2d(abilities.T))
+        measured = np.zeros(len(items), np.intp) if columns is None else columns.astype(np.intp)
+        parameters = np.column_stack([items.a, items.b, items.c])
+        _draw_binary(state, by_dimension, measured, parameters, gains, responses, size)
+        return responses.T
     for start in range(0, len(abilities), size):
         block = abilities[start : start + size]
         if columns is not None:
@@ -140,6 +149,41 @@ def _draw_responses(
             chances, gain = at_least[step, item], gains[item, step]
             for person in range(n_people):
                 scores[person] += gain * (words[person] < _limit(chances[person]))
+
+
+@jit
+def _draw_binary(
+    state: NDArray[np.uint64],
+    abilities: FloatArray,
+    dimension: IntArray,
+    parameters: FloatArray,
+    gains: NDArray[np.int32],
+    responses: NDArray[np.int16],
+    block_size: int,
+) -> None:
+    """The draws of `_draw_responses` for binary items, with their curves computed here for speed.
+
+    `abilities` is laid out (dimension, person), and `parameters` holds each item's a, b and c.
+    """
+    n_items, n_people = responses.shape
+    table = np.empty(n_items * min(block_size, n_people))  # laid out (item, person)
+    for first in range(0, n_people, block_size):
+        size = min(block_size, n_people - first)
+        for item in range(n_items):
+            a, b = parameters[item, 0], parameters[item, 1]
+            theta, logits = abilities[dimension[item], first:], table[item * size :]
+            for person in range(size):
+                logits[person] = a * (theta[person] - b)
+        for position in range(n_items * size):  # one long loop keeps the vector units busy
+            table[position] = 1 / (1 + exp(-table[position]))
+
+        all_words = _words(state, n_items * size)
+        for item in range(n_items):
+            known, words = table[item * size :], all_words[item * size :]
+            scores, gain, c = responses[item, first:], gains[item, 0], parameters[item, 2]
+            for person in range(size):
+                chance = known[person] + c * (1 - known[person])
+                scores[person] += gain * (words[person] < _limit(chance))
 
 
 @jit

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.irt import Items, convolve_items
+from simstudy.irt._kernels.exponential import exp
 from simstudy.irt._kernels.jit import jit
 from simstudy.irt.forms import NO_ITEM, group_by
 
@@ -73,15 +74,27 @@ class ScoreTable:
 
     def weights(self, sets: ItemSets) -> FloatArray:
         """Proportional to P(summed score), with shape (set, row, score)."""
-        weights = self.at_anchors(sets).take(self.anchor, axis=1)
-        if self._tilt.any():
-            weights *= np.exp(self._tilt[:, None] * np.arange(weights.shape[2]))
-        return weights
+        return _tilted(self.at_anchors(sets), self.anchor, self._tilt)
 
 
 def scores_are_categories(items: Items) -> bool:
     category = np.minimum(np.arange(items.scores.shape[1]), items.n_categories[:, None] - 1)
     return np.array_equal(items.scores, category)
+
+
+@jit
+def _tilted(at_anchors: FloatArray, anchor: IntArray, tilt: FloatArray) -> FloatArray:
+    """For each set and row, its anchor's P(s) times exp(tilt s)."""
+    n_sets, _, n_scores = at_anchors.shape
+    weights, factors = np.empty((n_sets, len(anchor), n_scores)), np.empty(n_scores)
+    for row in range(len(anchor)):
+        for score in range(n_scores):
+            factors[score] = exp(tilt[row] * score)
+        for which in range(n_sets):
+            own, tilted = at_anchors[which, anchor[row]], weights[which, row]
+            for score in range(n_scores):
+                tilted[score] = own[score] * factors[score]
+    return weights
 
 
 @jit

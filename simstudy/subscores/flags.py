@@ -1,5 +1,6 @@
 """Compare subscores with what a rule expects, and flag the unlikely ones."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,7 +21,7 @@ LOW, NS, HIGH, NOT_TAKEN = 0, 1, 2, -1
 
 @dataclass(frozen=True)
 class Comparison:
-    """Arrays of shape (subscale, person). For someone who is not judged, every tail is 1."""
+    """Arrays of shape (subtotal, person). For someone who is not judged, every tail is 1."""
 
     n_items: IntArray
     score: IntArray
@@ -52,13 +53,17 @@ def count_people(marked: BoolArray, weights: IntArray | None) -> IntArray:
 
 def percentages(flags: NDArray[np.int8], weights: IntArray | None = None) -> FloatArray:
     """Percent L, NS and H along a new first axis, of the people (the last axis) with a flag."""
-    counts = np.array([count_people(flags == flag, weights) for flag in (LOW, NS, HIGH)])
+    if weights is None:
+        counts = _count_flags(flags.reshape(math.prod(flags.shape[:-1]), flags.shape[-1]))
+        counts = counts.reshape(len(FLAGS), *flags.shape[:-1])
+    else:
+        counts = np.array([count_people(flags == flag, weights) for flag in (LOW, NS, HIGH)])
     with np.errstate(invalid="ignore"):
         return np.asarray(100 * counts / counts.sum(axis=0))
 
 
 def compare(sitting: Sitting, membership: BoolArray, rule: Rule) -> Comparison:
-    """Judge every person on every subscale. `membership` has shape (subscale, item)."""
+    """Judge every person on every subtotal. `membership` has shape (subtotal, item)."""
     return compare_rules(sitting, membership, [rule])[0]
 
 
@@ -103,14 +108,31 @@ def tail_probabilities(distribution: FloatArray) -> tuple[FloatArray, FloatArray
 
 
 @jit
+def _count_flags(flags: NDArray[np.int8]) -> IntArray:
+    """How often each row holds each of FLAGS, with shape (flag, row)."""
+    counts = np.empty((len(FLAGS), len(flags)), dtype=np.int64)
+    for flag in range(len(FLAGS)):
+        for row in range(len(flags)):
+            count = np.int32(0)
+            for person in range(flags.shape[1]):
+                count = np.int32(count + (flags[row, person] == np.int8(flag)))
+            counts[flag, row] = count
+    return counts
+
+
+@jit
 def _look_up(
     weights: FloatArray, group: IntArray, judged: BoolArray, score: IntArray
 ) -> FloatArray:
+    """Sum each group's weights into tails once, and read off the tails at each person's score."""
     n_sets, n_groups, width = weights.shape
     at_most, at_least = np.empty((n_groups, width)), np.empty((n_groups, width))
-    ends, found = np.zeros((n_groups, 4)), np.empty((5, n_sets, len(group)))
+    total, mean = np.empty(n_groups), np.empty(n_groups)
+    p_lowest, p_highest = np.empty(n_groups), np.empty(n_groups)
+    found = np.empty((5, n_sets, len(group)))
     for which in range(n_sets):
         for row in range(n_groups):
+            # Find the lowest and the highest score that can occur.
             own, lowest, highest = weights[which, row], 0, width - 1
             while highest > 0 and own[highest] == 0:
                 at_most[row, highest], at_least[row, highest] = np.inf, 0.0
@@ -118,23 +140,23 @@ def _look_up(
             while lowest < highest and own[lowest] == 0:
                 lowest += 1
             # Each tail is summed from its own end: 1 minus the other would lose a small one.
-            below = above = mean = 0.0
+            below = above = moment = 0.0
             for up in range(highest + 1):
-                s, from_top = np.uint64(up), np.uint64(highest - up)
+                s, from_top = np.uint64(up), np.uint64(highest - up)  # unsigned is quicker
                 below += own[s]
                 above += own[from_top]
-                mean += up * own[s]
+                moment += up * own[s]
                 at_most[row, s], at_least[row, from_top] = below, above
-            ends[row, 0], ends[row, 1] = below, mean / below
-            ends[row, 2], ends[row, 3] = own[lowest] / below, own[highest] / below
+            total[row], mean[row] = below, moment / below
+            p_lowest[row], p_highest[row] = own[lowest] / below, own[highest] / below
 
         for person in range(len(group)):
             row, own_score = group[person], score[which, person]
             expected, low, high, least_low, least_high = float(own_score), 1.0, 1.0, 1.0, 1.0
             if judged[person]:
-                low = min(at_most[row, own_score] / ends[row, 0], 1.0)
-                high = min(at_least[row, own_score] / ends[row, 0], 1.0)
-                expected, least_low, least_high = ends[row, 1], ends[row, 2], ends[row, 3]
+                low = min(at_most[row, own_score] / total[row], 1.0)
+                high = min(at_least[row, own_score] / total[row], 1.0)
+                expected, least_low, least_high = mean[row], p_lowest[row], p_highest[row]
             found[0, which, person] = expected
             found[1, which, person], found[2, which, person] = low, high
             found[3, which, person], found[4, which, person] = least_low, least_high

@@ -42,7 +42,7 @@ class Sitting:
     @classmethod
     def calibrated(cls, points: ArrayLike) -> Self:
         """With items and abilities from Rasch JML."""
-        points = np.ascontiguousarray(points, dtype=np.int8)
+        points = np.asarray(points, dtype=np.int8)
         forms = Forms.find(points)
         fit = fit_jml(points, forms)
         return cls(fit.items, points, forms, tally(points, 0)[0], fit.abilities)
@@ -129,6 +129,8 @@ class Sitting:
 
     def subscores(self, sets: ItemSets) -> IntArray:
         """Each person's points on each set of items, with shape (set, person)."""
+        if len(self.forms) == 1 and self.points.flags.f_contiguous:  # as simulated responses are
+            return _subscores_by_item(self.points.T, sets)
         return _subscores(self.points, self.forms.of_person, sets)
 
     @cached_property
@@ -175,3 +177,15 @@ def _subscores(points: Points, form: IntArray, sets: ItemSets) -> IntArray:
                 total += points[person, np.uint32(sets[which, own, place])]
             sums[which, person] = total
     return sums
+
+
+@jit
+def _subscores_by_item(by_item: Points, sets: ItemSets) -> IntArray:
+    """`_subscores` for one form, from points that are laid out (item, person)."""
+    sums = np.zeros((len(sets), by_item.shape[1]), dtype=np.int32)
+    for which in range(len(sets)):
+        for item in sets[which, 0]:
+            if item != NO_ITEM:
+                for person in range(by_item.shape[1]):
+                    sums[which, person] += by_item[item, person]
+    return sums.astype(np.int64)

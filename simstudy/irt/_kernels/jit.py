@@ -30,7 +30,9 @@ def jit(function: Kernel, **options: Any) -> Kernel:
 
     Division by zero gives inf or NaN, as in NumPy, which also lets loops vectorise.
     """
-    kernel: Any = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    # Unless `fastmath` is given, a kernel takes it from whichever kernel happens to call it first.
+    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": False}
+    kernel: Any = numba.njit(**defaults | options)(function)
     # There may be no source file, or the install and home folders may both be read-only.
     with contextlib.suppress(OSError, RuntimeError):
         _SOURCES[function] = Path(inspect.getfile(function)).read_bytes()
@@ -41,6 +43,11 @@ def jit(function: Kernel, **options: Any) -> Kernel:
 def jit_in_any_order(function: Kernel) -> Kernel:
     """As `jit`, but sums may be taken in any order, which lets them vectorise."""
     return jit(function, fastmath={"reassoc"})
+
+
+def jit_inline(function: Kernel) -> Kernel:
+    """For a formula that is to vectorise inside other kernels' loops."""
+    return jit(function, forceinline=True, fastmath={"contract"})
 
 
 class _KernelCache(FunctionCache):
