@@ -1,9 +1,12 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from simstudy.irt import Items
+
+R_ANSWERS = Path(__file__).parent / "r_answers"  # made by scripts/make_r_answers.R
 
 
 @pytest.fixture
@@ -19,12 +22,16 @@ def mixed():
 
 
 @pytest.fixture
-def case(reference):
-    """Load a reference case: its answers, its responses, and the people's groups if any."""
+def case(request):
+    """Load R's answers, the responses, and the people's groups if any.
+
+    Simulated cases come with the project. Real ones are in the folder of references.
+    """
 
     def load(name):
-        answers = json.loads((reference / "irt" / f"{name}.json").read_text(encoding="utf-8"))
-        text = np.loadtxt(reference / "irt" / answers["data"], dtype=str, delimiter=",", skiprows=1)
+        folder = R_ANSWERS if "simulated" in name else request.getfixturevalue("reference") / "irt"
+        answers = json.loads((folder / f"{name}.json").read_text(encoding="utf-8"))
+        text = np.loadtxt(folder / answers["data"], dtype=str, delimiter=",", skiprows=1)
         groups, text = (text[:, 0].tolist(), text[:, 1:]) if "focal" in answers else (None, text)
         return answers, np.where(text == "", "nan", text).astype(float), groups
 
@@ -42,6 +49,11 @@ def case(reference):
         "sat12_rasch",
         "science_gpcm",
         "science_grm",
+        "simulated_2pl",
+        "simulated_3pl",
+        "simulated_gpcm",
+        "simulated_grm",
+        "simulated_rasch",
         "timss07_2pl",
     ]
 )

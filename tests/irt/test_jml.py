@@ -1,7 +1,4 @@
-import json
-
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import optimize, special
 
@@ -28,10 +25,10 @@ def scattered(points):
     return np.where(np.random.default_rng(2).random(points.shape) < 0.3, np.int8(MISSING), points)
 
 
-@pytest.mark.parametrize("name", ["timss11", "scored"])
-def test_estimates_are_tams(reference, name):
-    points = pd.read_csv(reference / f"irt/sub_{name}.csv").to_numpy(np.int8)
-    tam = json.loads((reference / f"irt/sub_{name}.json").read_text("utf-8"))["jml_uncorrected"]
+@pytest.mark.parametrize("name", ["timss11", "scored", "simulated"])
+def test_estimates_are_tams(case, name):
+    answers, responses, _ = case(f"sub_{name}")
+    points, tam = responses.astype(np.int8), answers["jml_uncorrected"]
     theta = {row["score"]: row["theta"] for row in tam["theta_by_total"]}
     theta |= {0: -np.inf, points.shape[1]: np.inf}
     fit = fit_jml(points)

@@ -1,4 +1,4 @@
-"""Calibration, fit and DIF on real data, against R's mirt."""
+"""Calibration, fit and DIF on real and simulated data, against R's mirt."""
 
 import numpy as np
 import pytest
@@ -49,7 +49,7 @@ def test_one_group(fit_case):
                 assert getattr(fit, ours) == pytest.approx(c2[theirs], abs=0.0005)
 
 
-@pytest.mark.parametrize("name", ["dif_cesd_sex", "dif_desc2_gender"])
+@pytest.mark.parametrize("name", ["dif_cesd_sex", "dif_desc2_gender", "dif_simulated"])
 def test_two_groups(case, name):
     answers, responses, groups = case(name)
     names = [test["item"] for test in answers["lr_tests"]]
@@ -75,7 +75,7 @@ def test_two_groups(case, name):
             assert_allclose(group.items.a, column(expected[key], "a"), atol=0.005, rtol=0)
             assert_allclose(group.items.b, column(expected[key], "b"), atol=0.005, rtol=0)
         fit = model_fit(model)
-        if c2 := expected["C2"]:
+        if c2 := expected.get("C2"):
             assert fit.df == c2["df"]
             assert fit.c2 == pytest.approx(c2["statistic"], rel=0.03)
             assert fit.c2 == pytest.approx(c2["statistic_size_weighted"], rel=0.001)
