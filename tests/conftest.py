@@ -12,11 +12,29 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped((yield))
+
+
+def _failed_if_skipped(report):
+    """CI has all that the tests need, so there a skip is a test that was lost."""
+    if os.environ.get("SIMSTUDY_NO_SKIPS") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"SIMSTUDY_NO_SKIPS is set. {report.longrepr[2]}"
+    return report
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of other packages' answers, which cannot be shipped with the project."""
     if not (folder := os.environ.get("SIMSTUDY_REFERENCE")):
-        pytest.skip("SIMSTUDY_REFERENCE is not set")
+        pytest.skip("needs real data that cannot be shipped: SIMSTUDY_REFERENCE names their folder")
     return Path(folder)
 
 
