@@ -6,8 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from simstudy.errors import InputError
-
 _Analyse = TypeVar("_Analyse", bound=Callable[..., Any])
 
 
@@ -17,17 +15,6 @@ def for_command(analyse: _Analyse) -> _Analyse:
 
     warnings.simplefilter("ignore", ConvergenceWarning)
     return cast(_Analyse, inspect.unwrap(analyse))
-
-
-def numbers(option: str, texts: list[str] | None) -> list[float] | None:
-    if texts is None:
-        return None
-    try:
-        return [float(part) for text in texts for part in text.split(",")]
-    except ValueError:
-        raise InputError(
-            f"{option} takes numbers, not {' '.join(texts)}. A file goes before the options."
-        ) from None
 
 
 def show(result: object, out: Path) -> None:

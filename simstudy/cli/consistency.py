@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from simstudy.cli.analyses import for_command, numbers, show
+from simstudy.cli.analyses import for_command, show
 from simstudy.cli.reading import NO_FLAGS, ReadingFlags, Several
+from simstudy.errors import InputError
 
 
 def consistency(
@@ -51,7 +52,7 @@ def consistency(
     latent
         The distribution of ability: normal (the paper's), flexible, or auto to let the data choose.
     categories
-        The scores that every item offers, in case nobody chose some of them.
+        The scores that every item offers, in case nobody chose some. q1=0,1 is for one item.
     parameters
         A file of item parameters, to use in place of a calibration.
     scaling
@@ -71,15 +72,15 @@ def consistency(
 
     analysis = for_command(analyse_consistency)(
         responses,
-        cut=numbers("--cut", cut),
-        cut_theta=numbers("--cut-theta", cut_theta),
+        cut=_numbers("--cut", cut),
+        cut_theta=_numbers("--cut-theta", cut_theta),
         group=group,
         reference=reference,
         anchors=anchors,
         dif=dif,
         model=model,
         latent=latent,
-        categories=numbers("--categories", categories),
+        categories=categories,
         parameters=parameters,
         scaling=scaling,
         retest=retest,
@@ -91,3 +92,14 @@ def consistency(
     out = out or Path("results", f"{(responses or parameters or Path()).stem}-consistency")
     analysis.save(out)
     show(analysis, out)
+
+
+def _numbers(option: str, texts: list[str] | None) -> list[float] | None:
+    if texts is None:
+        return None
+    try:
+        return [float(part) for text in texts for part in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{option} takes numbers, not {' '.join(texts)}. A file goes before the options."
+        ) from None

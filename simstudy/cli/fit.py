@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from simstudy.cli.analyses import for_command, numbers, show
+from simstudy.cli.analyses import for_command, show
 from simstudy.cli.reading import NO_FLAGS, ReadingFlags, Several
 
 
@@ -36,7 +36,7 @@ def fit(
     latent
         The distribution of ability: normal, flexible, or auto to let the data choose.
     categories
-        The scores that every item offers, in case nobody chose some of them.
+        The scores that every item offers, in case nobody chose some. q1=0,1 is for one item.
     out
         The folder for the results; by default results/NAME-fit.
     """
@@ -49,7 +49,7 @@ def fit(
         reference=reference,
         free=free or (),
         latent=latent,
-        categories=numbers("--categories", categories),
+        categories=categories,
         **reading.keywords,
     )
     out = out or Path("results", f"{responses.stem}-fit")

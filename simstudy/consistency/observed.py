@@ -18,7 +18,6 @@ class SummedScores(NamedTuple):
     n: int
     mean: float
     sd: float
-    positive_rate: IntervalEstimate
 
 
 class RetestAgreement(NamedTuple):
@@ -44,14 +43,14 @@ def coefficient_alpha(item_scores: FloatArray, counts: ArrayLike = 1) -> Interva
     return IntervalEstimate(float(alpha), float(low), float(high))
 
 
-def summed_scores(item_scores: FloatArray, cut: float, counts: ArrayLike = 1) -> SummedScores:
+def summed_scores(item_scores: FloatArray, counts: ArrayLike = 1) -> SummedScores:
     """Of those who answered every item."""
     complete, counts = _complete(item_scores, counts)
     sums, n = complete.sum(axis=1), int(counts.sum())
     if not n:
-        return SummedScores(0, np.nan, np.nan, _UNKNOWN)
+        return SummedScores(0, np.nan, np.nan)
     sd = float(np.cov(sums, fweights=counts)) ** 0.5 if n > 1 else np.nan
-    return SummedScores(n, float(counts @ sums) / n, sd, _rate(counts @ (sums >= cut) / n, n))
+    return SummedScores(n, float(counts @ sums) / n, sd)
 
 
 def retest_agreement(

@@ -46,7 +46,8 @@ def model_fit(calibration: Calibration) -> ModelFit:
     """C2, which is M2 for binary items, with RMSEA, CFI, TLI and SRMSR (docs/methods.md)."""
     every_group = group_moments(calibration)
     if not every_group:
-        return ModelFit(notes=("Fit is not assessed: too few people answered every item.",))
+        reason = "too few people answered every item, or they are unlike the rest"
+        return ModelFit(notes=(f"Fit is not assessed: {reason}.",))
     if not all(len(group.left) for group in every_group):
         return ModelFit(notes=("Fit is not assessed: a group has no pair of items.",))
     groups = [group for group in every_group if group.n]

@@ -1,12 +1,12 @@
 """`simstudy.fit`: an IRT model for a user's responses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
 from simstudy.applied.calibration import report
 from simstudy.applied.calibration.results import FitResults
-from simstudy.applied.calibration.sample import Respondents, declared_categories
+from simstudy.applied.calibration.sample import Respondents
 from simstudy.applied.calibration.tables import (
     distribution_frame,
     fit_frame,
@@ -18,9 +18,11 @@ from simstudy.applied.calibration.tables import (
 )
 from simstudy.applied.keywords import for_python
 from simstudy.applied.outputs import file_names, paths_among, write_files
+from simstudy.applied.readers.categories import CategoryList, DeclaredScales
 from simstudy.applied.readers.cells import NameList, key
 from simstudy.applied.readers.keying import reversed_items
 from simstudy.applied.readers.options import Reading, ReadingKeywords
+from simstudy.applied.readers.parameters import with_reversals
 from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import read_responses
 from simstudy.errors import InputError
@@ -54,7 +56,7 @@ def fit(
     reference: object | None = None,
     free: NameList = (),
     latent: str = "normal",
-    categories: Iterable[float] | None = None,
+    categories: CategoryList | None = None,
     **options: Unpack[ReadingKeywords],
 ) -> FittedModel:
     """Calibrate items by marginal maximum likelihood, score people, and test the model's fit.
@@ -73,12 +75,13 @@ def fit(
     latent
         The distribution of ability: "normal", "flexible", or "auto" to let the data choose.
     categories
-        The scores that every item offers, in case nobody chose some of them.
+        The scores that every item offers, in case nobody chose some of them. Add a text such as
+        "q1=0,1" for an item with its own, or give a dict of items.
     **options
         How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
     """
-    reading, declared = Reading.of(options), declared_categories(categories)
-    sample = Respondents.of(read_responses(responses, reading, group=group, categories=declared))
+    reading, declared = Reading.of(options), DeclaredScales.of(categories)
+    sample = Respondents.of(read_responses(responses, reading, group=group, declared=declared))
     if (freed := sample.choose(free)) and group is None:
         raise InputError("--free lets items differ by group. Add --group, the column of groups.")
     arguments = sample.calibration_arguments(model, reference, declared)
@@ -87,8 +90,9 @@ def fit(
     statistics, fit_notes = fit_frame({"fitted": calibration})
     against, doubts = reversed_items(sample.responses)
     warnings = [against, *report.fit_warnings(statistics)]
+    items = items_frame(populations, scales_of(calibration), calibration, {})
     return FittedModel(
-        items=items_frame(populations, scales_of(calibration), calibration, {}),
+        items=with_reversals(items, sample.responses.reversed_from),
         scores=scores_frame(sample, populations),
         summed_scores=summed_scores_frame(populations),
         fit=statistics,

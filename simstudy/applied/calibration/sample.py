@@ -1,20 +1,20 @@
 """A user's responses, checked and made ready for calibration."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from simstudy.applied.readers.categories import NONE_DECLARED, DeclaredScales
 from simstudy.applied.readers.cells import NameList, choose, key, listing
 from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.applied.readers.responses import Responses
 from simstudy.arrays import FloatArray, IntArray
-from simstudy.errors import InputError, suggest, whole_number
+from simstudy.errors import InputError, suggest
 from simstudy.irt import MODELS, Items
-from simstudy.irt.items import LARGEST_SCORE, MOST_CATEGORIES
 
 _SMALLEST_GROUP = 5
 
@@ -48,7 +48,7 @@ class Respondents:
         return choose(self.responses.items, patterns, f"{self.responses.source} has no item")
 
     def calibration_arguments(
-        self, model: str | Sequence[str], reference: object | None, categories: list[int] | None
+        self, model: str | Sequence[str], reference: object | None, declared: DeclaredScales
     ) -> dict[str, Any]:
         """What `fit` and `consistency` both give to `calibrate`."""
         if len(self.item_scores) == 1:
@@ -59,6 +59,7 @@ class Respondents:
         grouped = bool(self.responses.group_names)
         if reference is not None and not grouped:
             raise InputError("--reference names a group. Add --group, the column that holds it.")
+        chosen = dict(zip(self.responses.items, self.responses.scores, strict=True))
         return {
             "responses": self.item_scores,
             "model": self._models(model),
@@ -66,7 +67,9 @@ class Respondents:
             "groups": self.labels if grouped else None,
             "reference": self._reference(reference) if grouped else None,
             "weights": self.responses.weights,
-            "categories": categories,
+            "categories": None
+            if declared is NONE_DECLARED
+            else [*declared.scales(chosen).values()],
         }
 
     def _models(self, model: str | Sequence[str]) -> list[str]:
@@ -116,17 +119,3 @@ class Respondents:
                 "missing at random; a person with one has no summed score."
             )
         return notes
-
-
-def declared_categories(categories: Iterable[float] | None) -> list[int] | None:
-    """The scores of --categories, in rising order."""
-    if categories is None:
-        return None
-    limits = -LARGEST_SCORE, LARGEST_SCORE
-    scores = sorted({whole_number("Each of --categories", each, *limits) for each in categories})
-    if not 2 <= len(scores) <= MOST_CATEGORIES:
-        raise InputError(
-            f"--categories takes from 2 to {MOST_CATEGORIES} scores: list all that an item offers, "
-            "as in --categories 0 1 2 3."
-        )
-    return scores

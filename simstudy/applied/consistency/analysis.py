@@ -1,6 +1,6 @@
 """`simstudy.analyse_consistency`: the consistency paper's analysis of a user's own screener."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from simstudy.applied.calibration.report import is_flexible
-from simstudy.applied.calibration.sample import Respondents, declared_categories
+from simstudy.applied.calibration.sample import Respondents
 from simstudy.applied.calibration.tables import distribution_frame, fit_frame, items_frame
 from simstudy.applied.consistency import report
 from simstudy.applied.consistency.estimates import Estimates, ScoringRule
@@ -29,10 +29,11 @@ from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.applied.consistency.warnings import model_warnings, rate_warnings
 from simstudy.applied.keywords import for_python
 from simstudy.applied.outputs import file_names, paths_among, write_files
+from simstudy.applied.readers.categories import CategoryList, DeclaredScales
 from simstudy.applied.readers.cells import NameList, key
 from simstudy.applied.readers.keying import reversed_items
 from simstudy.applied.readers.options import Reading, ReadingKeywords
-from simstudy.applied.readers.parameters import read_parameters
+from simstudy.applied.readers.parameters import read_parameters, with_reversals
 from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import read_responses
 from simstudy.applied.readers.retest import read_retest
@@ -94,7 +95,7 @@ def analyse_consistency(
     dif: str = "purified",
     model: str | Sequence[str] | None = None,
     latent: str = "auto",
-    categories: Iterable[float] | None = None,
+    categories: CategoryList | None = None,
     parameters: "TableSource | None" = None,
     scaling: float = 1.0,
     retest: "TableSource | None" = None,
@@ -146,7 +147,7 @@ def analyse_consistency(
         anchors,
         {"retest": retest, "group": group, **reading.about_responses},
     )
-    declared, latent = declared_categories(categories), key(latent)
+    declared, latent = DeclaredScales.of(categories), key(latent)
     sample, second, notes, warnings = None, None, [], []
     stated = None
     if parameters is not None:
@@ -158,9 +159,10 @@ def analyse_consistency(
         source = file.source
     if responses is not None:
         bank = None if stated is None else stated.answer_sheet
-        read = read_responses(responses, reading, group=group, bank=bank, categories=declared)
+        read = read_responses(responses, reading, group=group, bank=bank, declared=declared)
         sample = Respondents.of(read)
         if stated is not None:
+            file.check_reversals(read.items, read.reversed_from)
             sample = matched_sample(sample, stated)
             notes += new_answers(sample, stated)
         warnings += check_forms(sample)
@@ -177,6 +179,7 @@ def analyse_consistency(
             arguments = sample.calibration_arguments(model or "grm", reference, declared)
             named = None if anchors is None else sample.choose(anchors)
             stated = fitted_model(calibrate(**arguments), latent, named, key(dif))
+            stated = replace(stated, reversed_from=read.reversed_from)
     assert stated is not None
     cuts, conversions = _cuts(stated, cut, cut_theta)
     estimates = Estimates(stated, cuts, level, int(n_draws), int(seed), rule)
@@ -203,12 +206,13 @@ def _analysis(
     scores = observed = retest = tests = None
     if sample is not None:
         scores = people_frame(sample, model.groups, model.scales, cuts, estimates.level)
-        observed = observed_frame(sample, model.groups, cuts)
+        observed = observed_frame(sample, model.groups, model.scales, cuts)
         warnings += rate_warnings(observed)
         retest = None if second is None else retest_frame(sample, second, model.groups, cuts)
     if model.dif is not None:
         tests = pd.DataFrame(model.dif.tests, columns=DifTest._fields).astype({"flagged": bool})
     if_equal = model.populations[IGNORED] if len(model.populations) > 1 else {}
+    items = items_frame(model.groups, model.scales, model.calibrations.get(model.best), if_equal)
     return ConsistencyAnalysis(
         marginal=marginal,
         conditional=conditional,
@@ -217,7 +221,7 @@ def _analysis(
         by_score=estimates.by_score(),
         ability_ranges=estimates.ability_ranges(),
         distribution=distribution_frame(model.groups),
-        items=items_frame(model.groups, model.scales, model.calibrations.get(model.best), if_equal),
+        items=with_reversals(items, model.reversed_from),
         dif=tests,
         linkings=estimates.linkings(),
         fit=fit,

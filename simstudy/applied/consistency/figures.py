@@ -116,14 +116,18 @@ def distribution(analysis: ConsistencyResults) -> Figure:
     figure = new_figure(height=2.9)
     of_trait, of_scores = figure.subplots(1, 2)
     entries = draw_densities(of_trait, groups)
+    # Those with a summed score stand for the rest only if they are nearly everyone.
+    seen = analysis.observed
+    are_typical = seen is not None and seen["n_complete"].sum() >= 0.9 * seen["n"].sum()
+    scores = analysis.scores if are_typical else None
     for k, name in enumerate(groups):
         expected = where(analysis.by_score, dif=analysis.model.best, group=name)
         of_scores.plot(expected["score"], expected["share"], **group_style(k))
-        if analysis.scores is not None:
-            people = where(analysis.scores, group=name)
+        if scores is not None:
+            people = where(scores, group=name)
             counts = people.assign(n=people.get("weight", 1)).groupby("summed_score")["n"].sum()
             of_scores.plot(counts.index, counts / counts.sum(), ".", color=_colour(k))
-    if analysis.scores is not None:
+    if scores is not None:
         entries.append((Line2D([], [], marker=".", linestyle="", color=GREY), "Observed"))
     true_cuts = next(iter(groups.values())).true_cuts(cuts)
     for axes, marks in ((of_trait, true_cuts), (of_scores, np.ceil(cuts) - 0.5)):

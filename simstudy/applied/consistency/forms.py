@@ -32,12 +32,18 @@ def check_forms(sample: Respondents) -> list[str]:
         whom = "" if group == EVERYONE else f' in group "{group}"'
         given = answered.any(axis=0)
         patterns, counts = _distinct(answered, counts)
-        if _is_split(patterns[:, given], counts):
-            raise InputError(_refusal(sample, whom, int(given.sum()), _forms(patterns, counts)))
+        apart = _kept_apart(patterns, counts)
+        if apart.any() or patterns[:, given].mean(axis=1).max() < 2 / 3:
+            # The few who answered items of two forms would make those look like one.
+            typical = ~((patterns.astype(float) @ apart > 0) & patterns).any(axis=1)
+            forms = _forms(patterns[typical], counts[typical]) or _forms(patterns, counts)
+            n_whole = counts[patterns[:, given].all(axis=1)].sum()
+            who = f"only {n_whole} of {counts.sum():,} people" if n_whole else "nobody"
+            raise InputError(_refusal(sample, who + whom, int(given.sum()), forms))
         short = (patterns.sum(axis=1) <= given.sum() - 2) & patterns.any(axis=1)
         short &= counts >= max(_FEWEST_PEOPLE, counts.sum() / 10)
         if short.any():
-            forms = map(Form, patterns[short], counts[short].tolist())
+            forms = list(map(Form, patterns[short], counts[short].tolist()))
             warnings.append(
                 f"The results{whom} are for the whole test of {given.sum()} items, but some people "
                 f"took a shorter form. {'. '.join(_described(sample, form) for form in forms)}."
@@ -53,12 +59,11 @@ def _distinct(answered: BoolArray, counts: IntArray) -> tuple[BoolArray, IntArra
     return answered[first], np.bincount(of_row, counts).astype(int)
 
 
-def _is_split(patterns: BoolArray, counts: IntArray) -> bool:
-    """Whether some items were kept apart, or everyone saw only part: chance blanks do neither."""
+def _kept_apart(patterns: BoolArray, counts: IntArray) -> BoolArray:
+    """The pairs of items that were answered together far less often than blanks explain."""
     together: FloatArray = (patterns.T * counts.astype(float)) @ patterns
     by_chance = np.outer(together.diagonal(), together.diagonal()) / counts.sum()
-    kept_apart = (by_chance >= 5) & (together <= by_chance / 50)
-    return bool(kept_apart.any() or patterns.mean(axis=1).max() < 2 / 3)
+    return np.asarray((by_chance >= 5) & (together <= by_chance / 10))
 
 
 def _forms(patterns: BoolArray, counts: IntArray) -> list[Form]:
@@ -87,9 +92,9 @@ def _described(sample: Respondents, form: Form) -> str:
     return f"{form.n_people:,} people, {form.items.sum()} items: --items {chosen}"
 
 
-def _refusal(sample: Respondents, whom: str, n_items: int, forms: list[Form]) -> str:
+def _refusal(sample: Respondents, who: str, n_items: int, forms: list[Form]) -> str:
     start = (
-        f"{sample.responses.source}: nobody{whom} took a test of all {n_items} items, and a cut "
+        f"{sample.responses.source}: {who} took a test of all {n_items} items, and a cut "
         "belongs to the test that people took."
     )
     if len(forms) > _MOST_LISTED:

@@ -14,12 +14,13 @@ from simstudy.applied.calibration.tables import (
     scales_of,
     with_one_standard,
 )
+from simstudy.applied.readers.categories import DeclaredScales
 from simstudy.applied.readers.cells import NameList, choose, key, listing
 from simstudy.applied.readers.parameters import EVERYONE, Bank
 from simstudy.errors import InputError
 from simstudy.irt import Items
 from simstudy.irt.calibration import Calibration, Group
-from simstudy.irt.categories import nearest_known, presumed_scales
+from simstudy.irt.categories import nearest_known
 from simstudy.irt.dif import DifAnalysis, scan_dif
 
 IGNORED, ACCOUNTED = "ignored", "accounted"
@@ -35,6 +36,8 @@ class ConsistencyModel:
     calibrations: dict[str, Calibration] = field(default_factory=dict)
     dif: DifAnalysis | None = None
     notes: tuple[str, ...] = ()
+    reversed_from: dict[str, int] = field(default_factory=dict)
+    """For each reversed item, what its answers are subtracted from."""
 
     @property
     def best(self) -> str:
@@ -90,7 +93,7 @@ def ignoring_dif(invariant: Sequence[Group], partial: Sequence[Group]) -> Popula
 
 
 def stated_model(
-    bank: Bank, items: NameList | None, reference: object | None, categories: list[int] | None
+    bank: Bank, items: NameList | None, reference: object | None, declared: DeclaredScales
 ) -> ConsistencyModel:
     """The model in a file of parameters, or the part of it that concerns `items`."""
     names = list(dict.fromkeys(n for group in bank.groups.values() for n in group.items.names))
@@ -112,28 +115,30 @@ def stated_model(
     if len(order) == 1:
         stated = {IGNORED: bank.groups}
     populations = {dif: restricted(groups) for dif, groups in stated.items() if groups}
-    scales = _stated_scales(bank, categories)
-    model = ConsistencyModel(populations, {name: scales[name] for name in names}, notes=bank.notes)
+    scales = _stated_scales(bank, declared)
+    scales = {name: scales[name] for name in names}
+    model = ConsistencyModel(
+        populations, scales, notes=bank.notes, reversed_from=bank.reversed_from
+    )
     for population in model.groups.values():
         _refuse_falling_items(bank.source, population.items)
     return model
 
 
-def _stated_scales(bank: Bank, categories: list[int] | None) -> Scales:
+def _stated_scales(bank: Bank, declared: DeclaredScales) -> Scales:
     """Each item's scale, which holds every score that it has in any group."""
     scores: dict[str, set[int]] = defaultdict(set)
     for group in (*bank.groups.values(), *bank.ignoring_dif.values()):
         for name, own in zip(group.items.names, group.items.scores.tolist(), strict=True):
             scores[name].update(own)
-    if categories is None:
-        known = [np.array(sorted(own)) for own in scores.values()]
-        return dict(zip(scores, presumed_scales(known), strict=True))
-    if outside := [name for name, own in scores.items() if not own.issubset(categories)]:
+    declared.check_names(bank.source, list(scores))
+    scales = declared.scales({name: np.array(sorted(own)) for name, own in scores.items()})
+    if outside := [name for name, own in scores.items() if not own.issubset(scales[name])]:
         raise InputError(
             f"{bank.source}: {listing(outside)} can score what --categories does not list. Add "
             "those scores, or state the items' own in the columns score0, score1, ..."
         )
-    return dict.fromkeys(scores, np.array(categories))
+    return scales
 
 
 def _refuse_falling_items(source: str, items: Items) -> None:

@@ -195,7 +195,10 @@ def _findings(analysis: ConsistencyResults) -> Iterator[str]:
     yield from _group_findings(analysis)
     if analysis.observed is not None and pd.notna((row := analysis.observed.iloc[-1])["alpha"]):
         whose = "" if row["group"] == EVERYONE else _for(analysis, row["group"])
-        yield f"Coefficient alpha{whose} is {estimate_text(row, 'alpha')}."
+        among = ""
+        if row["n_complete"] < row["n"]:
+            among = f", among the {row['n_complete']:,} who answered every item"
+        yield f"Coefficient alpha{whose} is {estimate_text(row, 'alpha')}{among}."
     if analysis.retest is not None and (row := analysis.retest.iloc[-1])["n"]:
         whose = "" if row["group"] == EVERYONE else _for(analysis, row["group"])
         yield (
@@ -229,7 +232,7 @@ def _group_findings(analysis: ConsistencyResults) -> Iterator[str]:
         for _, row in where(analysis.differences, **wanted).iterrows():
             verdict = ": the data show no clear difference" * (row["low"] <= 0 <= row["high"])
             yield (
-                f"Consistency in group {row['group']} less that in group {row['reference']} is "
+                f"Consistency in group {row['group']} minus that in group {row['reference']} is "
                 f"{with_interval(row['difference'], row['low'], row['high'])}{verdict}."
             )
 

@@ -52,8 +52,10 @@ def indices_table(analysis: ConsistencyResults, treatments: list[str]) -> Table:
         for row in [rows.loc[dif, group]]
     }
     if analysis.observed is not None and len(analysis.cuts) == 1 and not compared:
-        for _, seen in analysis.observed[: len(columns)].dropna(subset="positive_rate").iterrows():
-            columns[seen["group"]]["Observed positive"] = _number(seen["positive_rate"])
+        for _, seen in analysis.observed[: len(columns)].query("n > 0").iterrows():
+            rate = seen["positive_rate"]
+            text = estimate_text(seen, "positive_rate") if np.isnan(rate) else _number(rate)
+            columns[seen["group"]]["Observed positive"] = text
     notes = ["Brackets hold 95% intervals, which carry the uncertainty of the item parameters."]
     return Table.from_frame(
         pd.DataFrame(columns).rename_axis("Index"),
@@ -111,7 +113,7 @@ def differences_table(differences: pd.DataFrame) -> Table:
     )
     return Table.from_frame(
         frame.set_index(["Group", "Interval carries"]),
-        caption=f"Consistency, less that of group {rows['reference'].iloc[0]}",
+        caption=f"Consistency minus that of group {rows['reference'].iloc[0]}",
         notes="The second is the paper's Monte Carlo interval, on its weighted 41 points. It "
         "narrows with more draws, whatever the sample size, so judge by the first.",
     )
@@ -159,7 +161,13 @@ def observed_table(observed: pd.DataFrame) -> Table:
     ]
     shown["The model's share"] = frame["model_positive_rate"].map(_number, na_action="ignore")
     shown["Coefficient alpha"] = [estimate_text(row, "alpha") for _, row in frame.iterrows()]
-    return Table.from_frame(shown, caption="Summed scores", digits=2)
+    return Table.from_frame(
+        shown,
+        caption="Summed scores",
+        notes="The mean, the SD and alpha are of those with all answers. The share at or above "
+        "the cut is of everyone, and its interval allows for blanks that could change a class.",
+        digits=2,
+    )
 
 
 def retest_table(retest: pd.DataFrame) -> Table:
@@ -182,9 +190,8 @@ def estimate_text(row: pd.Series, name: str) -> str:
 
 
 def with_interval(value: float, low: float, high: float) -> str:
-    if np.isnan(value):
-        return "unknown"
-    return _number(value) + ("" if np.isnan(low) else f" [{_number(low)}, {_number(high)}]")
+    text = "unknown" if np.isnan(value) else _number(value)
+    return text if np.isnan(low) else f"{text} [{_number(low)}, {_number(high)}]"
 
 
 def _whole_percent(share: float) -> str:

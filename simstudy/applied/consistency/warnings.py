@@ -45,14 +45,15 @@ def _testlet_warning(model: ConsistencyModel, marginal: pd.DataFrame) -> str:
 
 def rate_warnings(observed: pd.DataFrame) -> list[str]:
     """Where the model's positive rate is further from the observed one than chance explains."""
-    model, seen, n = (observed[c] for c in ("model_positive_rate", "positive_rate", "n_complete"))
-    gap, se = (seen - model).abs(), np.sqrt(model * (1 - model) / n)
-    # Those who answered everything speak for the rest only if they are most of them.
-    typical = (n >= _FEWEST_FOR_A_RATE) & (n >= 0.8 * observed["n"])
+    model, n = observed["model_positive_rate"], observed["n"]
+    gap, se = (observed["positive_rate"] - model).abs(), np.sqrt(model * (1 - model) / n)
+    # The interval allows for people whose class is not known.
+    excluded = ~model.between(observed["positive_rate_low"], observed["positive_rate_high"])
+    doubtful = (n >= _FEWEST_FOR_A_RATE) & excluded & (gap > 3 * se) & (gap > 0.02)
     return [
         f"The model has {percent(row.model_positive_rate)} of people"
         f"{'' if row.group == EVERYONE else f' in group {row.group}'} at or above the cut, but "
         f"{percent(row.positive_rate)} are. Its distribution of the trait does not describe these "
         "people, so its consistency may not either. Calibrate on them, with --latent flexible."
-        for row in observed[typical & (gap > 3 * se) & (gap > 0.02)].itertuples()
+        for row in observed[doubtful].itertuples()
     ]

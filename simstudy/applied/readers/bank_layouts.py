@@ -124,14 +124,16 @@ def _no_difficulties(sheet: Sheet) -> InputError:
     if "d" in sheet or "d1" in sheet:
         hint = " If d is an intercept, name the slope a1, as mirt does. If not, rename it b."
     return InputError(
-        f"{sheet.source} has no column b1. It needs item, model, a, c, b1, b2, ..., "
-        f"and has {listing(sheet.names)}.{hint}"
+        f"{sheet.source} has no column b1. Name the items' difficulties or thresholds b1, b2, ... "
+        f"Its columns are {listing(sheet.names)}.{hint}"
     )
 
 
 def _difficulties(unread: _Unread) -> FloatArray:
     """Each item's thresholds or steps: as listed, or from a location and deviations."""
     listed = unread.take_series("b")
+    if not listed.size and (listed := unread.take_series("cb")).size:  # as in PROMIS's banks
+        unread.notes.append("The category boundaries cb1, cb2, ... are read as b1, b2, ...")
     taus = unread.take_series(_TAU) if not listed.size else listed[:, :0]
     location = unread.take(*_LOCATION, "beta") if taus.size else unread.take(*_LOCATION)
     if location is None:

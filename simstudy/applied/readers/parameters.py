@@ -1,9 +1,9 @@
 """Item parameters, from a sheet with a row for each item (and group)."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from simstudy.irt.categories import by_place_on_scale, steps_on_scale
 from simstudy.irt.items import Items
 from simstudy.irt.shape import Shape
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 EVERYONE = "all"
 """The name of the only group, where there are no groups."""
 IGNORING_DIF = "_dif_ignored"
@@ -27,7 +30,7 @@ IGNORING_DIF = "_dif_ignored"
 
 # Any other column of numbers stops the command. Standard errors are known, and not needed.
 _UNDERSTOOD = re.compile(
-    rf"item|model|group|scaling|latent_(mean|sd|shape[1-9]\d*)"
+    rf"item|model|group|scaling|reversed_from|latent_(mean|sd|shape[1-9]\d*)"
     rf"|(a|c|b[1-9]\d*|score\d+)({IGNORING_DIF})?|se([._ ].+)?|.+[._ ]se"
 )
 _NORMAL_METRIC = re.compile(r"normal( ogive| metric)?|probit")
@@ -40,7 +43,25 @@ class Bank:
     source: str
     groups: dict[str, Population]
     ignoring_dif: dict[str, Population]  # empty unless the file also has parameters held equal
+    reversed_from: dict[str, int]  # as in `Responses`, for the answers that were calibrated
     notes: tuple[str, ...]  # what was assumed
+
+    def check_reversals(self, items: Sequence[str], reversed_from: Mapping[str, int]) -> None:
+        """Refuse answers to `items` that are not reversed as those of the calibration were."""
+        expected = {name: total for name, total in self.reversed_from.items() if name in items}
+        if forgotten := [name for name in expected if name not in reversed_from]:
+            wanted = as_typed([",".join([*reversed_from, *forgotten])])
+            raise InputError(
+                f"{self.source} was calibrated with {listing(forgotten)} reversed. Give --reverse "
+                f"{wanted}, or if these answers are reversed already, --ignore reversed_from"
+            )
+        for name, total in expected.items():
+            if reversed_from[name] != total:
+                raise InputError(
+                    f"{self.source} scored {name} as {total} minus the answer, and its scores "
+                    f"suggest {reversed_from[name]}. Give the calibration's --categories. Or "
+                    "reverse the answers in the file, and give --ignore reversed_from"
+                )
 
     @property
     def only_group(self) -> Population:
@@ -91,7 +112,9 @@ def read_parameters(
     accounted = populations("")
     ignored = populations(IGNORING_DIF) if has_both else {}
     notes = (*sheet.notes, *left_out, *_assumptions(sheet, scaling))
-    return Bank(sheet.source, accounted, ignored, notes)
+    totals = zip(sheet["item"].texts().tolist(), _numbers(sheet, "reversed_from"), strict=True)
+    reversed_from = {name: int(total) for name, total in totals if np.isfinite(total)}
+    return Bank(sheet.source, accounted, ignored, reversed_from, notes)
 
 
 def _read(source: TableSource, reading: Reading, model: str | None) -> Sheet:
@@ -293,6 +316,11 @@ def score_columns(items: Items, scales: Sequence[IntArray] | None = None) -> dic
     if scales is not None:
         scores = by_place_on_scale(scores, items, scales)
     return {f"score{category}": column for category, column in enumerate(scores.T)}
+
+
+def with_reversals(items: "pd.DataFrame", reversed_from: Mapping[str, int]) -> "pd.DataFrame":
+    """A table of parameters, with the column reversed_from if any item was reversed."""
+    return items.assign(reversed_from=items["item"].map(reversed_from)) if reversed_from else items
 
 
 def shape_columns(shape: Shape) -> dict[str, float]:

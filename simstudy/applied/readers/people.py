@@ -36,6 +36,7 @@ class People:
     """A table of responses with a row for each person, whose answers are still to be scored."""
 
     sheet: Sheet
+    whole_sheet: Sheet  # also with those who have no group, or a weight of 0
     offered: Sequence[SheetColumn]  # those that --items names, or else all that may be items
     id: str | None
     persons: NDArray[Any]
@@ -111,10 +112,11 @@ def read_people(
             notes.append(f'Left out for having no "{column.name}": {n_ungrouped} rows.')
         kept &= groups >= 0
 
-    sheet = sheet.take(kept)
+    whole_sheet, sheet = sheet, sheet.take(kept)
     offered = sheet.names if reading.items is None else [column.name for column in chosen]
     return People(
         sheet=sheet,
+        whole_sheet=whole_sheet,
         offered=[sheet[each] for each in offered if each not in set_aside],
         id=id,
         persons=persons[kept],

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.applied.readers.cells import choose, key, listing, split_codes
+from simstudy.applied.readers.categories import NONE_DECLARED, DeclaredScales
+from simstudy.applied.readers.cells import as_typed, choose, key, listing, split_codes
 from simstudy.applied.readers.columns import (
     find_items,
     observed_scores,
@@ -23,6 +24,7 @@ from simstudy.errors import InputError
 from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items
 
 _BLOCK = 30_000  # people
+_MANY_AT_THE_TOP = 10  # people. With fewer, an item's answers may just have thinned out
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,7 @@ class Responses:
     weights: IntArray | None  # how many people each row stands for, from 1; None for one each
     reversed_from: dict[str, int]  # for a reversed item, what its answers were subtracted from
     notes: tuple[str, ...]  # what was assumed, left out or recoded
-    sheet: Sheet  # every column, with a row for each of `persons`
+    sheet: Sheet  # every column and every person, also those who were left out
 
     def item_scores(self) -> FloatArray:
         """The answers (person, item) in the user's coding, NaN where there is none."""
@@ -54,7 +56,7 @@ def read_responses(
     *,
     group: str | None = None,
     bank: Items | None = None,
-    categories: Sequence[int] | None = None,
+    declared: DeclaredScales = NONE_DECLARED,
 ) -> Responses:
     """Read a table with a row for each person, or for each answer.
 
@@ -65,8 +67,8 @@ def read_responses(
     bank
         Items whose names and category scores the answers must follow. Without one, an item's
         categories are the scores that occur.
-    categories
-        The scores that the user declares every item to have, whether they occur or not.
+    declared
+        The scores that the user declares the items to have, whether they occur or not.
     """
     people = read_people(source, reading, group=group, known_items=bank.names if bank else ())
     if bank is None:  # or else --ignore may be meant for the bank
@@ -75,7 +77,7 @@ def read_responses(
     notes: list[str] = []
     if reading.items is None:
         columns, notes = find_items(columns) if bank is None else in_bank(people, columns, bank)
-    return score_answers(people, columns, reading, notes, bank, categories)
+    return score_answers(people, columns, reading, notes, bank, declared)
 
 
 def item_columns(people: People, reading: Reading) -> list[SheetColumn]:
@@ -90,26 +92,27 @@ def score_answers(
     reading: Reading,
     notes: Sequence[str] = (),
     bank: Items | None = None,
-    categories: Sequence[int] | None = None,
+    declared: DeclaredScales = NONE_DECLARED,
 ) -> Responses:
     """The answers in `columns`, checked, and reversed where `reading` says so."""
     sheet, columns, notes = people.sheet, list(columns), [*people.notes, *notes]
     if not columns:
         raise InputError(f"{sheet.source}: no items were chosen. Name some with --items.")
     refuse_words(columns)
-    if bank is None and categories is not None:
-        names, scores = [column.name for column in columns], _as_declared(columns, categories)
-    elif bank is None:
-        names, scores = [column.name for column in columns], _scores_in_use(columns)
+    if bank is None:
+        names = [column.name for column in columns]
+        declared.check_names(sheet.source, [*names, *sheet.names])
+        scores = _scores_without_bank(columns, declared)
     else:
         names, scores = _scores_in_bank(columns, bank)
-    ranges = [(own[0], own[-1]) for own in scores if len(own)]
-    if labelled := reading.label_scores.values():  # they give the scale's ends, chosen or not
-        ranges.append((min(labelled), max(labelled)))
-    reversed_from = {}
+    reversed_from, as_given = {}, list(scores)
     for position in _positions(sheet.select(reading.reverse), columns):
         if len(own := scores[position]):
-            total = own[0] + own[-1] if bank is not None else sum(_scale_of(own, ranges))
+            if bank is None and declared.of_item(names[position]) is None:
+                total = sum(_scale_of(own, as_given, reading))
+                _refuse_a_shorter_scale(columns[position], own, total, as_given, people)
+            else:
+                total = own[0] + own[-1]
             columns[position] = _reversed(columns[position], total)
             scores[position] = own if bank is not None else total - own[::-1]
             reversed_from[names[position]] = int(total)
@@ -127,7 +130,7 @@ def score_answers(
         weights=people.weights,
         reversed_from=reversed_from,
         notes=tuple(notes),
-        sheet=sheet,
+        sheet=people.whole_sheet,
     )
 
 
@@ -159,16 +162,24 @@ def _scores_in_use(columns: Sequence[SheetColumn]) -> list[IntArray]:
     return [own.astype(int) for own in scores]
 
 
-def _as_declared(columns: Sequence[SheetColumn], categories: Sequence[int]) -> list[IntArray]:
-    scores = np.unique(categories)
+def _scores_without_bank(
+    columns: Sequence[SheetColumn], declared: DeclaredScales
+) -> list[IntArray]:
+    undeclared = [column for column in columns if declared.of_item(column.name) is None]
+    in_use = iter(_scores_in_use(undeclared) if undeclared else [])
+    scores = []
     for column in columns:
-        observed_scores(column)
-        column.refuse(
-            ~column.blank & ~np.isin(column.values, scores),
-            f", but the categories are {listing(scores)}.\n"
-            'If {} means "no answer", add --missing {}.',
-        )
-    return [scores] * len(columns)
+        if (own := declared.of_item(column.name)) is None:
+            own = next(in_use)
+        else:
+            observed_scores(column)
+            column.refuse(
+                ~column.blank & ~np.isin(column.values, own),
+                f", but the categories are {listing(own)}.\n"
+                'If {} means "no answer", add --missing {}.',
+            )
+        scores.append(own)
+    return scores
 
 
 def _scores_in_bank(
@@ -200,15 +211,37 @@ def _positions(chosen: Sequence[SheetColumn], items: Sequence[SheetColumn]) -> l
     return [names.index(column.name) for column in chosen]
 
 
-def _scale_of(scores: IntArray, ranges: Sequence[tuple[int, int]]) -> tuple[int, int]:
+def _scale_of(own: IntArray, scores: Sequence[IntArray], reading: Reading) -> tuple[int, int]:
     """The ends of an item's answer scale, which its answers need not reach.
 
     They are the test's, unless the item is one of several that have a clearly shorter scale.
     """
-    own = scores[0], scores[-1]
+    ranges = [(each[0], each[-1]) for each in scores if len(each)]
+    if labelled := reading.label_scores.values():  # they give the scale's ends, chosen or not
+        ranges.append((min(labelled), max(labelled)))
+    ends = own[0], own[-1]
     whole = min(low for low, _ in ranges), max(high for _, high in ranges)
-    shorter = (whole[1] - whole[0]) - (own[1] - own[0]) > 1
-    return own if shorter and ranges.count(own) > 2 else whole
+    shorter = (whole[1] - whole[0]) - (ends[1] - ends[0]) > 1
+    return ends if shorter and ranges.count(ends) > 2 else whole
+
+
+def _refuse_a_shorter_scale(
+    column: SheetColumn, own: IntArray, total: int, scores: Sequence[IntArray], people: People
+) -> None:
+    """Refuse to reverse on the others' scale an item whose answers stop short of it abruptly."""
+    top = max(each.max(initial=own[-1]) for each in scores)
+    at_own_top = (column.values == own[-1])[column.codes]
+    n_at_own_top = at_own_top.sum() if people.weights is None else people.weights @ at_own_top
+    if own[-1] < top and own[0] + own[-1] != total and n_at_own_top >= _MANY_AT_THE_TOP:
+        shorter, same = (
+            as_typed([f"{column.name}={','.join(map(str, scale))}"])
+            for scale in (own, range(total - top, top + 1))
+        )
+        raise InputError(
+            f"{column.place}: its answers stop at {own[-1]} and other items' at {top}, so "
+            "--reverse cannot tell its scale. Reverse it in the file, or give fit or consistency "
+            f"--categories {shorter} if its scale is shorter, and --categories {same} if not."
+        )
 
 
 def _reversed(column: SheetColumn, total: int) -> SheetColumn:

@@ -41,6 +41,7 @@ class SubscaleResponses:
     items: tuple[str, ...]
     points: Points
     lowest: IntArray
+    reversed_from: dict[str, int]  # for a reversed item, what its answers were subtracted from
     subscales: tuple[str, ...]
     membership: BoolArray  # (subscale, item)
     notes: tuple[str, ...]
@@ -120,6 +121,7 @@ def read_subscale_responses(
         items=scored.items,
         points=points,
         lowest=lowest,
+        reversed_from=scored.reversed_from,
         subscales=tuple(kept),
         membership=membership,
         notes=tuple(notes),

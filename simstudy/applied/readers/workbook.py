@@ -1,5 +1,7 @@
 """Excel and OpenDocument workbooks."""
 
+import re
+import zipfile
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -18,6 +20,11 @@ from python_calamine import (
 from simstudy.applied.readers.cells import key, listing
 from simstudy.applied.readers.raw_table import HEAD_ROWS, RawTable, encode, find_header, has_names
 from simstudy.errors import InputError, suggest
+
+# In an .xlsx: a formula that is followed by no value. One whose value is the empty text has a t=.
+_NOT_COMPUTED = re.compile(
+    rb'<c r="([A-Z]+)(\d+)"(?: s="\d+")?><f[ >][^<]*</f>(?:<v ?/>|<v></v>)?</c>'
+)
 
 
 def read_workbook(path: Path, expected: Sequence[str], wanted: str | None) -> RawTable:
@@ -39,6 +46,8 @@ def read_workbook(path: Path, expected: Sequence[str], wanted: str | None) -> Ra
     sheet = _with_data(path, sheets, expected) if wanted is None else _named(path, sheets, wanted)
 
     grid = _cells(sheet)
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        _refuse_uncomputed_formulas(path, grid)
     index = find_header(path, grid[:HEAD_ROWS], expected)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
         # A cell that is merged down several rows, such as a subscale's name, holds for them all.
@@ -54,6 +63,21 @@ def _cells(sheet: CalamineSheet, n_rows: int | None = None) -> list[list[Any]]:
     """The rows, with a formula's error as the text that the spreadsheet shows."""
     grid = sheet.to_python(skip_empty_area=False, nrows=n_rows, preserve_errors=True)
     return [[cell.value if isinstance(cell, CellError) else cell for cell in row] for row in grid]
+
+
+def _refuse_uncomputed_formulas(path: Path, grid: list[list[Any]]) -> None:
+    """A program that writes formulas does not compute them, and calamine then sees blanks."""
+    with zipfile.ZipFile(path) as book:
+        parts = [name for name in book.namelist() if name.startswith("xl/worksheets/sheet")]
+        places = [place for part in parts for place in _NOT_COMPUTED.findall(book.read(part))]
+    for letters, number in places:
+        row = int(number) - 1
+        column = sum((code - 64) * 26**power for power, code in enumerate(letters[::-1])) - 1
+        if row < len(grid) and grid[row][column : column + 1] == [""]:
+            raise InputError(
+                f"{path}, cell {(letters + number).decode()}: its formula has never been computed. "
+                "Open the file in a spreadsheet program, and save it again."
+            )
 
 
 def _named(path: Path, sheets: list[CalamineSheet], wanted: str) -> CalamineSheet:

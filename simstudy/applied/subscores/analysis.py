@@ -13,7 +13,7 @@ from simstudy.applied.keywords import for_python
 from simstudy.applied.outputs import paths_among
 from simstudy.applied.readers.cells import NameList
 from simstudy.applied.readers.options import Reading, ReadingKeywords
-from simstudy.applied.readers.parameters import read_parameters
+from simstudy.applied.readers.parameters import EVERYONE, Bank, read_parameters
 from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.subscale_map import Listing
 from simstudy.applied.readers.subscale_responses import SubscaleResponses, read_subscale_responses
@@ -104,7 +104,10 @@ def analyse_subscores(
     model = model_name(model)
     if choice.rule == "exact" and parameters is None and model not in (AUTO, "rasch"):
         raise InputError("The exact rule needs Rasch items. Give --model rasch, or another --rule.")
-    bank, notes = _read_bank(parameters, scaling, model, reading)
+    file = _read_bank(parameters, scaling, model, reading)
+    bank = None if file is None else file.only_group
+    # No distribution of ability is assumed here, whatever the file leaves unsaid.
+    notes = [note for note in file.notes if not note.startswith("Ability")] if file else []
     answers = read_subscale_responses(
         responses,
         subscales,
@@ -114,6 +117,8 @@ def analyse_subscores(
         pretest=pretest,
         omit=omit,
     )
+    if file is not None:
+        file.check_reversals(answers.items, answers.reversed_from)
     # The matrix products here are many and small. On a busy machine threads slow them tenfold.
     with threadpool_limits(1, "blas"):
         if bank is None:
@@ -165,6 +170,7 @@ def analyse_subscores(
         by_length=null.by_length,
         by_ability=tables.by_ability(sitting, flags, null),
         items=None if bank else _on_own_coding(sitting.items, answers),
+        reversed_from=answers.reversed_from,
         level=level,
         against_standard=choice.has_standard,
         facts=facts,
@@ -274,18 +280,18 @@ def _ability_at(score: float, answers: SubscaleResponses, sitting: Sitting) -> f
 
 def _read_bank(
     parameters: "TableSource | Items | None", scaling: float, model: str, reading: Reading
-) -> tuple[Population | None, list[str]]:
+) -> Bank | None:
     if parameters is None or isinstance(parameters, Items):
         if scaling != 1:
             raise InputError("--scaling applies to a table of --parameters. Leave it out.")
         if parameters is not None and model != AUTO:
             raise InputError("The --parameters name their own models. Leave out --model.")
-        return None if parameters is None else Population(parameters), []
-    bank = read_parameters(
+        if parameters is None:
+            return None
+        return Bank("the parameters", {EVERYONE: Population(parameters)}, {}, {}, ())
+    return read_parameters(
         parameters, reading, scaling=scaling, model=None if model == AUTO else model
     )
-    # No distribution of ability is assumed here, whatever the file leaves unsaid.
-    return bank.only_group, [note for note in bank.notes if not note.startswith("Ability")]
 
 
 def _on_own_coding(items: Items, answers: SubscaleResponses) -> Items:

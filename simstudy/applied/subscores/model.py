@@ -81,7 +81,10 @@ def _instead_of_rasch(answers: SubscaleResponses, misfit: Misfit, needs_rasch: s
         raise InputError(
             f"{cause} Nor could slopes be fitted. {error} --model rasch accepts the misfit."
         ) from None
-    reason = f"{cause} So each item has its own slope; --model rasch gives the paper's procedure."
+    fitted = "each item has its own slope"
+    if misfit.guessed.any():
+        fitted += ", and some a chance of guessing"
+    reason = f"{cause} So {fitted}; --model rasch gives the paper's procedure."
     return replace(scoring, notes=(reason, *scoring.notes))
 
 
@@ -136,7 +139,10 @@ def _idle_items(answers: SubscaleResponses, estimated: BoolArray) -> list[str]:
 
 
 def _cause(answers: SubscaleResponses, misfit: Misfit) -> str:
-    fault = "some can be guessed" if misfit.guessed.any() else "their slopes differ"
+    # Flat items and guessed ones look alike, so a 3PL that fits better does not show which.
+    fault = "their slopes differ"
+    if misfit.guessed.any():
+        fault += " or some can be guessed"
     return (
         f"The Rasch model does not fit these items, as {fault}: for a fifth of the people, it "
         f'misjudges the score on "{answers.subscales[misfit.subscale]}" by {misfit.bias:.1f} SDs.'

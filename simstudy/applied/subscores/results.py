@@ -41,6 +41,7 @@ class SubscoreResults:
     by_length: pd.DataFrame
     by_ability: pd.DataFrame
     items: Items | None
+    reversed_from: Mapping[str, int]
     level: float
     against_standard: bool
     facts: Mapping[str, str]

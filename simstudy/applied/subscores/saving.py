@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from simstudy.applied.outputs import file_names, write_files
-from simstudy.applied.readers.parameters import parameter_columns, score_columns
+from simstudy.applied.readers.parameters import parameter_columns, score_columns, with_reversals
 from simstudy.applied.subscores.profiles import page_names
 from simstudy.applied.subscores.results import SubscoreResults
 from simstudy.atomic import replacing
@@ -62,9 +62,8 @@ class SubscoreAnalysis(SubscoreResults):
     def _tables(self) -> dict[str, pd.DataFrame]:
         tables = {name: getattr(self, name) for name in _TABLES}
         if self.items is not None:
-            tables["items"] = pd.DataFrame(
-                parameter_columns(self.items) | score_columns(self.items)
-            )
+            items = pd.DataFrame(parameter_columns(self.items) | score_columns(self.items))
+            tables["items"] = with_reversals(items, self.reversed_from)
         return tables
 
     def _chosen(self, profiles: Iterable[object] | str) -> Iterable[int]:

@@ -16,6 +16,7 @@ from simstudy.irt.likelihood import blocks
 MOST_MOMENTS = 8200
 """Their covariance is a square matrix of this side: half a gigabyte, reached at about 125 items."""
 FEWEST_COMPLETE = 50
+_NEGLIGIBLE_GAP = 0.1  # SDs
 
 
 class Residuals(NamedTuple):
@@ -47,6 +48,7 @@ class Moments:
         members = layout.sample.group == group
         patterns = layout.patterns[np.ix_(members, self.columns)]
         complete = (patterns >= 0).all(axis=1)
+        self.has_blanks = not complete.all()
         self.patterns = patterns[complete]
         self.frequency = layout.sample.frequency[members][complete]
         self.n = float(self.frequency.sum())
@@ -81,6 +83,15 @@ class Moments:
             products += answers.T * share @ answers
             proportions += [share @ (answers == value) for value in self.values]
         return proportions, products
+
+    @property
+    def is_selected(self) -> bool:
+        """Whether leaving out those with blanks has moved the mean total, as skipping rules do."""
+        if not (self.n and self.has_blanks):
+            return False
+        gap = (self.values @ self.observed[0]).sum() - (self.mean @ self.weights).sum()
+        sd = np.sqrt(self.item_covariances()[1].sum())
+        return bool(abs(gap) > sd * max(_NEGLIGIBLE_GAP, 3 / np.sqrt(self.n)))
 
     def item_covariances(self) -> FloatArray:
         """The observed matrix and the fitted one."""
@@ -138,12 +149,12 @@ class Moments:
 
 
 def group_moments(calibration: Calibration) -> list[Moments]:
-    """Those of every group, or of none if too few people answered every item."""
+    """Those of every group, or of none if the people with no blanks are too few or untypical."""
     layout, optimum = calibration.layout, calibration.optimum
     tables = tabulate(layout, optimum.values, optimum.nodes)
     groups = [Moments(layout, tables, group) for group in range(len(layout.used))]
     enough = sum(group.n for group in groups) >= min(calibration.n_persons, FEWEST_COMPLETE)
-    return groups if enough else []
+    return groups if enough and not any(group.is_selected for group in groups) else []
 
 
 def allowed_for(layout: ParameterLayout) -> BoolArray:
