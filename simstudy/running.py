@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from simstudy.results import Results
 
 # These take a second to import, which is done while the workers compute.
-_FOR_THE_SUMMARY = ["pandas", "xarray", "dask.array", "h5netcdf", "simstudy.report.outputs"]
+_FOR_THE_SUMMARY = ["pandas", "xarray", "h5netcdf", "simstudy.report.outputs"]
 _FOR_FIGURES = ["matplotlib.figure", "simstudy.report.figures.make"]
 
 

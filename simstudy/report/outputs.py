@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import dask.config
 import pandas as pd
 import xarray as xr
+from xarray.backends import H5NetCDFStore
+from xarray.backends.locks import HDF5_LOCK
 
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
@@ -104,9 +105,9 @@ def _write_netcdf(summary: xr.Dataset, path: Path) -> None:
         for name, labels in summary.coords.variables.items()
         if labels.dtype == object and not all(isinstance(label, str) for label in labels.to_numpy())
     }
-    # With a Dask client open, xarray would ask its scheduler for a lock.
-    with replacing(path) as partial, dask.config.set(scheduler="synchronous"):
-        summary.assign_coords(mixed).to_netcdf(partial, engine="h5netcdf")
+    # `to_netcdf` would import Dask's scheduler, and with a client open, ask it for a lock.
+    with replacing(path) as partial, H5NetCDFStore.open(str(partial), "w", lock=HDF5_LOCK) as file:
+        summary.assign_coords(mixed).dump_to_store(file)
 
 
 def _write_figures(

@@ -19,6 +19,7 @@ from simstudy.store.rows import Note
 from simstudy.store.segments import Span
 from simstudy.store.store import Store, read_notes, read_output
 from simstudy.summary.keywords import guarded
+from simstudy.summary.lazy_dask import defer_dask_array
 from simstudy.version import VERSION
 
 # The part of each output dimension to read; all of any that is not named.
@@ -38,6 +39,7 @@ class Stored:
     """
 
     def __init__(self, manifest: Manifest, store: Store, *, sizing: bool = False) -> None:
+        defer_dask_array()
         self.manifest, self.store, self._sizing = manifest, store, sizing
         self._spans: dict[str, list[list[Span]]] = {}
 
