@@ -3,13 +3,14 @@
 import time
 from collections.abc import Iterator
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
 from simstudy.engine.schedule.dispatch import OutOfTimeError
 from simstudy.engine.schedule.progress import duration, say
+from simstudy.imports import import_quickly
+from simstudy.report.figures import FOR_FIGURES
 from simstudy.runner import Runner
 from simstudy.summary.measure import Estimate
 from simstudy.summary.precision import Precision
@@ -18,16 +19,15 @@ if TYPE_CHECKING:
     from simstudy.results import Results
 
 # These take a second to import, which is done while the workers compute.
-_FOR_THE_SUMMARY = ["pandas", "xarray", "h5netcdf", "simstudy.report.outputs"]
-_FOR_FIGURES = ["matplotlib.figure", "simstudy.report.figures.make"]
+_FOR_THE_SUMMARY = ["pandas", "xarray", "h5netcdf", "simstudy.results", "simstudy.report.outputs"]
 
 
 def run(runner: Runner, precision: Precision | None) -> "Results":
     """Compute what the store lacks, write the outputs, and say how it went."""
     runner.blueprint.binding.check_functions()
     if runner.options.shard is None:
-        later = _FOR_THE_SUMMARY + (_FOR_FIGURES if runner.blueprint.measures else [])
-        runner.dispatcher.idle_work += [partial(import_module, name) for name in later]
+        later = _FOR_THE_SUMMARY + (list(FOR_FIGURES) if runner.blueprint.measures else [])
+        runner.dispatcher.idle_work += [partial(import_quickly, name) for name in later]
     # Until the pilot has passed, a folder goes on showing the design that it had.
     if not runner.store.segments:
         runner.publish()
@@ -46,6 +46,7 @@ def run(runner: Runner, precision: Precision | None) -> "Results":
             raise
         runner.publish()
 
+    import_quickly("simstudy.results")
     results = runner.results()
     if runner.options.shard is None:
         _write_outputs(runner, results, precision)

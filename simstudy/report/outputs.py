@@ -1,10 +1,14 @@
 """Everything that a run leaves in its folder, beside the store."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import xarray as xr
@@ -13,11 +17,14 @@ from xarray.backends.locks import HDF5_LOCK
 
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
+from simstudy.imports import import_quickly
+from simstudy.report.background import in_background
 from simstudy.report.csvfile import write_csv
 from simstudy.report.defaults import default_figures, default_tables
+from simstudy.report.figures import FOR_FIGURES, write_files
 from simstudy.report.folder import REPORT, OutputFolder
 from simstudy.report.numbers import label_text
-from simstudy.report.run_page import run_page
+from simstudy.report.run_page import run_page, what_matters
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.report.tables.make import make_table
 from simstudy.report.tables.model import Table
@@ -53,6 +60,14 @@ class RunOutputs:
     provenance: Mapping[str, str]
 
 
+class _Drawing(NamedTuple):
+    """A finished figure, with the contents of its files by suffix."""
+
+    name: str
+    caption: str
+    files: dict[str, bytes]
+
+
 def are_current(folder: Path, stamp: str) -> bool:
     """Whether the outputs were written in full with this stamp, and are all still there."""
     paths = [folder / name for name in (_STAMP, *ALWAYS_WRITTEN, *_output_folder(folder).earlier)]
@@ -68,33 +83,31 @@ def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     files = _output_folder(folder)
     files.claim(ALWAYS_WRITTEN)
     (folder / _STAMP).unlink(missing_ok=True)
-    _write_netcdf(run.summary.drop_vars("seconds"), folder / "summary.nc")
-    write_csv(tidy(run.summary), folder / "summary.csv")
-
     stems = _Stems(files)
     problems: list[str] = []
-    tables: list[Table] = []
-    declared = _fitted(run.summary, run.tables, problems)
-    for summary, table_spec in declared if run.tables else default_tables(run.summary):
-        suffixes = [".md", ".tex", ".csv", *([".docx"] if table_spec.word else [])]
-        try:
-            tables.append(table := make_table(summary, table_spec))
-            stem = stems.claim("tables", table_spec.name, suffixes)
-        except InputError as error:
-            problems.append(str(error))
-            continue
-        for suffix in suffixes:
-            table.save(stem.with_name(stem.name + suffix))
-    figures = list(_write_figures(run, stems, problems))
+    table_plans = _plans(run.summary, run.tables, default_tables, problems)
+    figure_plans = _plans(run.summary, run.figures, default_figures, problems)
+
+    # Another core draws the first half of the figures, while this one does all the rest.
+    half = math.ceil(len(figure_plans) / 2)
+    draw_first_half = partial(_draw, run, figure_plans[:half])
+    with in_background(draw_first_half) if half else nullcontext(draw_first_half) as first_half:
+        _write_netcdf(run.summary.drop_vars("seconds"), folder / "summary.nc")
+        write_csv(tidy(run.summary), folder / "summary.csv")
+        tables = list(_write_tables(table_plans, stems, problems))
+        shares = what_matters(run.summary)
+        second_half = _draw(run, figure_plans[half:])
+        figures = list(_write_figures(first_half() + second_half, stems, problems))
+
     page = run_page(
-        run.name, run.summary, run.measures, tables, figures, run.failures, problems,
+        run.name, run.summary, run.measures, tables, figures, shares, run.failures, problems,
         design=run.design, provenance=run.provenance,
     )  # fmt: skip
     page.save(folder / REPORT)
     files.remove_stale()
     if not problems:
-        with replacing(folder / _STAMP) as partial:
-            partial.write_bytes(stamp.encode())
+        with replacing(folder / _STAMP) as path:
+            path.write_bytes(stamp.encode())
     return problems
 
 
@@ -106,37 +119,79 @@ def _write_netcdf(summary: xr.Dataset, path: Path) -> None:
         if labels.dtype == object and not all(isinstance(label, str) for label in labels.to_numpy())
     }
     # `to_netcdf` would import Dask's scheduler, and with a client open, ask it for a lock.
-    with replacing(path) as partial, H5NetCDFStore.open(str(partial), "w", lock=HDF5_LOCK) as file:
+    with replacing(path) as new, H5NetCDFStore.open(str(new), "w", lock=HDF5_LOCK) as file:
         summary.assign_coords(mixed).dump_to_store(file)
 
 
-def _write_figures(
-    run: RunOutputs, stems: "_Stems", problems: list[str]
-) -> Iterator[tuple[bytes, str]]:
-    declared = _fitted(run.summary, run.figures, problems)
-    for summary, spec in declared if run.figures else default_figures(run.summary):
-        from simstudy.report.figures.make import (
-            make_figure,  # matplotlib takes half a second to load
-        )
-        from simstudy.report.figures.style import save_figure
-
+def _plans(
+    summary: xr.Dataset,
+    declared: Sequence[AnySpec],
+    defaults: Callable[[xr.Dataset], Iterable[tuple[xr.Dataset, AnySpec]]],
+    problems: list[str],
+) -> list[tuple[xr.Dataset, AnySpec]]:
+    """Each table or figure to make, with the part of the summary that it is made from."""
+    if not declared:
+        return list(defaults(summary))
+    plans = []
+    for spec in declared:
         try:
-            figure = make_figure(summary, spec, run.replications, run.measures)
-            stem = stems.claim("figures", spec.name, [".pdf", ".png"])
+            plans += [(summary, piece) for piece in pieces(summary, spec)]
+        except InputError as error:
+            problems.append(str(error))
+    return plans
+
+
+def _write_tables(
+    plans: Iterable[tuple[xr.Dataset, TableSpec]], stems: "_Stems", problems: list[str]
+) -> Iterator[Table]:
+    for summary, spec in plans:
+        suffixes = [".md", ".tex", ".csv", *([".docx"] if spec.word else [])]
+        try:
+            yield (table := make_table(summary, spec))
+            stem = stems.claim("tables", spec.name, suffixes)
         except InputError as error:
             problems.append(str(error))
             continue
-        yield save_figure(figure, stem), figure.caption
+        for suffix in suffixes:
+            table.save(stem.with_name(stem.name + suffix))
 
 
-def _fitted(
-    summary: xr.Dataset, specs: Iterable[AnySpec], problems: list[str]
-) -> Iterator[tuple[xr.Dataset, AnySpec]]:
-    for spec in specs:
+def _draw(
+    run: RunOutputs, plans: Sequence[tuple[xr.Dataset, FigureSpec]]
+) -> list[_Drawing | InputError]:
+    """Each figure, or the reason why it cannot be made. No file is written."""
+    if not plans:
+        return []
+    import_quickly(*FOR_FIGURES)
+    from simstudy.report.figures.make import make_figure
+    from simstudy.report.figures.style import render
+
+    drawings: list[_Drawing | InputError] = []
+    for summary, spec in plans:
         try:
-            yield from ((summary, piece) for piece in pieces(summary, spec))
+            figure = make_figure(summary, spec, run.replications, run.measures)
+        except InputError as error:
+            drawings.append(error)
+        else:
+            drawings.append(_Drawing(spec.name, figure.caption, render(figure)))
+    return drawings
+
+
+def _write_figures(
+    drawings: Iterable[_Drawing | InputError], stems: "_Stems", problems: list[str]
+) -> Iterator[tuple[bytes, str]]:
+    """Gives each PNG with its caption, for the report."""
+    for drawing in drawings:
+        if isinstance(drawing, InputError):
+            problems.append(str(drawing))
+            continue
+        try:
+            stem = stems.claim("figures", drawing.name, list(drawing.files))
         except InputError as error:
             problems.append(str(error))
+            continue
+        write_files(stem, drawing.files)
+        yield drawing.files[".png"], drawing.caption
 
 
 def _output_folder(path: Path) -> OutputFolder:

@@ -27,6 +27,7 @@ def run_page(
     measures: Mapping[str, Measure],
     tables: Sequence[Table],
     figures: Sequence[tuple[bytes, str]],
+    shares: Table | None,
     failures: pd.DataFrame,
     problems: Sequence[str],
     *,
@@ -54,7 +55,7 @@ def run_page(
         page.heading("Figures")
     for image, caption in figures:
         page.figure(image, caption)
-    if shares := _variation_table(summary):
+    if shares:
         page.heading("What matters")
         page.table(shares)
     page.heading("Failures")
@@ -78,8 +79,8 @@ def _describe(summary: xr.Dataset, name: str, measure: Measure) -> str:
     return f"{measure.describe()} It has no value for {', '.join(blank)}."
 
 
-def _variation_table(summary: xr.Dataset) -> Table | None:
-    """For as many measures as a bounded time allows, and with interactions if it allows those."""
+def what_matters(summary: xr.Dataset) -> Table | None:
+    """The shares of variation, for as many measures and interactions as a bounded time allows."""
     chosen, n_cells, effort = [], 0, 0
     for name in measure_names(summary):
         size, n_dimensions = summary[name].size, sum(n > 1 for n in summary[name].shape)

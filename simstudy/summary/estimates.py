@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -123,10 +124,29 @@ def _measure_all(
     for name, measure in measures.items():
         alike.setdefault((tuple(results[name].dims), measure.over), {})[name] = measure
     for group in alike.values():
-        for part in slices(stored, group.values(), range(len(stored.manifest))):
+        parts = slices(stored, group.values(), range(len(stored.manifest)))
+        for part in _reading_ahead(parts, group.values()):
             for name, measure in group.items():
                 _measure_slice(stored, part, name, measure, functions, results[name])
     return results
+
+
+def _reading_ahead(parts: Iterable[Slice], measures: Collection[Measure]) -> Iterator[Slice]:
+    """The slices in turn. While one is measured, a thread decodes the next on another core."""
+
+    def read(part: Slice) -> Slice:
+        for measure in measures:
+            part.read(measure)
+        return part
+
+    with ThreadPoolExecutor(1) as reader:
+        ahead = None
+        for part in parts:
+            current, ahead = ahead, reader.submit(read, part)
+            if current is not None:
+                yield current.result()
+        if ahead is not None:
+            yield ahead.result()
 
 
 def _measure_slice(

@@ -43,8 +43,14 @@ class Slice:
         """What the measure uses of each of its methods."""
         if not (methods := methods_of(self._stored, measure)):
             return iter(())
-        needed = dict.fromkeys([*methods, *filter(None, [measure.reference])])
-        return select(measure, methods, {name: self._recorded(measure, name) for name in needed})
+        return select(measure, methods, self.read(measure))
+
+    def read(self, measure: Measure) -> dict[str, Recorded]:
+        """What a measure's methods and its reference recorded. The store is read only once."""
+        methods = methods_of(self._stored, measure)
+        if methods and measure.reference is not None:
+            methods.append(measure.reference)
+        return {name: self._recorded(measure, name) for name in dict.fromkeys(methods)}
 
     def outputs(self, measure: Measure, method: str) -> dict[str, FloatArray]:
         return {role: self._output(method, output) for role, output in measure.outputs.items()}

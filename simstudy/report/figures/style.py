@@ -11,7 +11,7 @@ import matplotlib.figure
 from cycler import cycler
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from simstudy.atomic import replacing
+from simstudy.report.figures import write_files
 
 # Okabe and Ito's colours, which stay apart under the common forms of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
@@ -88,24 +88,31 @@ def png_bytes(figure: matplotlib.figure.Figure, dpi: int = DPI) -> bytes:
 def save_figure(
     figure: matplotlib.figure.Figure, stem: Path, suffixes: Sequence[str] = (".pdf", ".png")
 ) -> bytes:
-    """Write `stem` with each suffix added, and return the PNG for use in a page.
+    """Write `stem` with each suffix added, and return the PNG for use in a page."""
+    contents = render(figure, suffixes)
+    write_files(stem, contents)
+    return contents.get(".png") or png_bytes(figure)
+
+
+def render(
+    figure: matplotlib.figure.Figure, suffixes: Sequence[str] = (".pdf", ".png")
+) -> dict[str, bytes]:
+    """The contents of a figure's files, by suffix.
 
     The same figure always gives the same bytes. Its layout is worked out once, and then fixed.
     """
+    contents = {}
     with styled():
         if engine := figure.get_layout_engine():
             _skip_needless_measuring(figure)
             figure.set_dpi(DPI)
             engine.execute(figure)
             figure.set_layout_engine(None)
-        image = png_bytes(figure)
         for suffix in suffixes:
-            with replacing(stem.with_name(stem.name + suffix)) as partial:
-                if suffix == ".png":
-                    partial.write_bytes(image)
-                else:
-                    figure.savefig(partial, metadata=_UNDATED.get(suffix))
-    return image
+            file = io.BytesIO()
+            figure.savefig(file, format=suffix[1:], dpi=DPI, metadata=_UNDATED.get(suffix))
+            contents[suffix] = file.getvalue()
+    return contents
 
 
 def _skip_needless_measuring(figure: matplotlib.figure.Figure) -> None:
