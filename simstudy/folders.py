@@ -40,6 +40,12 @@ def merge(folders: Iterable[Folder], out: Folder, *, study: Any = None) -> Resul
         raise InputError("Name the folders to merge, as in: simstudy merge shard-* --out whole")
     for path in merge_stores(paths, Path(out)):
         warnings.warn(f"{path} is damaged, and was left out.", stacklevel=2)
+    if files := Store(Path(out)).scan().files_in_conflict():
+        warnings.warn(
+            f"The runs read different versions of {', '.join(files)}. Only the results of the "
+            "latest are shown.",
+            stacklevel=2,
+        )
     try:
         results = open(out, study)
         problems = results.report()

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property, wraps
 from numbers import Real
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -18,6 +18,7 @@ R = TypeVar("R")
 
 MAX_REPLICATIONS = 100_000_000
 _MOST_LOCAL_WORKERS = 1024
+_PLACES = ("workers", "client", "scheduler", "cluster")
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
 # The groups in which `--help` shows the options.
@@ -130,11 +131,18 @@ class Options:
     def max_seconds(self) -> float | None:
         return _seconds("max_time", self.max_time)
 
+    @property
+    def names_a_place(self) -> bool:
+        return any(getattr(self, name) is not None for name in _PLACES)
+
+    def in_one_sandbox(self) -> "Options":
+        """With no workers, a time limit moves the calls to a child process, even if endless."""
+        return replace(self, workers=0, max_time=self.max_time or math.inf)
+
     def check(self) -> None:
         """Refuse a value that cannot be read, and options that do not go together."""
         _ = self.n_workers, self.own_shard, self.timeout_seconds, self.max_seconds
-        names = ("workers", "client", "scheduler", "cluster")
-        if len(places := [name for name in names if getattr(self, name) is not None]) > 1:
+        if len(places := [name for name in _PLACES if getattr(self, name) is not None]) > 1:
             raise InputError(f"{' and '.join(places)} each say where to run. Give only one.")
         if self.client is not None and not hasattr(self.client, "submit"):
             raise InputError("client= takes a distributed.Client. For an address, use scheduler=.")

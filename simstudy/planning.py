@@ -53,8 +53,7 @@ class Plan:
 def make_plan(
     blueprint: Blueprint, counts: IntArray, workers: int, overview: dict[str, str]
 ) -> Plan:
-    # The endless time limit gives the runner one sandbox, whose memory can be measured.
-    options = Options(workers=0, max_time=math.inf)
+    options = Options().in_one_sandbox()  # Its memory can be measured.
     with (
         tempfile.TemporaryDirectory(prefix="simstudy-") as scratch,
         Runner(blueprint, counts, Store(Path(scratch)), options) as runner,

@@ -81,6 +81,7 @@ class Runner(ExitStack):
         self._reconciled: set[Cell] = set()
         self._replaced: dict[Cell, list[Span]] = {}
         self._piloted = False
+        self._partly_seeded: set[str] = set()
         self._seconds_per_unit = math.nan
 
     def __enter__(self) -> Self:
@@ -136,7 +137,7 @@ class Runner(ExitStack):
             [*cell[:2], each] for cell in to_redo for each in self.store.fingerprints(cell)
         )
         has_decided = len(record.kept) + len(record.confirmed) > n_decisions
-        if has_decided or to_redo or reconciler.found_changed_files:
+        if has_decided or to_redo or reconciler.found_changed_files or self.ledger.has_new_files:
             self.ledger.save_record()
 
     def backlog(self, counts: IntArray, *, sizing: bool = False) -> Backlog:
@@ -181,6 +182,7 @@ class Runner(ExitStack):
             if pilot_only:
                 backlog.stop()
             for _, outcome in outcomes:
+                self._watch(outcome)
                 ledger.add(outcome.rows)
         if backlog.total:
             self._seconds_per_unit = float(backlog.costs()[0].mean())
@@ -239,7 +241,9 @@ class Runner(ExitStack):
         """Store the first outcomes as the pilot lets them go, until it has passed."""
         try:
             while not pilot.passed:
-                self.ledger.add(pilot.learn(*next(outcomes)))
+                task, outcome = next(outcomes)
+                self._watch(outcome)
+                self.ledger.add(pilot.learn(task, outcome))
         except (OutOfTimeError, KeyboardInterrupt):
             self.ledger.add(pilot.release())
             raise
@@ -247,6 +251,20 @@ class Runner(ExitStack):
         if pilot.unrepeatable:
             self.ledger.record.unrepeatable = sorted(pilot.unrepeatable)
             self.ledger.save_record()
+
+    def _watch(self, outcome: Outcome) -> None:
+        """Look for what any task may show, not only the pilot's."""
+        if self.workers.pool.n_workers > 1:
+            self.ledger.check_scratch(outcome)
+        for name in sorted(outcome.partly_seeded_steps - self._partly_seeded):
+            self._partly_seeded.add(name)
+            remark = (
+                f"Warning: the {self.blueprint.design.nodes[name].step} draws from a seed of its "
+                "own, and gets the same numbers from it in every replication. That suits a fixed "
+                "design, or an estimator's resampling. If they are data, remove the seed."
+            )
+            say(remark)
+            self.ledger.record.remarks.append(remark)
 
     def _replay(self, jobs: list[Job]) -> Reconciler:
         record, rescans = self.ledger.record, 0

@@ -238,7 +238,9 @@ class Study:
             loading(self)
 
         from simstudy import running
+        from simstudy.engine.ledger import SharedScratchError
         from simstudy.engine.reuse.reconcile import NotTheSameSettingError
+        from simstudy.engine.schedule.progress import say
         from simstudy.runner import Runner
         from simstudy.store.store import Store
 
@@ -249,15 +251,20 @@ class Study:
         counts = self._counts(precision.minimum if precision else options.replications, earlier)
         seed = self._seed(options, earlier, store)
 
-        def run_with(history: History) -> "Results":
+        history = store.history(seed)
+        while True:
             blueprint = self._blueprint(seed, history)
             self._last_run = seed, store.folder.parent.absolute()
-            return running.run(Runner(blueprint, counts, store, options, began), precision)
-
-        try:
-            return run_with(store.history(seed))
-        except NotTheSameSettingError:
-            return run_with(replace(store.scan().history(seed), exact_only=True))
+            try:
+                return running.run(Runner(blueprint, counts, store, options, began), precision)
+            except NotTheSameSettingError:
+                history = replace(history, exact_only=True)
+            except SharedScratchError as error:
+                if options.names_a_place:
+                    raise
+                say(f"{error} Starting again, with one.")
+                options = options.in_one_sandbox()
+            store.scan()
 
     def plan(self, replications: int | None = None, *, workers: int | None = None) -> "Plan":
         """Check the design, and estimate core-hours, memory, disk and wall time from a pilot."""

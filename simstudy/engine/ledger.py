@@ -5,11 +5,17 @@ from pathlib import Path
 
 from simstudy.design.cells import Design
 from simstudy.engine.worker.tasks import Outcome
-from simstudy.errors import UnfinishedError
+from simstudy.errors import InputError, UnfinishedError
 from simstudy.options import Options
 from simstudy.store.provenance import RunRecord, git_commit
 from simstudy.store.rows import Rows
 from simstudy.store.store import Store
+
+_MOST_SCRATCH_FILES = 10_000
+
+
+class SharedScratchError(InputError):
+    """Several workers use one scratch file."""
 
 
 class Ledger:
@@ -25,9 +31,10 @@ class Ledger:
         self, design: Design, store: Store, options: Options, versions: Mapping[str, str]
     ) -> None:
         self.n_computed = 0
-        self.is_saved = False
+        self.is_saved = self.has_new_files = False
         self._store, self._program = store, design.program
         self._written: set[str] = set()
+        self._scratch: dict[str, dict[str, int]] = {}
         program = design.program
         generations = [record.generation for record in store.records]
         generations += [segment.generation for segment in store.segments.values()]
@@ -57,6 +64,10 @@ class Ledger:
     def note(self, outcome: Outcome) -> None:
         """Account for a task, whether or not its rows are to be stored."""
         self.record.worker_seconds += outcome.seconds
+        for name, digest in {each for rows in outcome.rows for each in rows.origin.inputs}:
+            # A replay may be the only call in its process to open a file that a cache then holds.
+            if name not in self._store.files and name not in self.record.files:
+                self.record.files[name], self.has_new_files = digest, True
         named = self._program.named_files
         new = outcome.written - self._written
         self._written |= new
@@ -66,12 +77,28 @@ class Ledger:
                 self.save_record()
 
     def add(self, batch: list[Rows]) -> None:
-        n_files = len(self.record.files)
         checked = [self._with_checked_inputs(rows) for rows in batch]
-        if len(self.record.files) > n_files:  # The record must name them before any row does.
+        if self.has_new_files:  # The record must name them before any row does.
             self.save_record()
         self._writer.add(checked)
         self.n_computed += sum(len(rows.seconds) for rows in batch)
+
+    def check_scratch(self, outcome: Outcome) -> None:
+        """Discard the run's rows if workers that run at once write and read back one file."""
+        for name, n_rewrites in outcome.scratch.items():
+            by_process = self._scratch.setdefault(name, {})
+            by_process[outcome.process] = n_rewrites
+            # A cache on disk is written once by each, and with the same content.
+            if len(by_process) > 1 and max(by_process.values()) > 1:
+                self.record.discarded = True
+                self.save_record()
+                raise SharedScratchError(
+                    f"The study writes {name} and reads it back, so workers would read each "
+                    "other's data. Give each call a folder of its own, with "
+                    "tempfile.TemporaryDirectory(); or use one worker."
+                )
+        if len(self._scratch) > _MOST_SCRATCH_FILES:  # Then each call has its own.
+            self._scratch.clear()
 
     def save_record(self) -> None:
         if not self.is_saved:
@@ -79,7 +106,7 @@ class Ledger:
         self.record.outlines = self._design.outlines
         self.record.save(self._store.runs_folder)
         self._store.apply(self.record)
-        self.is_saved = True
+        self.is_saved, self.has_new_files = True, False
 
     def close(self, seconds: float, *, finished: bool) -> None:
         try:

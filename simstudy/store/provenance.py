@@ -37,6 +37,8 @@ class RunRecord:
     spellings: dict[str, str] = field(default_factory=dict)
     outlines: dict[str, str] = field(default_factory=dict)
     unrepeatable: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    discarded: bool = False
     writer: str = field(default_factory=lambda: secrets.token_hex(5))
     platform: str = field(default_factory=lambda: f"{platform.system()} {platform.machine()}")
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -113,13 +115,14 @@ def describe_runs(records: Sequence[RunRecord], seed: int) -> dict[str, str]:
         "Core time": f"{sum(each.worker_seconds for each in own):,.1f} s in {len(own):,} run(s)",
     }
     for record in own:
-        if record.kept or record.redone or record.confirmed or record in own[-_RUNS_SHOWN:]:
+        is_notable = record.kept or record.redone or record.confirmed or record.remarks
+        if is_notable or record in own[-_RUNS_SHOWN:]:
             facts = [
                 f"started {record.started}",
                 "did not finish" if not record.finished else f"took {record.seconds:,.1f} s",
                 *(f"{name} {value}" for name, value in record.options.items()),
-                *(f"kept {name} after a change" for name in {each[0] for each in record.kept}),
-                *["confirmed results from other library versions"] * bool(record.confirmed),
+                *(f"kept {name} after a change" for name in sorted({k[0] for k in record.kept})),
+                *(remark.rstrip(".") for remark in record.remarks),
             ]
             rows[f"Run {record.number} ({record.writer})"] = "; ".join(facts)
     return rows | {"source": "\n".join(f"# {name}\n{text}" for name, text in last.source.items())}

@@ -26,11 +26,14 @@ class Origin(NamedTuple):
         The name and digest of each file that their method and its steps were seen to read.
     cost
         The seconds that it takes to compute one of their blocks again, steps included.
+    values
+        The name of each step that is computed once, and a digest of the data in its value.
     """
 
     cpu: str = ""
     inputs: tuple[tuple[str, str], ...] = ()
     cost: float = 0.0
+    values: tuple[tuple[str, str], ...] = ()
 
 
 class Rows(NamedTuple):

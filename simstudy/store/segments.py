@@ -127,8 +127,8 @@ def read_index(path: Path) -> Iterator[tuple[str, str, Span]]:
     segment = Segment(path, index["method"], index["writer"], index["generation"])
     columns = ("settings", "fingerprint", "start", "count", "shapes", "noted", "seconds")
     origins = [
-        Origin(sys.intern(cpu), tuple(map(tuple, inputs)), cost)
-        for cpu, inputs, cost in index.get("origin", [Origin()] * len(index["start"]))
+        Origin(sys.intern(cpu), tuple(map(tuple, inputs)), cost, tuple(map(tuple, values)))
+        for cpu, inputs, cost, values in index.get("origin", [Origin()] * len(index["start"]))
     ]
     row = 0
     previous: Any = None

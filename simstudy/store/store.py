@@ -1,6 +1,7 @@
 """A folder of segments, and which of their rows count for a cell."""
 
 import secrets
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
 from itertools import pairwise
@@ -40,6 +41,7 @@ class Store:
         self.index: dict[tuple[str, str], dict[str, list[Span]]] = {}
         self._kept: dict[tuple[str, ...], set[str]] = {}
         self._floors: dict[tuple[str, ...], int] = {}
+        self._discarded: list[str] = []
         # The digest of each input file, as the latest run to look at it found it.
         self.files: dict[str, str] = {}
         # By method and settings, then by writer: the files that those rows rest on.
@@ -89,7 +91,7 @@ class Store:
                 continue
             break
         self.records = read_records(self.runs_folder)
-        self._kept, self._floors, self.files = {}, {}, {}
+        self._kept, self._floors, self.files, self._discarded = {}, {}, {}, []
         for record in self.records:
             self.apply(record)
         return self
@@ -104,6 +106,8 @@ class Store:
         for method, settings, writer, name, digest in record.implied:
             self._note_inputs((method, settings), writer, [(name, digest)])
         self.files |= record.files
+        if record.discarded:
+            self._discarded.append(record.writer)
 
     def set_aside_damaged(self) -> list[Path]:
         """Check every segment against its digest, and move the bad ones to `damaged`."""
@@ -141,6 +145,18 @@ class Store:
         stored = self.index.get(cell[:2], {})
         return {s.segment.writer for each in self.fingerprints(cell) for s in stored.get(each, ())}
 
+    def is_as_stored(self, cell: Cell, writer: str) -> bool:
+        """Whether a writer's rows of a cell have its own fingerprint, and today's files."""
+        spans = self.index.get(cell[:2], {}).get(cell.fingerprint, ())
+        versions = self.inputs.get(cell[:2], {}).get(writer, ())
+        same_files = all(self.files.get(name, digest) == digest for name, digest in versions)
+        return same_files and any(span.segment.writer == writer for span in spans)
+
+    def files_in_conflict(self) -> list[str]:
+        """The files of which rows have read more than one version."""
+        versions = {v for cell in self.inputs.values() for read in cell.values() for v in read}
+        return sorted(name for name, n in Counter(name for name, _ in versions).items() if n > 1)
+
     def files_read(self, cell: Cell) -> set[str]:
         by_writer = self.inputs.get(cell[:2], {})
         return {name for each in self.writers_of(cell) for name, _ in by_writer.get(each, ())}
@@ -167,6 +183,7 @@ class Store:
         if stored is None:
             return []
         stale = [writer for writer, old in self.outdated(cell).items() if not old <= despite]
+        stale += self._discarded
         found = []
         for fingerprint in self.fingerprints(cell):
             floor = self._floors.get((cell.method, cell.settings, fingerprint), 0)

@@ -162,6 +162,7 @@ def mean_of(data):
 
 
 SHARED, SEQUENCE, PYTHON = default_rng(1), np.random.SeedSequence(1), random.Random(1)
+ENGINE = stats.qmc.Sobol(1, seed=3)
 OBJECT, COUNTER = Model(RandomState(1)), itertools.count()
 
 
@@ -190,6 +191,7 @@ def with_noise(rng, x):
 
 
 REFUSED = {
+    '"ENGINE" holds': study_of(mean_of, data=lambda rng: ENGINE.random(4)),
     '"SHARED" holds': study_of(lambda rng: {"x": SHARED.normal()}),
     '"SEQUENCE" holds': study_of(lambda rng: {"x": default_rng(SEQUENCE.spawn(1)[0]).normal()}),
     '"PYTHON" holds': study_of(mean_of, data=lambda rng: PYTHON.random()),
@@ -322,6 +324,35 @@ def test_no_correct_study_is_refused(name):
     assert len(np.unique(found)) == len(found)
     values(CORRECT[name], 11, "parts")
     assert values(CORRECT[name], 30, "parts").tolist() == found.tolist()
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        lambda rng, x: seeded(np.random.normal) + rng.random(),
+        lambda x: x + stats.norm.rvs(size=5, random_state=42),
+    ],
+)
+def test_a_step_that_is_partly_seeded_may_be_meant_and_is_named(data, capsys):
+    values(study_of(mean_of, x=normal, data=data))
+    assert 'step "data" draws from a seed of its own' in capsys.readouterr().err
+    assert "seed of its own" in simstudy.open("out").provenance[-1]["remarks"][0]
+    values(CORRECT["a seed from rng"], out="sound")
+    assert "Warning" not in capsys.readouterr().err
+
+
+def test_a_library_may_draw_a_seed_that_it_has_no_use_for(quick):
+    write(quick / "site-packages" / "svm.py", "import numpy\nfit = lambda: numpy.random.rand() * 0")
+    text = """
+        import sys
+        sys.path.insert(0, "site-packages")
+        import simstudy, svm
+
+        study = simstudy.Study("s")
+        study.step(lambda: svm.fit(), name="model")
+        study.method(lambda rng, model: {"x": rng.random() + model}, name="m")
+    """
+    assert len(set(values(simstudy.load(write(quick / "s.py", text))))) == 30
 
 
 def test_one_data_set_from_a_seed_is_a_study_of_one_replication():

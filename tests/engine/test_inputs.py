@@ -100,6 +100,48 @@ def test_a_file_that_only_the_first_call_opens(rerun, quick, reader, workers):
         assert floors(rerun(study, workers=workers)[0]) == [value, value]
 
 
+@pytest.mark.parametrize("reader", ["cached", "remembered"])
+def test_a_cached_file_counts_where_no_replay_would_differ(rerun, quick, reader):
+    study = HEAD + "".join(
+        f'study.method(lambda rng, k: {{"x": rng.normal() > {reader}("{file}")}}, name="{name}")\n'
+        for name, file in {"m": "v.txt", "n": "v.txt", "other": "w.txt"}.items()
+    )
+    write(quick / "v.txt", "1.96"), write(quick / "w.txt", "1")
+    rerun(study, workers=None)
+    write(quick / "v.txt", "2")
+    assert rerun(study, workers=None)[1] == 4 * 20
+
+
+SCRATCH = """
+import time
+
+@study.method
+def m(rng, k):
+    WRITE
+    time.sleep(0.005)
+    return {"x": float(Path("scratch.txt").read_text())}
+"""
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'Path("scratch.txt").write_text(str(rng.random()))',
+        'subprocess.run(f"echo {rng.random()} > scratch.txt", shell=True)',
+    ],
+)
+def test_workers_never_share_a_scratch_file(rerun, monkeypatch, line):
+    monkeypatch.setattr("simstudy.engine.pools.workers.available_cpus", lambda: 2)
+    study = HEAD + SCRATCH.replace("WRITE", line)
+    alone = rerun(study, 40, out="alone")[0]
+    results, _, said = rerun(study, 40, workers=None)
+    assert "Starting again, with one" in said
+    assert_same(results, alone)
+    with pytest.raises(InputError, match=r"writes scratch\.txt and reads it back"):
+        rerun(study, 400, out="two", workers=2)
+    assert simstudy.open("two").summary["n_done"].sum() == 0
+
+
 def test_a_file_read_by_a_step_that_is_computed_once(rerun, quick):
     study = f"""{HEAD}
 study.step(lambda: np.loadtxt("v.txt"), name="v")

@@ -49,10 +49,36 @@ def test_a_changed_parquet_file_stops_the_run_even_in_one_condition(rerun, quick
     pd.DataFrame({"v": np.arange(12) == 7}).to_parquet("v.parquet")
     run = ["run", "edited.py", "--out", "out", "--workers", "0"]
     assert main(run) == 2
-    assert '--redo "method=m"' in capsys.readouterr().err
+    assert "--redo all" in capsys.readouterr().err
     assert main([*run, "--redo", "method=m"]) == 0
     assert "5 of 60 new results differ" in capsys.readouterr().err
     assert mean(simstudy.open("out")) == 1 / 12
+
+
+def test_a_change_that_few_replications_show_is_seen_in_a_step_that_is_computed_once(rerun):
+    study = Study("s")
+    study.step(lambda: pd.read_parquet("v.parquet"), name="people")
+    study.step(lambda rng: rng.normal(), name="z")
+    study.method(lambda rng, people: {"x": rng.choice(people["v"])}, name="m")
+    study.method(lambda z: {"x": z}, name="apart")
+    pd.DataFrame({"v": np.arange(5000.0)}).to_parquet("v.parquet")
+    rerun(study)
+    assert rerun(study)[1] == 0
+    pd.DataFrame({"v": np.arange(5000.0)}).replace(77.0, 0.0).to_parquet("v.parquet")
+    with pytest.raises(InputError, match=r'"people" gives another value.*--redo "method=m"'):
+        rerun(study)
+
+
+def test_the_remedy_covers_every_method_that_shares_a_step(rerun, monkeypatch):
+    study = Study("s")
+    study.step(lambda rng: rng.normal(shift()), name="z")
+    study.method(lambda z: {"x": z}, name="a")
+    study.method(lambda z: {"x": z > 2}, name="b")
+    study.method(lambda rng: {"x": 0}, name="c")
+    rerun(study)
+    monkeypatch.setenv("SHIFT", "0.001")
+    with pytest.raises(InputError, match=r'--redo "method=a\|b"'):
+        rerun(study)
 
 
 def test_a_file_that_a_child_program_reads(rerun, quick):

@@ -46,7 +46,7 @@ def test_an_edit_made_along_with_the_upgrade_is_seen(rerun, quick):
 
 def test_results_that_were_wrong_are_not_extended(rerun):
     study = simstudy.load("repeating.py")
-    with pytest.raises(InputError, match="all its stored replications are the same"):
+    with pytest.raises(InputError, match=r"copy of the global generator.*wrong from the start"):
         rerun(study, 20, seed=7, out="repeated")
     results = rerun(study, 20, seed=7, out="repeated", redo="all")[0]
     assert len(set(results.replications["x"].to_numpy().ravel())) == 20

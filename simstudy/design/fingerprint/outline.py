@@ -6,6 +6,7 @@ alone never accepts a result.
 """
 
 import enum
+import os
 import sys
 from collections.abc import Callable, Hashable
 from pathlib import PurePath
@@ -21,6 +22,8 @@ from simstudy.design.folder import StudyFolder
 
 _ARRAY_BITS = 26
 _CHUNK = 1 << 20
+_LONG_LIST = 100
+_DATA_PACKAGES = {"builtins", "collections", "types", "numpy", "pandas", "xarray"}
 
 
 class Outline(Reach):
@@ -39,8 +42,13 @@ class Outline(Reach):
         self._any_order = any_order
         self._within = [""]
 
+    def describe(self, value: Any) -> str:
+        if type(value).__name__ == "cython_function_or_method":  # Its type is Cython's version's.
+            return str(value.__qualname__)
+        return super().describe(value)
+
     def _atom(self, value: object) -> str:
-        if isinstance(value, str) and PurePath(value).is_absolute():
+        if isinstance(value, str) and os.path.isabs(value):  # noqa: PTH117  (It is quicker.)
             return repr(PurePath(value).name)  # Where a file lies is no part of it.
         return f"{value:.11e}" if isinstance(value, float | complex) else repr(value)
 
@@ -89,6 +97,35 @@ class Outline(Reach):
         fields = getattr(kind, "_fields", ())
         declared = [fields, getattr(kind, "_field_defaults", {}), getattr(kind, "__members__", {})]
         return [each for each in public if each[0] not in fields] + [("declared", declared)]
+
+
+class _DataOutline(Outline):
+    """The numbers and text in a value, without its code or the insides of libraries' objects."""
+
+    def _definition(self, value: Any) -> str:
+        return ""
+
+    def _module(self, module: Any) -> str:
+        return ""
+
+    def _inside(self, value: Any) -> list[str]:
+        kind = type(value)
+        if (
+            kind in (list, tuple)
+            and len(value) > _LONG_LIST
+            and set(map(type, value)) <= {int, float}
+        ):
+            return [_rounded(np.array(value, dtype=float))]
+        is_data = kind.__module__.partition(".")[0] in _DATA_PACKAGES
+        return super()._inside(value) if is_data or not self._is_library(kind.__module__) else []
+
+
+def data_digest(value: Any, folder: StudyFolder) -> str:
+    """Eight hex digits for the data in a value, which stay the same from one process to another."""
+    try:
+        return digest(_DataOutline(frozenset(), folder, any_order=True).describe(value))[:8]
+    except RecursionError:  # Too deeply linked to compare.
+        return ""
 
 
 def _is_stock_distribution(value: Any) -> bool:

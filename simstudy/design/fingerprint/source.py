@@ -223,6 +223,19 @@ def makes_sets(code: CodeType) -> bool:
     return False
 
 
+def calls_with_no_arguments(code: CodeType, names: set[str]) -> bool:
+    """Whether the code calls a function of such a name, and passes it nothing or just None."""
+    for inner in nested(code):
+        skipped = {*_PADDING, "PRECALL", "PUSH_NULL"}
+        kept = [each for each in dis.get_instructions(inner) if each.opname not in skipped]
+        for each, following in pairwise(kept):
+            is_named = isinstance(each.argval, str) and each.argval in names
+            passes_none = following.opname == "LOAD_CONST" and following.argval is None
+            if is_named and (following.opname == "CALL" or passes_none):
+                return True
+    return False
+
+
 def assigns_globals(code: CodeType) -> bool:
     """Whether the code has a `global` or a `nonlocal` that it assigns to."""
     return any(

@@ -12,12 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.random.bit_generator import ISpawnableSeedSequence
 
-from simstudy.design.fingerprint.contents import ATOMS, is_incidental
+from simstudy.design.fingerprint.contents import ATOMS, NUMPY_GLOBAL, PYTHON_GLOBAL, is_incidental
 from simstudy.design.fingerprint.reach import Namespace, Reach, is_numerics
-from simstudy.design.fingerprint.source import assigns_globals, global_paths, makes_sets
+from simstudy.design.fingerprint.source import (
+    assigns_globals,
+    calls_with_no_arguments,
+    global_paths,
+    makes_sets,
+    nested,
+)
 
 # Every generator of NumPy's keeps its state in the first two.
-GENERATOR_TYPES = (np.random.BitGenerator, ISpawnableSeedSequence, random.Random)
+_GENERATOR_TYPES = (np.random.BitGenerator, ISpawnableSeedSequence, random.Random)
+_GLOBAL_IDS = id(NUMPY_GLOBAL), id(PYTHON_GLOBAL)
+_DRAWING_METHODS = {"rvs", "sample", "resample"}
+_SEEDING = {"default_rng", "RandomState", "Generator", "PCG64", "SeedSequence", "Random", "seed"}
 _CLOCKS = {"time", "perf_counter", "process_time", "monotonic", "default_timer", "now", "timeit"}
 
 
@@ -36,6 +45,8 @@ class Survey(Reach):
         Whether a call could leave something for the next: in a cache, a global or an object.
     reads_clock
         Whether the code looks at the time, so that an output may be a timing.
+    draws_globally
+        Whether the user's own code seems to ask for a draw from a global or unseeded generator.
     holds_sets, makes_sets
         Whether there is a set among the values, and whether the code makes one.
     """
@@ -46,6 +57,7 @@ class Survey(Reach):
         self.caches: list[Any] = []
         self.compiled: list[Any] = []
         self.remembers = self.reads_clock = self.holds_sets = self.makes_sets = False
+        self.draws_globally = False
         self._variables: list[str] = []
 
     @property
@@ -77,14 +89,19 @@ class Survey(Reach):
     def _code(self, code: CodeType) -> str:
         called = {path[-1].removesuffix("_ns") for path in global_paths(code)}
         self.reads_clock |= bool(called & _CLOCKS)
+        self.draws_globally |= _asks_for_global_draws(code)
         self.makes_sets |= makes_sets(code)
         self.remembers |= assigns_globals(code)
         return ""
 
     def _inside(self, value: Any) -> list[str]:
+        # As after `from numpy.random import normal`.
+        self.draws_globally |= (
+            inspect.isroutine(value) and id(getattr(value, "__self__", None)) in _GLOBAL_IDS
+        )
         if is_incidental(value) or _is_plain_data(value):
             return []
-        if isinstance(value, GENERATOR_TYPES) and not isinstance(value, random.SystemRandom):
+        if is_generator(value):
             self.generators.append((self._variables[-1], value))
         self.holds_sets |= isinstance(value, set | frozenset)
         inside = super()._inside(value)
@@ -96,6 +113,27 @@ class Survey(Reach):
         elif type(value).__module__.startswith("numba.") and callable(value):
             self.compiled.append(value)
         return inside
+
+
+def is_generator(value: Any) -> bool:
+    """Whether a value is the state of a stream of random, or quasi-random, numbers."""
+    if isinstance(value, random.SystemRandom):
+        return False
+    return isinstance(value, _GENERATOR_TYPES) or is_qmc_engine(value)
+
+
+def is_qmc_engine(value: Any) -> bool:
+    return type(value).__module__ == "scipy.stats._qmc" and hasattr(value, "num_generated")
+
+
+def _asks_for_global_draws(code: CodeType) -> bool:
+    """Whether the code names a way to draw that needs no seed, as `np.random.normal` does."""
+    names = {name for each in nested(code) for name in each.co_names}
+    if names & _DRAWING_METHODS:
+        return True
+    if any(path[-2:-1] == ("random",) and path[-1] not in _SEEDING for path in global_paths(code)):
+        return True
+    return calls_with_no_arguments(code, _SEEDING)
 
 
 def _is_plain_data(value: Any) -> bool:

@@ -56,7 +56,7 @@ class Workers(ExitStack):
 
             self._profile = Profile.read(Path(options.cluster), out)
         self._foreign = options.client is not None or options.scheduler is not None
-        self._by_default = options.n_workers is None and not (self._foreign or self._profile)
+        self._by_default = not options.names_a_place
 
     @property
     def pool(self) -> Pool:
@@ -150,6 +150,8 @@ class Workers(ExitStack):
 
     def _start(self, count: int, *, here: bool) -> ThisProcess | Sandboxes:
         if here:
+            if self._program.survey().remembers:
+                self.can_send()  # Pack it now, before calls leave anything in the user's objects.
             return self.enter_context(closing(ThisProcess(self._program)))
         if self._launcher is None:
             self._launcher = self.enter_context(closing(Launcher(self._packed)))

@@ -7,9 +7,8 @@ from itertools import islice
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-import numpy as np
-
-from simstudy.design.cells import Design
+from simstudy.design.cells import Cell, Design
+from simstudy.design.fingerprint.libraries import library_versions
 from simstudy.design.fingerprint.survey import Survey
 from simstudy.engine.reuse.comparing import Values, differences, is_precise, read_values
 from simstudy.engine.reuse.sampling import Claim, Sample
@@ -21,6 +20,7 @@ from simstudy.store.store import Store
 _TASK_SECONDS, _TASK_PIECES = 0.25, 200
 _SECONDS_BEFORE_SHARING = 10.0  # Replays that go on for longer get all the run's workers.
 _FAILURE = "whether it fails"
+COPIED_GENERATOR = "0.1.0 drew from a copy of the global generator, which repeated its numbers"
 _ELSEWHERE = {"cluster", "scheduler", "client", "shard"}
 
 
@@ -41,6 +41,8 @@ class Verdict:
         Those from rows that another kind of CPU computed, which prove nothing.
     unsteady, steady
         The outputs that do not repeat themselves, and so cannot be compared; and the others.
+    files
+        The names of those that the replays read.
     process_matters
         Whether a new process gave the stored values where the first did not.
     """
@@ -50,6 +52,7 @@ class Verdict:
     other_cpu: list[Difference] = field(default_factory=list)
     unsteady: set[str] = field(default_factory=set)
     steady: set[str] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
     timed_out: bool = False
     process_matters: bool = False
 
@@ -59,16 +62,13 @@ class Rechecker:
 
     def __init__(self, design: Design, store: Store, dispatcher: Dispatcher, method: str) -> None:
         self.verdict = Verdict()
-        self._design, self._store, self._dispatcher, self._method = (
-            design,
-            store,
-            dispatcher,
-            method,
-        )
+        self._design, self._store = design, store
+        self._dispatcher, self._method = dispatcher, method
         self._size = design.program.block_size(method)
         self._lineage = set(design.nodes[method].lineage)
         self._records = {record.writer: record for record in store.records}
         self._global_steps: set[str] = set()
+        self._looked_for_copies: set[Cell] = set()
         self._survey: Survey | None = None
 
     def replay(
@@ -118,8 +118,12 @@ class Rechecker:
             return
         verdict.n_replayed += len(rows.seconds)
         verdict.steady |= rows.outputs.keys()
-        if other_file := _other_file(sample, rows):
-            verdict.differences.append(self._difference(sample, other_file))
+        verdict.files.update(name for name, _ in rows.origin.inputs)
+        if cause := _other_file(sample, rows) or self._other_value(sample, rows):
+            verdict.differences.append(self._difference(sample, cause))
+            return
+        if self._is_unseeded(sample) and self._drew_from_a_copy(sample):
+            verdict.differences.append(Difference(sample.claim, COPIED_GENERATOR))
             return
         changed = _changes(old, sample.failed, rows) - verdict.unsteady
         if changed:
@@ -140,17 +144,9 @@ class Rechecker:
     def _persisting(self, changed: set[str], sample: Sample, old: Values, rows: Rows) -> set[str]:
         """Those changes that a second replay confirms. The others are noted as unsteady."""
         verdict = self.verdict
-        # Store format 1 left the global generators unseeded: nothing can repeat their draws.
-        early = not sample.span.origin.cpu
-        unseeded = early and bool(self._global_steps & self._lineage)
-        task = Task(self._pieces([sample]), _TASK_SECONDS, salt=b"other" if unseeded else b"")
-        while not (outcome := self._dispatcher.execute_afresh(task)).rows:
-            pass  # Its process was killed from outside.
-        again = outcome.rows[0]
+        early, unseeded = not sample.span.origin.cpu, self._is_unseeded(sample)
+        again = self._afresh(sample).rows[0]
         unsteady = _changes(rows.outputs, bool(rows.n_failed), again)
-        if unseeded and self._is_one_value_repeated(sample.claim, unsteady):
-            text = "all its stored replications are the same, as a generator was copied"
-            verdict.differences.append(Difference(sample.claim, text))
         survey = self._survey = self._survey or self._design.program.survey(self._method)
         if not survey.reads_clock and not _changes(old, sample.failed, again):
             verdict.process_matters = True
@@ -169,16 +165,37 @@ class Rechecker:
             }
         return changed - verdict.unsteady
 
-    def _is_one_value_repeated(self, claim: Claim, outputs: set[str]) -> bool:
-        first = claim.spans[0].start
-        spans = [span.within(first, first + 10) for span in claim.spans if span.start < first + 10]
-        stored = read_values(spans)
-        for name in outputs:
-            values = [row for each in stored for row in each.get(name, ())]
-            repeated = len(values) > 2 and all(np.array_equal(each, values[0]) for each in values)
-            if repeated and is_precise(np.atleast_1d(values[0])):
-                return True
-        return False
+    def _afresh(self, sample: Sample) -> Outcome:
+        task = Task(self._pieces([sample]), 0, as_in_format_1=self._is_unseeded(sample))
+        while not (outcome := self._dispatcher.execute_afresh(task)).rows:
+            pass  # Its process was killed from outside.
+        return outcome
+
+    def _is_unseeded(self, sample: Sample) -> bool:
+        """Store format 1 left the global generators unseeded: nothing can repeat their draws."""
+        return not sample.span.origin.cpu and bool(self._global_steps & self._lineage)
+
+    def _drew_from_a_copy(self, sample: Sample) -> bool:
+        """Whether the cell has an argument that holds the global generator, and draws from it."""
+        if sample.claim.job.cell in self._looked_for_copies:
+            return False
+        self._looked_for_copies.add(sample.claim.job.cell)
+        return bool(self._afresh(sample).copying_steps & self._lineage)
+
+    def _other_value(self, sample: Sample, rows: Rows) -> str | None:
+        """Whether a step that is computed once gives another value, even if few rows show it."""
+        stored, now = dict(sample.span.origin.values), dict(rows.origin.values)
+        names = [name for name in now if stored.get(name, now[name]) != now[name]]
+        # An edit that was kept, another CPU or another library may change a step harmlessly.
+        writer, cell = sample.span.segment.writer, sample.claim.job.cell
+        if not names or self._other_cpu(sample, rows) or not self._store.is_as_stored(cell, writer):
+            return None
+        record = self._records.get(writer)
+        if record is None or record.versions != library_versions(record.versions):
+            return None
+        again = dict(self._afresh(sample).rows[0].origin.values)
+        names = [name for name in names if again.get(name) == now[name]]
+        return f'the step "{names[0]}" gives another value' if names else None
 
     def _other_cpu(self, sample: Sample, rows: Rows) -> bool:
         if cpu := sample.span.origin.cpu:

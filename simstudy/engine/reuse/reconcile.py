@@ -6,14 +6,15 @@ from statistics import median
 
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.engine.reuse.changes import Changes, listed
-from simstudy.engine.reuse.rechecking import Rechecker, Verdict
+from simstudy.engine.reuse.files import implied_inputs
+from simstudy.engine.reuse.rechecking import COPIED_GENERATOR, Rechecker, Verdict
 from simstudy.engine.reuse.sampling import Claim, Sampler, first_of_each, in_turn
 from simstudy.engine.schedule.dispatch import Dispatcher
 from simstudy.engine.schedule.progress import duration, say
 from simstudy.errors import InputError
 from simstudy.options import Options
 from simstudy.store.provenance import RunRecord, describe_moves, unconfirmed
-from simstudy.store.store import FileVersion, Store, file_tag, gaps
+from simstudy.store.store import Store, file_tag, gaps
 
 # The check before every reuse, for each method: a few blocks, and more where they come cheap.
 _FEW_BLOCKS, _MOST_BLOCKS, _SHARE = 3, 200, 0.05
@@ -77,35 +78,10 @@ class Reconciler:
         if not changed:
             return
         self.found_changed_files = True
-        before = {name: store.files[name] for name in changed}
-        in_use: set[str] = set()
-        unaffected: dict[str, list[Claim]] = {}
-        for method, jobs in by_method.items():
-            for job in jobs:
-                claim = Claim(job, store.spans(job.cell))
-                # A row that read no file may have had it from a cache, or be of format 1.
-                if read := store.files_read(job.cell) & before.keys():
-                    self._imply(claim, [(name, before[name]) for name in sorted(read)])
-                    in_use |= read
-                elif claim.spans:
-                    unaffected.setdefault(method, []).append(claim)
-        # So may the rows of another cell. Only a replay can tell.
-        is_module = any(name.endswith(".py") for name in in_use)
-        for method, claims in unaffected.items() if in_use else ():
-            if is_module or self._design.program.survey(method).remembers:
-                verdict = self._replay_every_cell(method, claims)
-                for claim, _ in verdict.differences + verdict.other_cpu:
-                    self._imply(claim, [(name, before[name]) for name in sorted(in_use)])
+        implied = implied_inputs(self._design, store, self._dispatcher, by_method, set(changed))
+        self._record.implied += list(implied)
         self._record.files |= changed
         store.apply(self._record)
-
-    def _imply(self, claim: Claim, versions: list[FileVersion]) -> None:
-        method, settings = claim.job.cell[:2]
-        known = self._store.inputs.get((method, settings), {})
-        for writer in sorted({span.segment.writer for span in claim.spans}):
-            names = {name for name, _ in known.get(writer, ())}
-            new = [version for version in versions if version[0] not in names]
-            self._record.implied += [[method, settings, writer, *version] for version in new]
 
     def _keep_unedited(self, method: str, jobs: list[Job]) -> None:
         """Keep the rows of a fingerprint that changed without an edit, if they replay."""
@@ -217,7 +193,7 @@ class Reconciler:
             if claims and (problem := self._replay_a_few(method, claims, writers)):
                 problems[method] = problem, moves
         if problems:
-            raise InputError(_out_of_date(problems))
+            raise InputError(_out_of_date(self._design, problems))
         if met:
             moves = describe_moves([doubted[writer] for writer in met], versions)
             self.messages.append(
@@ -308,6 +284,7 @@ class Reconciler:
     def tell(self) -> None:
         for message in dict.fromkeys(self.messages):
             say(message)
+            self._record.remarks.append(message)
 
 
 def _obstacle_to_keeping(verdict: Verdict) -> str | None:
@@ -322,20 +299,27 @@ def _obstacle_to_keeping(verdict: Verdict) -> str | None:
     return None
 
 
-def _out_of_date(problems: dict[str, tuple[str, str]]) -> str:
+def _out_of_date(design: Design, problems: dict[str, tuple[str, str]]) -> str:
     """The message for methods that differ, each with how, and with any libraries that changed."""
     found = "; ".join(f'for "{m}" {text}' for m, (text, _) in list(problems.items())[:5])
-    if moves := next((moves for _, moves in problems.values() if moves), None):
-        cause = f"Libraries have changed since they were stored ({moves})"
+    if COPIED_GENERATOR in found:
+        advice = "They were wrong from the start. Recompute them"
+    elif moves := next((moves for _, moves in problems.values() if moves), None):
+        advice = f"Libraries have changed since they were stored ({moves}). Go back, or recompute"
     else:
-        cause = (
+        advice = (
             "Something has changed that simstudy does not observe, such as an environment "
-            "variable, or a file that a compiled library or another program reads"
+            "variable, or a file that a compiled library or another program reads. Put that back "
+            "as it was, or recompute"
         )
+    # The change may lie in a step, and another method's few replays need not have shown it.
+    steps = {name for method in problems for name in design.nodes[method].lineage}
+    methods = [name for name, node in design.methods.items() if steps & set(node.lineage)]
+    selection = "all" if len(methods) == len(design.methods) else f"method={'|'.join(methods)}"
     return (
-        f"Stored results no longer repeat: {found}. {cause}. Put that back as it was, or recompute "
-        f'with --redo "method={"|".join(problems)}" or --redo all (in Python, redo="all").'
-    )
+        f"Stored results no longer repeat: {found}. {advice} with "
+        f'--redo "{selection}" (in Python, redo="{selection}").'
+    ).replace('--redo "all"', "--redo all")
 
 
 def _replications(count: int) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from simstudy.design.cells import Design, Job
 from simstudy.design.choices import parse_choice
 from simstudy.design.program import Program
-from simstudy.engine.reuse.changes import Changes
+from simstudy.engine.reuse.changes import Changes, listed
 from simstudy.engine.reuse.comparing import differences, read_values
 from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.evaluate import Evaluator
@@ -72,8 +72,12 @@ def _remark(design: Design, store: Store, job: Job, block: int, value: Any) -> s
     """What to tell the user if a method's value is not the one that is stored."""
     cell, node = job.cell, design.nodes[job.cell.method]
     size, first = design.program.block_size(cell.method), block if node.random else 0
+    changes = Changes(design, store)
+    if files := store.files_read(cell) & changes.files().keys():
+        return (
+            f'{listed(sorted(files))} changed since "{cell.method}" was run; this replays it anew.'
+        )
     if not (spans := store.spans(cell, first * size, (first + 1) * size)):
-        changes = Changes(design, store)
         if store.writers_of(cell) or not (older := changes.older(cell)):
             return None
         if not changes.may_be_harmless(job, older[0]):

@@ -89,6 +89,10 @@ class Dispatcher:
         """The same, in a process that remembers nothing of the others."""
         return self._execute_in(self._workers.spare, task)
 
+    def forget(self) -> None:
+        """Make the next task that is run afresh the first in its process."""
+        self._workers.close_spare()
+
     def share_out(self, pieces: list[Piece]) -> Iterator[Outcome]:
         """Run pieces on all the workers. They are numbered from 0, each as a family of its own."""
         backlog = Backlog(Need([piece], piece.n_units) for piece in pieces)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.design.fingerprint.contents import NUMPY_GLOBAL, PYTHON_GLOBAL
-from simstudy.design.fingerprint.survey import GENERATOR_TYPES
+from simstudy.design.fingerprint.survey import is_generator
 
 IMMUTABLE = {
     type(None), bool, int, float, complex, str, bytes, range, type, FunctionType,
@@ -58,7 +58,7 @@ class Copier:
         }
         for array in self._large.values():
             array.flags.writeable = False
-        self.generators: list[Any] = [each for each in parts if isinstance(each, GENERATOR_TYPES)]
+        self.generators: list[Any] = [each for each in parts if is_generator(each)]
         self._generator_ids = list(map(id, self.generators))
 
     def copy(self) -> Any:

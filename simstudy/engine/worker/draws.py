@@ -40,12 +40,19 @@ class DrawChecker:
         The steps that have used a global generator, or one with no seed.
     seeded_steps
         The steps that are computed once, from a seed of their own, and are not declared `fixed`.
+    partly_seeded_steps
+        The random steps that also draw something from a seed that is the same in every call.
+    as_in_format_1, copying_steps
+        Whether arguments are to hold a copy of NumPy's global generator; and who drew from that.
     """
 
     def __init__(self, program: Program, caller: Caller) -> None:
         self.on_trial: frozenset[str] = frozenset()
         self.global_steps: set[str] = set()
         self.seeded_steps: set[str] = set()
+        self.partly_seeded_steps: set[str] = set()
+        self.as_in_format_1 = False
+        self.copying_steps: set[str] = set()
         self._program, self._caller = program, caller
         self._shared: list[tuple[str, Any]] = []
         self._caches: list[Any] = []
@@ -61,7 +68,8 @@ class DrawChecker:
     def is_new(self, call: Call) -> bool:
         """Whether a call's first block is still to be watched."""
         name = call.node.step.name
-        return call.key not in self._watched and self._n_watched[name] < _MOST_SETTINGS
+        is_unseen = call.key not in self._watched and self._n_watched[name] < _MOST_SETTINGS
+        return is_unseen or self.as_in_format_1
 
     def has_generators(self, calls: Sequence[Call]) -> bool:
         """Whether some calls can reach a generator that is held, and must all be watched."""
@@ -84,13 +92,17 @@ class DrawChecker:
             self._caller.generators.in_use |= {each.name for each in present_globals()}
         if seen.drew_globally:
             self.global_steps.add(name)
+        if seen.drew_from_copy:
+            self.copying_steps.add(name)
+        if self.as_in_format_1:  # Today's way of calling it has been examined.
+            return first.result
         self._check_held(call, block, results, seen)
         if not node.random and not node.step.fixed:
             self._check_once(call, first)
         elif self.is_new(call):
             if seen.drew_globally and self._cache_misses() > misses:
                 self._check_caches(call, block, results, first.result)
-            if node.random and not seen.used_rng:
+            if node.random:
                 self._check_seeding(call, block, results, first)
         if self.is_new(call):
             self._watched.add(call.key)
@@ -122,39 +134,39 @@ class DrawChecker:
 
     def _check_once(self, call: Call, first: _Attempt) -> None:
         seen, step = first.seen, call.node.step
-        sources = ["a generator with no seed"] if seen.unseeded else []
-        if seen.globals_moved and not sources:
+        if seen.drew_globally:
             self._clear_caches()
             other = self._attempt(call, 0, [], disturb=True)
-            same_value = likeness(other.result[0]) == likeness(first.result[0])
-            for name, end in seen.globals_moved.items():
-                if other.seen.globals_moved.get(name) != end or not same_value:
-                    sources.append(name)
-        if sources:
-            fixed = "" if step.recorded else " If one draw should serve all, declare fixed=True."
-            raise InputError(
-                f"The {step} draws from {sources[0]}, but has no parameter `rng`. So it is "
-                "computed only once, and every replication would get the same value. Give it the "
-                f"parameter `rng`.{fixed}"
-            )
+            ends = other.seen.globals_moved
+            sources = [name for name, end in seen.globals_moved.items() if ends.get(name) != end]
+            sources += ["a generator with no seed"] if seen.unseeded else []
+            # A library may draw a seed that it has no use for, as scikit-learn's SVC does.
+            asks_for_draws = sources and self._program.survey(step.name).draws_globally
+            if asks_for_draws or likeness(other.result[0]) != likeness(first.result[0]):
+                raise _lacks_rng(call.node, next(iter([*sources, *seen.globals_moved])))
+            if sources:
+                return
         if seen.globals_moved or seen.seeded:
             self.seeded_steps.add(step.name)
 
     def _check_seeding(
         self, call: Call, block: int, results: list[Result], first: _Attempt
     ) -> None:
-        """Look into a call that left its `rng` alone."""
+        """Find out whether a call draws from a seed that is the same in every replication."""
         seen, node = first.seen, call.node
         if not (seen.drew_globally or seen.seeded):
-            self._constant[call.key] = False
+            if not seen.used_rng:
+                self._constant[call.key] = False
             return
-        # An estimator may well have a seed of its own, and so may a step that asks for no `rng`.
-        makes_data = node.draws and not (node.step.recorded and call.inputs)
-        if not makes_data or seen.unseeded or not self._can_afford(node, first.result[2]):
+        is_estimator = node.step.recorded and call.inputs  # It may well have a seed of its own.
+        if is_estimator or seen.unseeded or not self._can_afford(node, first.result[2]):
             return
         # With another `rng` too, as a function can copy that, or read its state, without a draw.
         other = self._attempt(call, block + 1, results, disturb=True)
-        if _same_draws(seen, other.seen):
+        if seen.used_rng or not node.draws:
+            if _same_draws(seen, other.seen) and (other.seen.globals_moved or other.seen.seeded):
+                self.partly_seeded_steps.add(node.step.name)
+        elif _same_draws(seen, other.seen):
             changed = likeness(other.result[0]) != likeness(first.result[0])
             if changed and self._repeats(call, block, results, first.result):
                 return  # It drew before it seeded, or from a copy of a global generator.
@@ -199,6 +211,7 @@ class DrawChecker:
         generators = self._caller.generators
         generators.seed_all()
         seen = Observation(call, generators, self._shared, disturb=disturb)
+        seen.copy_global = self.as_in_format_1
         salt = generators.salt
         generators.salt += b"disturbed" if disturb else b""
         self._caller.marks[REPEAT] += 1
@@ -230,6 +243,15 @@ def _same_draws(first: Observation, second: Observation) -> bool:
 def _ignores_rng(node: Node) -> bool:
     code = getattr(inspect.unwrap(node.step.function), "__code__", None)
     return code is not None and "rng" in code.co_varnames and ignores(code, "rng")
+
+
+def _lacks_rng(node: Node, source: str) -> InputError:
+    fixed = "" if node.step.recorded else "declare it fixed=True, or "
+    return InputError(
+        f"The {node.step} draws from {source}, but has no parameter `rng`. So it is computed only "
+        "once, and every replication would get the same value. Give it the parameter `rng`. If one "
+        f"draw should serve all, {fixed}give the draw a seed, such as random_state=0."
+    )
 
 
 def _seeds_itself(node: Node) -> InputError:

@@ -1,5 +1,6 @@
 """Run a task: call the study's functions in order, block by block."""
 
+import os
 import platform
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, MutableSequence
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.design.cells import Job
+from simstudy.design.fingerprint.outline import data_digest
 from simstudy.design.program import Program
 from simstudy.design.settings import Setting
 from simstudy.design.steps import Node
@@ -53,6 +55,8 @@ class Kept(NamedTuple):
         None after a failure.
     files
         Those that it read.
+    digest
+        Of the data in its value, if it is a step's.
     """
 
     copier: Copier | None
@@ -60,6 +64,7 @@ class Kept(NamedTuple):
     note: Note | None
     seconds: float
     files: set[tuple[str, str]]
+    digest: str = ""
 
     @property
     def nbytes(self) -> int:
@@ -104,7 +109,8 @@ class Evaluator:
         outcome, caller = Outcome(), self._caller
         self._unrepeatable = outcome.unrepeatable
         self._on_trial = self._checker.on_trial = task.on_trial
-        caller.generators.salt = task.salt
+        caller.generators.salt = b"format 1" if task.as_in_format_1 else b""
+        self._checker.as_in_format_1 = task.as_in_format_1
         began, room = perf_counter(), TASK_BYTES
         with caller.ready():
             for number, piece in enumerate(task.pieces):
@@ -115,6 +121,10 @@ class Evaluator:
                 room -= self._run_piece(piece, began + task.seconds, room, outcome)
         outcome.global_steps = self._checker.global_steps.copy()
         outcome.seeded_steps = self._checker.seeded_steps.copy()
+        outcome.partly_seeded_steps = self._checker.partly_seeded_steps.copy()
+        outcome.copying_steps = self._checker.copying_steps.copy()
+        outcome.scratch = caller.files.read_back()
+        outcome.process = f"{platform.node()} {os.getpid()}"
         outcome.written = caller.files.newly_written()
         outcome.seconds = perf_counter() - began
         return outcome
@@ -242,7 +252,8 @@ class Evaluator:
         written = self._caller.files.written
         cost = sum(results[k][2] for k in places) + sum(each.seconds for each in kept)
         inputs = tuple(sorted(each for each in files if each[0] not in written))
-        return Origin(self._cpu, inputs, round(cost, 6))
+        values = tuple((name, each.digest) for name, each in lineage.kept.items() if each.digest)
+        return Origin(self._cpu, inputs, round(cost, 6), values)
 
     def _recorder(self, job: Job, start: int) -> Recorder:
         node = self.program.nodes[job.cell.method]
@@ -313,7 +324,8 @@ class Evaluator:
             kept = Kept(None, value, note, seconds, call.files)
         else:
             copier = _checked_copier(f"The value of the {step}", value)
-            kept = Kept(copier, None, note, seconds, call.files)
+            digest = "" if step.recorded else data_digest(value, self.program.folder)
+            kept = Kept(copier, None, note, seconds, call.files, digest)
         while len(self._kept) > len(self._numbers) and self._kept_bytes > _CACHE_BYTES:
             self._kept_bytes -= self._kept.popitem(last=False)[1].nbytes
         self._kept[step.name, key] = kept

@@ -8,6 +8,7 @@ import stat
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -61,6 +62,10 @@ class FileWatcher:
         self.opened: dict[str, _Stamp | None] = {}
         self.written: set[str] = set()
         self._news: list[str] = []
+        self._appended: set[str] = set()
+        self._n_rewrites: Counter[str] = Counter()
+        self._read_back: set[str] = set()
+        self._ran_a_program = False
         self._folder, self._in_call = folder, in_call
         self._sources = {Path(each).resolve() for each in sources}
         self._names: dict[str, str | None] = {}
@@ -103,6 +108,14 @@ class FileWatcher:
             self.written -= gone
         return news - gone
 
+    def read_back(self) -> dict[str, int]:
+        """The study's own files that it has read since last asked, with how often each was made."""
+        names, self._read_back = self._read_back, set()
+        found = {name: self._n_rewrites[name] for name in names if name in self._n_rewrites}
+        if len(self._n_rewrites) > _MOST_NAMES:
+            self._n_rewrites.clear()
+        return found
+
     def _note_written(self, name: str) -> None:
         self.written.add(name)
         self._news.append(name)
@@ -115,23 +128,35 @@ class FileWatcher:
             return
         if event in _COMMANDS:
             folder = arguments[2] if event == "subprocess.Popen" and arguments[2] else ""
+            self._ran_a_program = True
             for word in _words(arguments[_COMMANDS[event]]):
-                self._note(Path(os.fsdecode(folder), word))
+                self._note(Path(os.fsdecode(folder), word), None)
         elif isinstance(arguments[0], str | bytes | os.PathLike) and not _is_showing_source():
             path = Path(os.fsdecode(arguments[0]))
             if path.suffix == ".pyc":
                 with suppress(ValueError):
                     path = Path(source_from_cache(str(path)))
-            self._note(path, writes=event == "open" and _is_for_writing(arguments[2]))
+            self._note(path, arguments[2] if event == "open" else None)
 
-    def _note(self, path: Path, *, writes: bool = False) -> None:
+    def _note(self, path: Path, flags: int | None) -> None:
+        """Note a file that is opened with those flags; or with None, one that is merely named."""
         whole = str(path.absolute())
         if whole not in self._names:
             self._names[whole] = self._folder.name_of(path) if self._matters(path) else None
-        if (name := self._names[whole]) is None or name in self.written:
+        if (name := self._names[whole]) is None:
             return
-        if writes:
-            self._note_written(name)
+        if flags is not None and _is_for_writing(flags):
+            if name not in self.written:
+                self._note_written(name)
+            if flags & os.O_TRUNC:
+                self._n_rewrites[name] += 1
+            elif flags & os.O_APPEND:
+                self._appended.add(name)
+        elif name in self.written:
+            self._read_back.add(name)
+            if flags is not None and self._ran_a_program and name not in self._appended:
+                self._n_rewrites[name] += 1  # Most likely it is that program's output.
+                self._ran_a_program = False
         else:
             self.opened.setdefault(name, _stamp(path))
 

@@ -54,14 +54,15 @@ class Task(NamedTuple):
     ----------
     on_trial
         The steps to examine however slow they are, and to call twice to see if they repeat.
-    salt
-        Gives the global generators other seeds, to see what depends on them.
+    as_in_format_1
+        Give the global generators other seeds, and let arguments hold copies of NumPy's, to see
+        what that did to the rows of the first release.
     """
 
     pieces: list[Piece]
     seconds: float
     on_trial: frozenset[str] = frozenset()
-    salt: bytes = b""
+    as_in_format_1: bool = False
 
 
 class Cost(NamedTuple):
@@ -90,10 +91,12 @@ class Outcome:
         The parts of its pieces that it did not reach.
     unrepeatable
         The steps that gave two different values from the same arguments.
-    global_steps, seeded_steps
+    global_steps, seeded_steps, partly_seeded_steps, copying_steps
         As the worker's `DrawChecker` has them.
     written
         The files that the study has written, by their names in the store.
+    scratch
+        Each of those that it has read back, with how often this `process` has written it.
     crashed
         Whether a process died on the way.
     """
@@ -104,6 +107,10 @@ class Outcome:
     unrepeatable: set[str] = field(default_factory=set)
     global_steps: set[str] = field(default_factory=set)
     seeded_steps: set[str] = field(default_factory=set)
+    partly_seeded_steps: set[str] = field(default_factory=set)
+    copying_steps: set[str] = field(default_factory=set)
+    scratch: dict[str, int] = field(default_factory=dict)
+    process: str = ""
     written: set[str] = field(default_factory=set)
     seconds: float = 0.0
     crashed: bool = False

@@ -1,5 +1,6 @@
 """Watch what one call does with random numbers."""
 
+import copy
 import gc
 import random
 import sys
@@ -11,6 +12,8 @@ import numpy as np
 from numpy.random import bit_generator
 from numpy.random.bit_generator import BitGenerator, ISeedSequence
 
+from simstudy.design.fingerprint.contents import NUMPY_GLOBAL
+from simstudy.design.fingerprint.survey import is_qmc_engine
 from simstudy.engine.worker.calls import Call
 from simstudy.engine.worker.generators import GlobalGenerators, present_globals
 
@@ -38,6 +41,9 @@ class Observation:
         The states of the generators that it made from a seed.
     unseeded
         Whether it drew from a generator that it made with no seed.
+    copy_global, drew_from_copy
+        Whether to put a copy of NumPy's global generator in its place inside the arguments, and
+        whether the call then drew from that.
     imported
         Whether it imported a module, which may draw, and does so in the first call alone.
     """
@@ -53,6 +59,7 @@ class Observation:
         self._call, self._generators, self._shared = call, generators, shared
         self._disturb = disturb
         self.used_rng = self.unseeded = self.imported = self.new_globals = False
+        self.copy_global = self.drew_from_copy = False
         self.globals_moved: dict[str, object] = {}
         self.shared_moved: dict[str, object] = {}
         self.copies_moved: dict[str, object] = {}
@@ -75,6 +82,10 @@ class Observation:
         if self._disturb:
             for _, generator in [*self._shared, *copies]:
                 _move(generator)
+        clone = copy.deepcopy(NUMPY_GLOBAL) if self.copy_global else None
+        if clone is not None:
+            unused = copy.deepcopy(clone)
+            arguments = copy.deepcopy(arguments, {id(NUMPY_GLOBAL): clone})
         groups = stream, self._shared, copies
         before = [[_state(generator) for _, generator in group] for group in groups]
         n_modules, n_globals = len(sys.modules), len(present_globals())
@@ -84,6 +95,7 @@ class Observation:
 
         rng_moved, self.shared_moved, self.copies_moved = map(_moved, groups, before)
         self.used_rng = bool(rng_moved)
+        self.drew_from_copy = clone is not None and clone.random() != unused.random()
         for each in made:
             if (
                 getattr(getattr(each, "seed_seq", None), "entropy", None)
@@ -103,7 +115,7 @@ def _state(generator: Any) -> object:
         return generator.getstate()
     if isinstance(generator, BitGenerator):
         return _plain(generator.state)
-    return generator.n_children_spawned
+    return generator.num_generated if is_qmc_engine(generator) else generator.n_children_spawned
 
 
 def _plain(state: Any) -> object:
@@ -117,6 +129,8 @@ def _move(generator: Any) -> None:
         generator.random()
     elif isinstance(generator, BitGenerator):
         generator.random_raw(1001)  # Well past any draws that a rejection sampler might swallow.
+    elif is_qmc_engine(generator):
+        generator.random(1)
     else:
         generator.spawn(1)
 
