@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from simstudy.arrays import FloatArray
-from simstudy.irt._kernels.jit import jit_in_any_order
+from simstudy.irt._kernels.jit import jit
+from simstudy.irt._kernels.vectors import dot
 
 _MOST_ITERATIONS = 2000
 _MEMORY = 12  # earlier iterations that the acceleration draws on
@@ -49,7 +50,7 @@ def fixed_point(
     return np.full_like(x, np.nan)
 
 
-@jit_in_any_order
+@jit
 def _best_mix(changes: FloatArray, step: FloatArray) -> FloatArray:
     """The weights of the rows of `changes` whose sum is nearest to `step`, by least squares.
 
@@ -58,9 +59,9 @@ def _best_mix(changes: FloatArray, step: FloatArray) -> FloatArray:
     n = len(changes)
     gram, weights = np.zeros((n, n)), np.zeros(n)
     for row in range(n):
-        weights[row] = _dot(changes[row], step)
+        weights[row] = dot(changes[row], step)
         for other in range(row, n):
-            gram[row, other] = _dot(changes[row], changes[other])
+            gram[row, other] = dot(changes[row], changes[other])
         gram[row, row] *= 1 + _RIDGE  # solvable even if the rows are nearly parallel
     for pivot in range(n):  # Gaussian elimination, on the upper triangle of a symmetric matrix
         for row in range(pivot + 1, n):
@@ -69,14 +70,6 @@ def _best_mix(changes: FloatArray, step: FloatArray) -> FloatArray:
             for other in range(row, n):
                 gram[row, other] -= factor * gram[pivot, other]
     for row in range(n - 1, -1, -1):
-        known = _dot(gram[row, row + 1 :], weights[row + 1 :])
+        known = dot(gram[row, row + 1 :], weights[row + 1 :])
         weights[row] = (weights[row] - known) / gram[row, row]
     return weights
-
-
-@jit_in_any_order
-def _dot(left: FloatArray, right: FloatArray) -> float:
-    total = 0.0
-    for position in range(len(left)):
-        total += left[position] * right[position]
-    return total

@@ -1,6 +1,7 @@
 """The item response functions: every probability in the package comes from here.
 
-The one exception is `simulation._draw_binary`, which is tested against them.
+The exceptions are two kernels that are tested against them: `simulation._draw_binary` and
+`calibration.graded.fill_graded`.
 
 There are two families. In the graded one, P(X >= k) = c + (1 - c) logistic(z_k), which covers the
 GRM and every binary model. In the partial credit one, P(X = k) is proportional to

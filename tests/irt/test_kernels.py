@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from simstudy.irt import Items, simulate_responses
+from simstudy.irt import Items, curves, simulate_responses
 from simstudy.irt._kernels.exponential import exp
+from simstudy.irt.calibration.graded import fill_graded
 from simstudy.irt.forms import tally
 from simstudy.irt.likelihood import add_counts, posterior, sum_over_items
 
@@ -47,3 +48,17 @@ def test_binary_items_draw_as_they_do_beside_a_polytomous_one():
     mixed = Items(["3pl"] * 8 + ["grm"], a=[*a[:8], 1], b=[*b[:8, None], [0, 1]], c=c)
     fast, plain = (simulate_responses(np.random.default_rng(2), x, theta) for x in (binary, mixed))
     assert_array_equal(fast[:, :8], plain[:, :8])
+
+
+def test_a_calibrations_graded_tables_are_those_of_the_curves():
+    values = np.array([[1.5, 2, 0, -1], [-0.7, 0.3, -np.inf, -np.inf], [9, 1, 1 - 1e-3, -np.inf]])
+    nodes, neither = np.linspace(-8, 8, 21), np.zeros(3, dtype=bool)
+    probabilities, scores = np.zeros((4, 3, 21)), np.zeros((4, 4, 3, 21))
+    fill_graded(values, nodes, probabilities, scores)
+
+    arguments = values[:, :1] * nodes + values.T[1:, :, None], np.zeros((3, 1)), neither
+    table = curves.probabilities(*arguments)
+    by_step = curves.log_derivatives(*arguments, table)
+    expected = np.concatenate([by_step.sum(axis=0, keepdims=True) * nodes, by_step])
+    assert_allclose(probabilities, table, rtol=1e-10)
+    assert_allclose(scores[:, table > 0], expected[:, table > 0], rtol=1e-10, atol=1e-10)

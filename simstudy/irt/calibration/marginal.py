@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.arrays import FloatArray
+from simstudy.arrays import BoolArray, FloatArray
 from simstudy.irt import curves
+from simstudy.irt._kernels.jit import jit
+from simstudy.irt._kernels.vectors import dot
+from simstudy.irt.calibration.graded import fill_graded
 from simstudy.irt.calibration.layout import ParameterLayout, Part
 from simstudy.irt.likelihood import (
     add_counts,
@@ -38,13 +41,18 @@ class Point(NamedTuple):
 def tabulate(layout: ParameterLayout, values: FloatArray, nodes: FloatArray) -> Tables:
     a, d, c, mean, sd = layout.split(values)
     n_items, n_steps = d.shape
-    arguments = a[:, None] * nodes + np.ascontiguousarray(d.T)[..., None], c[:, None], layout.credit
     probabilities = np.zeros((n_steps + 1, len(values), len(nodes)))
     scores = np.zeros((values.shape[1], *probabilities.shape))
 
-    probabilities[:, :n_items] = table = curves.probabilities(*arguments)
-    scores[1 : 1 + n_steps, :, :n_items] = by_step = curves.log_derivatives(*arguments, table)
-    scores[0, :, :n_items] = by_step.sum(axis=0) * nodes
+    if layout.credit.any() or layout.guesses.any():
+        logits = a[:, None] * nodes + np.ascontiguousarray(d.T)[..., None]
+        table = curves.probabilities(logits, c[:, None], layout.credit)
+        by_step = curves.log_derivatives(logits, c[:, None], layout.credit, table)
+        probabilities[:, :n_items] = table
+        scores[1 : 1 + n_steps, :, :n_items] = by_step
+        scores[0, :, :n_items] = by_step.sum(axis=0) * nodes
+    else:
+        fill_graded(values[:n_items], np.ascontiguousarray(nodes), probabilities, scores)
     if layout.guesses.any():
         scores[layout.guessing_slot, 0, :n_items] = -c[:, None]
         if_right = c[:, None] * table[0] / np.maximum(table[1], curves.TINY)
@@ -54,8 +62,9 @@ def tabulate(layout: ParameterLayout, values: FloatArray, nodes: FloatArray) -> 
         z = (nodes - mean[group]) / sd[group]
         weights, slope, by_height = shape.with_derivatives(z)
         probabilities[0, n_items + group] = weights
-        score = np.vstack([-slope * z, -slope / sd[group], by_height])
-        scores[: len(score), 0, n_items + group] = score - (weights * score).sum(axis=1)[:, None]
+        score = scores[: 2 + len(by_height), 0, n_items + group]
+        score[0], score[1], score[2:] = -slope * z, -slope / sd[group], by_height
+        score -= (score @ weights)[:, None]  # since the weights are scaled to sum to 1
     return Tables(probabilities, scores)
 
 
@@ -70,7 +79,7 @@ def evaluate(layout: ParameterLayout, values: FloatArray, nodes: FloatArray) -> 
         log_likelihood += float(frequency @ log_marginal)
     excess, precision = layout.penalty(values)
     objective = log_likelihood - float((precision * excess**2).sum()) / 2
-    gradient = (_gradient(layout, scores, counts) - precision * excess) * layout.free
+    gradient = _gradient(layout.free, scores, counts) - precision * excess * layout.free
     return Point(values, log_likelihood, objective, gradient, counts, scores)
 
 
@@ -105,8 +114,11 @@ def observed_information(
     size = 1e-4 * np.nanmin(gaps, initial=1.0)
     every, precision = np.arange(n_columns), layout.penalty(values)[1]
     for slot, nudge in enumerate(size * np.eye(n_slots)):
-        below, above = (tabulate(layout, values + sign * nudge, nodes).scores for sign in (-1, 1))
-        information[every, slot, every] += _gradient(layout, below - above, counts) / (2 * size)
+        below, above = (
+            _gradient(layout.free, tabulate(layout, values + sign * nudge, nodes).scores, counts)
+            for sign in (-1, 1)
+        )
+        information[every, slot, every] += (below - above) / (2 * size)
         information[every, slot, every, slot] += precision[:, slot]
     matrix = information.reshape(values.size, values.size)
     return np.asarray((matrix + matrix.T) / 2)
@@ -133,11 +145,15 @@ def pattern_slopes(
     return slopes
 
 
-def _gradient(layout: ParameterLayout, scores: FloatArray, counts: FloatArray) -> FloatArray:
-    gradient = np.zeros(layout.free.shape)
-    for columns, slots in layout.parts:
-        own = scores[slots, :, columns], counts[:, columns]
-        gradient[columns, slots] = np.einsum("skjq,kjq->js", *own)
+@jit
+def _gradient(free: BoolArray, scores: FloatArray, counts: FloatArray) -> FloatArray:
+    """The slope of the expected log-likelihood in each free value, and 0 in the others."""
+    gradient = np.zeros(free.shape)
+    for column in range(free.shape[0]):
+        for slot in range(free.shape[1]):
+            if free[column, slot]:
+                for k in range(len(counts)):
+                    gradient[column, slot] += dot(scores[slot, k, column], counts[k, column])
     return gradient
 
 
@@ -151,24 +167,33 @@ def _score_covariance(layout: ParameterLayout, tables: Tables) -> FloatArray:
     logs = log_table(tables.probabilities)
     covariance = np.zeros((n_columns, n_slots, n_columns, n_slots))
     both_free = np.ix_(layout.free.ravel(), layout.free.ravel())
+    # A flexible shape needs many slots, which the items leave empty. So take each column's slots
+    # only as far as its last free one, and pair it with the columns up to itself: groups come last.
+    last_free = np.where(layout.free, np.arange(n_slots), 0).max(axis=1)
+    reach = 1 + np.maximum.accumulate(last_free)
     # Few enough people to stay in the cache, yet enough to outweigh the work done on the tables.
     size = min(max(2048, 8 * n_columns * n_slots), 8192)
     for start in range(0, len(layout.patterns), size):
         patterns = layout.patterns[start : start + size]
         frequency = layout.sample.frequency[start : start + size]
         weights = posterior(patterns, logs, frequency)[0]
-        means = np.zeros((n_columns, len(patterns), n_slots))
+        means = []  # of the free values' scores, for each person
         for column, answers in enumerate(patterns.T.copy()):
+            slots, up_to = slice(reach[column]), slice(column + 1)
+            mean = np.zeros((len(patterns), n_slots))
             for category in range(answers.max() + 1):
                 people = np.flatnonzero(answers == category)
-                theirs, score = weights[people], tables.scores[:, category, column]
-                means[column, people] = theirs @ score.T
-                pairs = zero_table((n_categories, n_columns - column, n_nodes))
-                add_counts(np.ascontiguousarray(patterns[people, column:]), theirs, pairs)
-                others = np.einsum("skjq,kjq->jsq", tables.scores[:, :, column:], pairs)
-                products = (others.reshape(-1, n_nodes) @ score.T).reshape(-1, n_slots, n_slots)
-                covariance[column:, :, column] += products
-                covariance[column, :, column + 1 :] += products[1:].transpose(2, 0, 1)
-        flat = means.transpose(1, 0, 2)[:, layout.free] / np.sqrt(frequency)[:, None]
+                theirs, score = weights[people], tables.scores[slots, category, column]
+                mean[people, slots] = theirs @ score.T
+                pairs = zero_table((n_categories, column + 1, n_nodes))
+                add_counts(np.ascontiguousarray(patterns[people, up_to]), theirs, pairs)
+                others = np.einsum("skjq,kjq->jsq", tables.scores[slots, :, up_to], pairs)
+                products = (others.reshape(-1, n_nodes) @ score.T).reshape(
+                    column + 1, -1, len(score)
+                )
+                covariance[up_to, slots, column, slots] += products
+                covariance[column, slots, :column, slots] += products[:-1].transpose(2, 0, 1)
+            means.append(mean[:, layout.free[column]])
+        flat = np.hstack(means) / np.sqrt(frequency)[:, None]
         covariance.reshape(layout.free.size, -1)[both_free] -= flat.T @ flat
     return covariance

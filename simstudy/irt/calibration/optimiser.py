@@ -9,8 +9,6 @@ no symptoms lie. Those are too many and too flat for the memory, so once the cli
 while, the guess is the observed curvature instead.
 """
 
-from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -24,17 +22,15 @@ from simstudy.irt.calibration.marginal import (
     evaluate,
     observed_information,
 )
+from simstudy.irt.calibration.memory import Guess, StepMemory
 from simstudy.irt.quadrature import NodeRange
 
 MOST_ITERATIONS = 1000
 _TOLERANCE = 1e-9  # twice the gain still expected: the values are then within 1e-4 of an SE or so
 _LEAST_PROGRESS = 1e-3  # between two looks at the grid, once a value has run away
-_MEMORY = 30
 _ITERATIONS_A_GRID = 15
 _ITERATIONS_A_SCALE = 10
 _ITERATIONS_A_CURVATURE = 60
-
-Memory = deque[tuple[FloatArray, FloatArray, float]]
 
 
 class ConvergenceError(InputError):
@@ -60,7 +56,7 @@ def maximise(
 
     nodes = needed(start).nodes() if nodes is None else nodes
     point = evaluate(layout, start, nodes)
-    memory: Memory = deque(maxlen=_MEMORY)
+    memory = StepMemory(start.size)
     earlier, newton = -np.inf, None
     for iteration in range(1, MOST_ITERATIONS + 1):
         if layout.flexible and iteration % _ITERATIONS_A_CURVATURE == 0:
@@ -69,7 +65,10 @@ def maximise(
         # In the long climb of a flexible shape, one EM step's scale serves several iterations.
         if newton is None and (not layout.flexible or iteration % _ITERATIONS_A_SCALE == 1):
             em = _em_step(layout, point)
-        direction = _direction(point.gradient, memory, newton or em)
+        direction = memory.direction(point.gradient, newton or em)
+
+        # Stop at the top, or where only a value that ran away is still creeping on. But first, and
+        # now and then on the way, see that the grid still suits the values.
         arrived = np.vdot(direction, point.gradient) < _TOLERANCE
         if due := iteration % _ITERATIONS_A_GRID == 0:
             stalled = abs(point.objective - earlier) < _LEAST_PROGRESS
@@ -82,18 +81,16 @@ def maximise(
                 continue
             if arrived:
                 return Optimum(point.values, nodes, point.log_likelihood, iteration)
+
         if (found := _line_search(layout, point, direction, nodes)) is None:
+            # Nothing is gained that way. Fall back on plain EM, unless this was plain EM.
             if not memory and newton is None:
                 break
             memory.clear()
             newton = None
             continue
         step, better = found
-        change = point.gradient - better.gradient
-        if (curvature := float(np.vdot(step, change))) > 0:
-            memory.append((step, change, curvature))
-        else:
-            memory.clear()
+        memory.add(step, point.gradient - better.gradient)
         point = better
     restless = layout.describe(int(np.abs(direction).max(axis=1).argmax()))
     raise ConvergenceError(
@@ -102,7 +99,7 @@ def maximise(
     )
 
 
-def _em_step(layout: ParameterLayout, point: Point) -> Callable[[FloatArray], FloatArray]:
+def _em_step(layout: ParameterLayout, point: Point) -> Guess:
     """The map from a gradient to the step that parameter-expanded EM would take."""
     free, n_items = layout.free, len(layout.columns)
     inverse = np.zeros((*free.shape, free.shape[1]))
@@ -128,9 +125,7 @@ def _em_step(layout: ParameterLayout, point: Point) -> Callable[[FloatArray], Fl
     return apply
 
 
-def _newton_step(
-    layout: ParameterLayout, point: Point, nodes: FloatArray
-) -> Callable[[FloatArray], FloatArray]:
+def _newton_step(layout: ParameterLayout, point: Point, nodes: FloatArray) -> Guess:
     """The map from a gradient to Newton's step, turned uphill where the surface curves up."""
     free = layout.free.ravel()
     information = observed_information(layout, point.values, nodes)[np.ix_(free, free)]
@@ -143,20 +138,6 @@ def _newton_step(
         return step
 
     return apply
-
-
-def _direction(
-    gradient: FloatArray, memory: Memory, guess: Callable[[FloatArray], FloatArray]
-) -> FloatArray:
-    """The two-loop recursion of L-BFGS."""
-    direction, shares = gradient.copy(), []
-    for step, change, curvature in reversed(memory):
-        shares.append(np.vdot(step, direction) / curvature)
-        direction -= shares[-1] * change
-    direction = guess(direction)
-    for step, change, curvature in memory:
-        direction += (shares.pop() - np.vdot(change, direction) / curvature) * step
-    return direction
 
 
 def _line_search(
