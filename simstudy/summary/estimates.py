@@ -124,7 +124,7 @@ def _measure_all(
     for name, measure in measures.items():
         alike.setdefault((tuple(results[name].dims), measure.over), {})[name] = measure
     for group in alike.values():
-        parts = slices(stored, group.values(), range(len(stored.manifest)))
+        parts = slices(stored, group.values(), stored.disk_order)
         for part in _reading_ahead(parts, group.values()):
             for name, measure in group.items():
                 _measure_slice(stored, part, name, measure, functions, results[name])

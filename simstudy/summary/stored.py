@@ -19,7 +19,7 @@ from simstudy.store.rows import Note
 from simstudy.store.segments import Span
 from simstudy.store.store import Store, read_notes, read_output
 from simstudy.summary.keywords import guarded
-from simstudy.summary.lazy_dask import defer_dask_array
+from simstudy.summary.lazy_dask import defer_dask
 from simstudy.version import VERSION
 
 # The part of each output dimension to read; all of any that is not named.
@@ -39,7 +39,7 @@ class Stored:
     """
 
     def __init__(self, manifest: Manifest, store: Store, *, sizing: bool = False) -> None:
-        defer_dask_array()
+        defer_dask()
         self.manifest, self.store, self._sizing = manifest, store, sizing
         self._spans: dict[str, list[list[Span]]] = {}
 
@@ -111,6 +111,24 @@ class Stored:
                     if dim not in labelled:
                         lists.setdefault(dim, {})[tuple(range(length))] = None
         return {dim: _union(list(each)) for dim, each in lists.items()}
+
+    @cached_property
+    def disk_order(self) -> list[int]:
+        """The conditions in the order of their rows, which is the order in which a run took them.
+
+        Rows are decoded in groups. Conditions that are read together should share those, or each
+        group is decoded many times over.
+        """
+        methods = [name for name in self.manifest.visible if self.manifest.methods[name].random]
+        every = [self.spans(name) for name in methods]
+
+        def first_row(condition: int) -> tuple[str, int]:
+            for spans in every:
+                if own := spans[condition]:
+                    return own[0].segment.path.name, own[0].row
+            return "", 0
+
+        return sorted(range(len(self.manifest)), key=first_row)
 
     def dims(self, method: str, output: str) -> tuple[str, ...]:
         return self.manifest.methods[method].dims.get(output, ())
