@@ -82,25 +82,48 @@ def calibration(
     return calibrate(responses, "grm")
 
 
-def consistency(calibration: Calibration, cut: int, latent: str) -> dict[str, float]:
-    """The estimate, the interval and the check for testlets of `simstudy consistency --latent`."""
+@study.step
+def flexible_calibration(calibration: Calibration) -> Calibration:
+    return calibration.with_latent("flexible")
 
-    def estimate(groups: tuple[Group, ...]) -> float:
+
+def with_interval(fit: Calibration, cut: int) -> dict[str, float]:
+    """Consistency over the whole population, and its 95% interval by the delta method."""
+
+    def consistency(groups: tuple[Group, ...]) -> float:
         return Population.of(groups[0]).indices(cut).consistency
 
-    fit = calibration.with_latent(latent)
-    low, high = probability_interval(value := estimate(fit.groups), fit.delta_se(estimate))
+    estimate = consistency(fit.groups)
+    low, high = probability_interval(estimate, fit.delta_se(consistency))
+    return {"estimate": estimate, "low": float(low), "high": float(high)}
+
+
+@study.method
+def normal(calibration: Calibration, cut: int) -> dict[str, float]:
+    return with_interval(calibration, cut)
+
+
+@study.method
+def flexible(flexible_calibration: Calibration, cut: int) -> dict[str, float]:
+    return with_interval(flexible_calibration, cut)
+
+
+@study.method
+def auto(
+    normal: dict[str, float], flexible: dict[str, float], flexible_calibration: Calibration
+) -> dict[str, float]:
+    """As `simstudy consistency` does: the data choose the estimate, but not the interval."""
+    chosen = flexible_calibration.with_latent("auto")
+    is_flexible = not chosen.groups[0].shape.is_normal
+    estimate = (flexible if is_flexible else normal)["estimate"]
     return {
-        "estimate": value,
-        "low": float(low),
-        "high": float(high),
-        "is_flexible": not fit.groups[0].shape.is_normal,
-        "is_warned": local_dependence(fit).matters,
+        "estimate": estimate,
+        "low": min(flexible["low"], estimate),
+        "high": max(flexible["high"], estimate),
+        "is_flexible": is_flexible,
+        "is_warned": local_dependence(chosen).matters,
     }
 
-
-for latent in ("normal", "flexible", "auto"):
-    study.method(consistency, name=latent, bind={"latent": latent})
 
 study.measure("bias", measures.bias(truth="true_consistency"))
 study.measure("rmse", measures.rmse(truth="true_consistency"))
@@ -148,5 +171,5 @@ study.figure(
     by="method",
     columns="scenario",
     labels=LABELS,
-    caption="Estimated consistency less that of a true retest",
+    caption="Estimated consistency minus that of a true retest",
 )

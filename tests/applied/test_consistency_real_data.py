@@ -264,3 +264,21 @@ def test_categories_may_share_a_score_or_run_downwards():
     items = ITEMS.replace(a=ITEMS.a * [1, 1, 1, 1, 1, -1], b=np.r_[ITEMS.b[:5], -ITEMS.b[5:]])
     analysis = simstudy.analyse_consistency(parameters=bank(items, **scores), cut=3)
     assert analysis.items[list(scores)].to_dict("list") == scores
+
+
+@pytest.mark.parametrize("group", [None, "sex"])
+def test_intervals_do_not_take_for_granted_a_normal_trait_that_the_data_did_not_reject(group):
+    items = Items("grm", a=[2.0] * 6, b=np.add.outer(np.linspace(-0.5, 1, 6), [0, 1]))
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame(simulate_responses(rng, items, rng.normal(size=300)), columns=items.names)
+    if group:
+        data[group] = ["f", "m"] * 150
+    auto, normal, flexible = (
+        simstudy.analyse_consistency(
+            data, cut=5, group=group, latent=latent, n_draws=2
+        ).marginal.query("estimator == 'analytic' and weighting == 'population'")
+        for latent in ("auto", "normal", "flexible")
+    )
+    estimate, limits = ["consistency", "consistency_se"], ["consistency_low", "consistency_high"]
+    np.testing.assert_allclose(auto[estimate], normal[estimate])
+    np.testing.assert_allclose(auto[limits], flexible[limits])

@@ -10,13 +10,13 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from simstudy.applied.calibration.tables import populations_of, where
-from simstudy.applied.consistency.model import ACCOUNTED, IGNORED, ConsistencyModel
+from simstudy.applied.consistency.model import ConsistencyModel
 from simstudy.applied.consistency.uncertainty import (
     SMOOTH,
+    Uncertainty,
     conditional_band,
-    errors_ignoring_dif,
     smooth_indices,
-    standard_errors,
+    uncertainty_of,
 )
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency import Population, analytic_classes, rule_classes, simulated_classes
@@ -32,7 +32,7 @@ from simstudy.consistency.indices import (
     conditional_consistency,
     marginal_indices,
 )
-from simstudy.consistency.intervals import monte_carlo_marginals, probability_interval
+from simstudy.consistency.intervals import monte_carlo_marginals
 from simstudy.consistency.population import PAPER_THETA
 from simstudy.irt import ability_at_score
 from simstudy.irt.calibration import Calibration
@@ -82,22 +82,23 @@ class Estimates:
             return None
         rows = []
         for dif, groups in self.model.populations.items():
-            exact = smooth_indices(groups, self.cuts)[len(groups) :]
-            errors = self._standard_errors.get(dif, exact * np.nan)[-len(others) :]
+            exact = smooth_indices(groups, self.cuts)
+            spread = self._uncertainty.get(dif, [exact * np.nan] * 3)
+            analytic = np.stack([exact, *spread], axis=-1)[len(groups) :]
             first, *noise = (
                 monte_carlo_marginals(self._rng("noise", dif, name), group, self.cuts, self.n_draws)
                 for name, group in groups.items()
             )
-            for name, values, ses, repeats in zip(others, exact, errors, noise, strict=True):
-                for index, value, se in zip(SMOOTH, values, ses, strict=True):
-                    rows.append((name, reference, dif, "analytic", *index, "parameters", value, se))
+            for name, own, repeats in zip(others, analytic, noise, strict=True):
+                for index, numbers in zip(SMOOTH, own, strict=True):
+                    rows.append((name, reference, dif, "analytic", *index, "parameters", *numbers))
                 what = ("simulation", "density", "consistency", "monte_carlo")
-                gaps = repeats - first
-                rows.append((name, reference, dif, *what, gaps.mean(), gaps.std(ddof=1)))
-        names = "group reference dif estimator weighting index uncertainty difference se"
-        frame = pd.DataFrame(rows, columns=names.split())
-        margin = Z_95 * frame["se"]
-        return frame.assign(low=frame["difference"] - margin, high=frame["difference"] + margin)
+                gap, se = (repeats - first).mean(), (repeats - first).std(ddof=1)
+                rows.append(
+                    (name, reference, dif, *what, gap, se, gap - Z_95 * se, gap + Z_95 * se)
+                )
+        names = "group reference dif estimator weighting index uncertainty difference se low high"
+        return pd.DataFrame(rows, columns=names.split())
 
     def every_cut(self) -> pd.DataFrame:
         rows = []
@@ -179,25 +180,20 @@ class Estimates:
         return {dif: results[fit] for dif, fit in fits.items()}
 
     @cached_property
-    def _standard_errors(self) -> dict[str, FloatArray]:
-        dif = self.model.dif
-        if dif is None or dif.partial is dif.invariant:
-            return self._for_each_fit(lambda fit: standard_errors(fit, self.cuts))
-        return {
-            IGNORED: errors_ignoring_dif(dif.invariant, dif.partial, self.cuts),
-            ACCOUNTED: standard_errors(dif.partial, self.cuts),
-        }
+    def _uncertainty(self) -> dict[str, Uncertainty]:
+        return uncertainty_of(self.model, self.cuts)
 
     def _with_intervals(self, marginal: pd.DataFrame) -> pd.DataFrame:
-        se = pd.DataFrame(np.nan, index=marginal.index, columns=Indices._fields)
-        for dif, errors in self._standard_errors.items():
-            for name, own in zip(self.model.groups, errors, strict=False):
+        columns = {
+            index: [f"{index}_{part}" for part in Uncertainty._fields] for index in Indices._fields
+        }
+        for names in columns.values():
+            marginal[names] = np.nan
+        for dif, spread in self._uncertainty.items():
+            for name, own in zip(self.model.groups, np.stack(spread, axis=-1), strict=False):
                 rows = where(marginal, group=name, dif=dif, estimator="analytic")
-                for (weighting, index), value in zip(SMOOTH, own, strict=True):
-                    se.loc[where(rows, weighting=weighting).index, index] = value
-        for index in Indices._fields:
-            low, high = probability_interval(marginal[index].to_numpy(), se[index].to_numpy())
-            marginal[[f"{index}_se", f"{index}_low", f"{index}_high"]] = np.c_[se[index], low, high]
+                for (weighting, index), numbers in zip(SMOOTH, own, strict=True):
+                    marginal.loc[where(rows, weighting=weighting).index, columns[index]] = numbers
         return marginal
 
     def _with_band(self, conditional: pd.DataFrame) -> pd.DataFrame:

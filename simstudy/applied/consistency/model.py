@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -19,7 +20,7 @@ from simstudy.applied.readers.cells import NameList, choose, key, listing
 from simstudy.applied.readers.parameters import EVERYONE, Bank
 from simstudy.errors import InputError
 from simstudy.irt import Items
-from simstudy.irt.calibration import Calibration, Group
+from simstudy.irt.calibration import Calibration, ConvergenceError, Group
 from simstudy.irt.categories import nearest_known
 from simstudy.irt.dif import DifAnalysis, scan_dif
 
@@ -38,6 +39,8 @@ class ConsistencyModel:
     notes: tuple[str, ...] = ()
     reversed_from: dict[str, int] = field(default_factory=dict)
     """For each reversed item, what its answers are subtracted from."""
+    flexible: "ConsistencyModel | None" = None
+    """The same with a flexible trait, where the data were left to choose and kept the normal."""
 
     @property
     def best(self) -> str:
@@ -60,30 +63,48 @@ def fitted_model(
     normal: Calibration, latent: str, anchors: list[str] | None, procedure: str
 ) -> ConsistencyModel:
     """The paper's pipeline, from the model with equal items and normal abilities."""
-    scales = scales_of(normal)
     if len(normal.groups) == 1:
-        fit = normal.with_latent(latent)
+        fit = normal.with_latent("flexible" if latent == "auto" else latent)
+        flexible = None
+        if latent == "auto" and not _is_called_for(fit):
+            fit, flexible = normal, _of_one_group(fit)
         fit.warn_of_runaways()
-        groups = populations_of(fit.groups)
-        return ConsistencyModel({IGNORED: groups}, scales, {IGNORED: fit}, notes=fit.notes)
+        return replace(_of_one_group(fit), flexible=flexible)
 
     def scan(latent: str) -> DifAnalysis:
         return scan_dif(normal.with_latent(latent), anchors=anchors, procedure=procedure)
 
-    dif = scan("normal" if latent == "auto" else latent)
-    # The shape is judged with DIF accounted for, or it would bend to fit the biased items.
-    if latent == "auto" and dif.partial.with_latent("auto").layout.flexible:
-        dif = scan("flexible")
-    return ConsistencyModel(
-        {
-            IGNORED: ignoring_dif(dif.invariant.groups, dif.partial.groups),
-            ACCOUNTED: populations_of(dif.partial.groups),
-        },
-        scales,
-        {IGNORED: dif.invariant, ACCOUNTED: dif.partial},
-        dif,
-        dif.notes,
-    )
+    dif, flexible = scan("normal" if latent == "auto" else latent), None
+    if latent == "auto":
+        # The shape is judged with DIF accounted for, or it would bend to fit the biased items.
+        partial = dif.partial.with_latent("flexible")
+        if _is_called_for(partial):
+            dif = scan("flexible")
+        elif dif.partial is dif.invariant:
+            flexible = _of_groups(partial, partial)
+        else:
+            with suppress(ConvergenceError):
+                flexible = _of_groups(normal.with_latent("flexible"), partial)
+    model = _of_groups(dif.invariant, dif.partial)
+    return replace(model, dif=dif, notes=dif.notes, flexible=flexible)
+
+
+def _is_called_for(flexible: Calibration) -> bool:
+    return flexible.with_latent("auto") is flexible
+
+
+def _of_one_group(fit: Calibration) -> ConsistencyModel:
+    groups = populations_of(fit.groups)
+    return ConsistencyModel({IGNORED: groups}, scales_of(fit), {IGNORED: fit}, notes=fit.notes)
+
+
+def _of_groups(invariant: Calibration, partial: Calibration) -> ConsistencyModel:
+    populations = {
+        IGNORED: ignoring_dif(invariant.groups, partial.groups),
+        ACCOUNTED: populations_of(partial.groups),
+    }
+    calibrations = {IGNORED: invariant, ACCOUNTED: partial}
+    return ConsistencyModel(populations, scales_of(invariant), calibrations)
 
 
 def ignoring_dif(invariant: Sequence[Group], partial: Sequence[Group]) -> Populations:

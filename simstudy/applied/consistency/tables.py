@@ -57,6 +57,8 @@ def indices_table(analysis: ConsistencyResults, treatments: list[str]) -> Table:
             text = estimate_text(seen, "positive_rate") if np.isnan(rate) else _number(rate)
             columns[seen["group"]]["Observed positive"] = text
     notes = ["Brackets hold 95% intervals, which carry the uncertainty of the item parameters."]
+    if analysis.model.flexible is not None:
+        notes.append("The estimates take the trait to be normal. The intervals do not.")
     return Table.from_frame(
         pd.DataFrame(columns).rename_axis("Index"),
         caption="The effect of DIF" if compared else "Over the whole population",

@@ -1,16 +1,20 @@
 """How much the estimates owe to the sample on which the items were calibrated."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.applied.calibration.tables import Populations, populations_of
-from simstudy.applied.consistency.model import ignoring_dif
+from simstudy.applied.consistency.model import ACCOUNTED, IGNORED, ConsistencyModel, ignoring_dif
 from simstudy.arrays import FloatArray
 from simstudy.consistency import Population, analytic_classes, conditional_consistency
 from simstudy.consistency.indices import Indices
+from simstudy.consistency.intervals import probability_interval
 from simstudy.consistency.population import PAPER_THETA
-from simstudy.irt.calibration import Calibration
+from simstudy.irt.calibration import Calibration, ConvergenceError
+from simstudy.proportions import Z_95
 
 # On the paper's 41 points accuracy jumps whenever one of them changes its true class, so only
 # consistency has the slope there that the delta method needs.
@@ -20,6 +24,48 @@ SMOOTH = (
     ("uniform", "consistency"),
 )
 _CURVES_DRAWN = 400
+
+
+class Uncertainty(NamedTuple):
+    """Standard errors and 95% limits, each laid out as `smooth_indices` is."""
+
+    se: FloatArray
+    low: FloatArray
+    high: FloatArray
+
+
+def uncertainty_of(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncertainty]:
+    """For each treatment of DIF, if the model was fitted here.
+
+    Data that do not reject a normal trait have not shown it to be normal, and a shape that they
+    miss moves the estimates by several of the normal's SEs. So the limits are then the flexible
+    model's, stretched if need be to hold the estimate.
+    """
+    own = _wald(model, cuts)
+    if model.flexible is not None:
+        with suppress(ConvergenceError):  # the data cannot carry a shape
+            for dif, wider in _wald(model.flexible, cuts).items():
+                values = smooth_indices(model.populations[dif], cuts)
+                low, high = np.minimum(wider.low, values), np.maximum(wider.high, values)
+                own[dif] = Uncertainty(own[dif].se, low, high)
+    return own
+
+
+def _wald(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncertainty]:
+    """Limits on the logit scale for each group, and on their own scale for the differences."""
+    fits = model.calibrations
+    if not fits:
+        return {}
+    errors = dict.fromkeys(fits, standard_errors(fits[model.best], cuts))
+    if fits[IGNORED] is not fits[model.best]:
+        errors[IGNORED] = errors_ignoring_dif(fits[IGNORED], fits[ACCOUNTED], cuts)
+    found, groups = {}, slice(len(model.groups))
+    for dif, se in errors.items():
+        values = smooth_indices(model.populations[dif], cuts)
+        low, high = values - Z_95 * se, values + Z_95 * se
+        low[groups], high[groups] = probability_interval(values[groups], se[groups])
+        found[dif] = Uncertainty(se, low, high)
+    return found
 
 
 def smooth_indices(groups: Populations, cuts: FloatArray) -> FloatArray:
