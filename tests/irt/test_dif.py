@@ -62,6 +62,29 @@ def test_a_fair_majority_wins_over_steeper_biased_items():
     assert not dif.weak_link
 
 
+def test_weak_items_help_to_tell_the_fair_set_when_many_people_have_no_symptoms():
+    biased = np.arange(9) < 4
+    locations = np.c_[[0.0, 0.1, -0.3, -0.6, 0.1, 0.2, 0.4, 0.9, 1.4]]
+    items = Items(
+        "grm", a=[2.4, 2.9, 1.7, 2, 1.7, 2.3, 1.9, 1.6, 1.9], b=np.add(locations, [0, 1, 1.6])
+    )
+    forms = items, items.replace(b=items.b + 0.5 * biased[:, None])
+    flags = []
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        theta = np.where(rng.random((2, 500)) < 0.3, -30, rng.normal(0.3, 1, (2, 500)))
+        responses = np.vstack(list(map(simulate_responses, [rng, rng], forms, theta)))
+        dif = analyse_dif(responses, "grm", np.repeat([0, 1], 500))
+        flags.append([test.flagged for test in dif.tests])
+    rates = np.mean(flags, axis=0)
+    assert rates[~biased].mean() <= 0.10 and rates[biased].mean() >= 0.85
+
+
+def test_the_largest_set_that_agrees_wins_over_the_one_in_the_middle():
+    responses, groups = study("grm", [0, 0.6, 1.2] * 3 + [0], n=2000)
+    assert analyse_dif(responses, "grm", groups).anchors == ("item1", "item4", "item7", "item10")
+
+
 def test_purified_tests_are_likelihood_ratios_against_the_anchors():
     responses, groups = study("grm", [0.8, 0.8, 0, 0, 0, 0, 0], n=1000)
     dif = analyse_dif(responses, "grm", groups)

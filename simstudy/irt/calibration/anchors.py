@@ -16,6 +16,8 @@ from simstudy.irt.calibration.marginal import tabulate
 from simstudy.irt.likelihood import add_counts, blocks, log_table, posterior, zero_table
 
 _MOST_SCANS = 10  # a search settles in two or three
+_FULL_VOTE = 3.0  # in chi-square
+_PLAINLY_BIASED = 1e-4  # an item with a smaller p on both of two scales favours neither
 
 
 Effect = tuple[Hashable, float, float, float]
@@ -136,15 +138,27 @@ class Models:
     def purify(self) -> Scan:
         """The tests against the largest set of items found to agree with each other."""
         scan = self.settle(*self.thin(self.shared))
-        n_flagged, n_shared = scan.flagged.sum(), self.shared.sum()
-        if 3 * n_flagged <= n_shared or not self.links(scan.flagged):
+        n_flagged = scan.flagged.sum()
+        if n_flagged < 2 or 5 * n_flagged <= self.shared.sum() or not self.links(scan.flagged):
             return scan
         # Steep biased items can outweigh a majority of fair ones, which are then the ones flagged.
-        anchors, model = self.thin(scan.flagged)
-        if 2 * anchors.sum() <= n_shared - n_flagged:  # too few to grow into the larger set
-            return scan
-        rival = self.settle(anchors, model)
-        return rival if rival.flagged.sum() < n_flagged else scan
+        rival = self.settle(*self.thin(scan.flagged))
+        return rival if _votes_for(rival, scan) > 0 else scan
+
+
+def _votes_for(rival: Scan, scan: Scan) -> float:
+    """By how much the items fit the rival's scale better, with no item counting for much.
+
+    Counting flags would overlook a weak item, which passes on either scale but still leans one way.
+    Comparing likelihoods would let a few steep items decide.
+    """
+    votes = 0.0
+    for item in sorted(scan.tests.keys() & rival.tests.keys()):
+        ours, theirs = scan.tests[item], rival.tests[item]
+        ceiling = special.chdtri(ours.df, _PLAINLY_BIASED)
+        gain = min(ours.chi2, ceiling) - min(theirs.chi2, ceiling)
+        votes += np.clip(gain, -_FULL_VOTE, _FULL_VOTE)
+    return votes
 
 
 def benjamini_hochberg(p: FloatArray) -> FloatArray:
