@@ -40,7 +40,7 @@ def replication(folder: Path) -> None:
     printed = run_r("subscores.R", 2, 1)
     peer = printed and float(re.findall(r"([\d.]+) s$", printed)[-1]) / (2 * N_CORRELATIONS)
     job = "One CPI replication, three rules and two alphas, 1 core"
-    print_row(job, "SimDesign with TAM, one rule", peer, ours, "150x")
+    print_row(job, "SimDesign with TAM, one rule", peer, ours, "250x")
 
 
 def jml(rng: np.random.Generator, folder: Path) -> None:

@@ -100,6 +100,7 @@ def rule_classes(
 
 @jit
 def _count_classes(scores: IntArray, bounds: IntArray) -> FloatArray:
+    """People in each (repeat, ability, class): those who reach its cut, but not the next."""
     n_abilities, repeats, n_draws = scores.shape
     counts = np.empty((repeats, n_abilities, len(bounds) + 1))
     for ability in range(n_abilities):

@@ -22,9 +22,8 @@ def against_the_rest(item_scores: FloatArray, parts: FloatArray) -> FloatArray:
     answered = ~np.isnan(item_scores)
     rest = (parts.sum(axis=1, keepdims=True) - parts) * answered
     products = np.einsum("ij,ij->j", standardised(item_scores), rest)
-    return np.asarray(
-        products / np.linalg.norm(rest, axis=0).clip(1e-12) * np.sqrt(answered.sum(0))
-    )
+    correlations = products / np.linalg.norm(rest, axis=0).clip(1e-12)
+    return np.asarray(correlations * np.sqrt(answered.sum(axis=0)))
 
 
 def standardised(item_scores: FloatArray) -> FloatArray:
@@ -43,7 +42,8 @@ def directions(scores: FloatArray) -> FloatArray:
         loadings = scores.T @ (scores @ loadings)
         loadings /= max(np.abs(loadings).max(), 1e-300)
     signs = np.where(loadings < 0, -1.0, 1.0)
-    return np.asarray(signs * (np.sign(signs.sum()) or signs[0]))
+    majority = np.sign(signs.sum()) or signs[0]  # the first item settles a tie
+    return np.asarray(signs * majority)
 
 
 def coherence(scores: FloatArray) -> float:

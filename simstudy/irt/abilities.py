@@ -33,7 +33,7 @@ class Abilities(NamedTuple):
     se: FloatArray
 
 
-class _Prior(NamedTuple):
+class _ShapedPrior(NamedTuple):
     mean: float
     sd: float
     shape: Shape
@@ -45,7 +45,7 @@ class _Prior(NamedTuple):
         return self.shape.log_slope((theta - self.mean) / self.sd) / self.sd
 
 
-_FLAT = _Prior(0.0, np.inf, NORMAL)
+_FLAT = _ShapedPrior(0.0, np.inf, NORMAL)
 
 
 def estimate_abilities(
@@ -88,7 +88,7 @@ def abilities_from_categories(
         raise InputError(f"The prior has mean {mean} and SD {sd}. Give numbers, the SD above 0.")
     if (categories.max(axis=0, initial=0) >= items.n_categories).any():
         raise InputError("A response is past its item's last category. Count categories from 0.")
-    prior = _Prior(mean, sd, shape)
+    prior = _ShapedPrior(mean, sd, shape)
     if method == "eap":
         return _posterior_means(items, categories, prior)
     if method != "map":
@@ -130,7 +130,7 @@ def ability_at_score(items: Items, scores: ArrayLike) -> FloatArray:
     return theta
 
 
-def _posterior_means(items: Items, patterns: Patterns, prior: _Prior) -> Abilities:
+def _posterior_means(items: Items, patterns: Patterns, prior: _ShapedPrior) -> Abilities:
     nodes, weights = normal_quadrature(items, *prior)
     logs = log_table(items.probabilities(nodes).T)
     theta, se = np.empty((2, len(patterns)))
@@ -145,7 +145,7 @@ def _moments(weights: FloatArray, nodes: FloatArray) -> Abilities:
     return Abilities(mean, np.sqrt(np.maximum(weights @ nodes**2 - mean**2, 0)))
 
 
-def _modes(items: Items, patterns: Patterns, weighted: bool, prior: _Prior) -> Abilities:
+def _modes(items: Items, patterns: Patterns, weighted: bool, prior: _ShapedPrior) -> Abilities:
     grid = _coarse_grid(items, prior)
     best, theta = _best_nodes(items, patterns, grid, weighted, prior)
     se = np.abs(theta)  # infinite or NaN with the estimate, where there is no peak
@@ -175,7 +175,7 @@ def _modes(items: Items, patterns: Patterns, weighted: bool, prior: _Prior) -> A
 
 
 def _best_nodes(
-    items: Items, patterns: Patterns, grid: FloatArray, weighted: bool, prior: _Prior
+    items: Items, patterns: Patterns, grid: FloatArray, weighted: bool, prior: _ShapedPrior
 ) -> tuple[np.ndarray, FloatArray]:
     """Each person's highest node. Where there is no peak: node 0, and the estimate itself."""
     logs = log_table(items.probabilities(grid).T)
@@ -212,7 +212,7 @@ def _warm_term(j: FloatArray, i: FloatArray) -> FloatArray:
     return np.asarray(np.divide(j, 2 * i, out=np.zeros_like(j), where=i > 1e-20))
 
 
-def _coarse_grid(items: Items, prior: _Prior) -> FloatArray:
+def _coarse_grid(items: Items, prior: _ShapedPrior) -> FloatArray:
     """Nodes out to where every curve is flat, closest together where the curves bend.
 
     A logistic curve has poles at b ± i pi / a, and the distance to the nearest pole decides how

@@ -61,6 +61,7 @@ def local_dependence(calibration: Calibration) -> Dependence:
         system = residuals.whitened(np.eye(len(keys), len(pairs), k=-pairs[0]))
     except linalg.LinAlgError:
         return Dependence()
+    # Take out what a change of the model's own parameters could explain.
     derivatives, rest = np.hsplit(system, [residuals.derivatives.shape[1]])
     basis = linalg.qr(derivatives, mode="economic")[0]
     rest = rest - basis @ (basis.T @ rest)
@@ -73,6 +74,7 @@ def local_dependence(calibration: Calibration) -> Dependence:
     errors = np.zeros(len(names))
     for group in groups:
         errors[calibration.layout.item[group.columns]] += group.n * group.variance @ group.weights
+    # Testlets are the clusters of items that the strongest residual correlations join.
     left, right = np.divmod(keys[pairs[chosen]], len(names))
     correlation = excess / np.sqrt(errors[left] * errors[right])
     strong = correlation > correlation.max(initial=0) / 2
@@ -105,6 +107,7 @@ def _misfitting_pairs(
         lengths = np.linalg.norm(left, axis=0)
         z = residuals @ left / np.where(lengths > negligible, lengths, np.inf)
         p = 2 * special.ndtr(-np.abs(z))
+        # The model fits if it passes both an overall test and Bonferroni's, at half the level each.
         fits = not chosen and min(p_overall, p.min() * len(p)) > _LEVEL / 2
         if fits or p.min() > _LEVEL:
             return chosen, np.linalg.pinv(effects[:, chosen]) @ residuals

@@ -19,7 +19,7 @@ MISSING = -1
 MOST_CATEGORIES = 127
 LARGEST_SCORE = 1000
 
-Rows = ArrayLike | Sequence[ArrayLike]
+RaggedTable = ArrayLike | Sequence[ArrayLike]
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -58,10 +58,10 @@ class Items:
         self,
         model: str | Sequence[str] | NDArray[np.str_],
         *,
-        b: Rows,
+        b: RaggedTable,
         a: ArrayLike = 1.0,
         c: ArrayLike = 0.0,
-        scores: Rows | None = None,
+        scores: RaggedTable | None = None,
         names: Sequence[str] | None = None,
     ) -> None:
         steps = _table(b, "b")
@@ -88,7 +88,9 @@ class Items:
         self._set(scores=self._checked_scores(scores))
 
     @classmethod
-    def from_loadings(cls, loadings: ArrayLike, thresholds: Rows, scaling: float = 1.7) -> Self:
+    def from_loadings(
+        cls, loadings: ArrayLike, thresholds: RaggedTable, scaling: float = 1.7
+    ) -> Self:
         """Graded items from a standardised factor model (Wirth & Edwards, 2007).
 
         `thresholds` is one row for all items, or one row for each.
@@ -283,7 +285,7 @@ class Items:
                 'the slope is negative); steps in any order belong to the "gpcm".',
             )
 
-    def _checked_scores(self, scores: Rows | None) -> IntArray:
+    def _checked_scores(self, scores: RaggedTable | None) -> IntArray:
         category = np.minimum(np.arange(self.b.shape[1] + 1), self.n_categories[:, None] - 1)
         if scores is None:
             return np.asarray(category)

@@ -66,7 +66,7 @@ def fit_jml(
     if not kept.size:
         raise InputError(
             "These responses are too few to calibrate the items: no two people differ in both "
-            "directions. Give the item parameters with --parameters, or add more people."
+            "directions. Supply the item parameters, or add more people."
         )
     lowest, highest = _score_range(counts)
     estimated = highest > lowest
@@ -141,7 +141,8 @@ def _check_linked(taken: BoolArray, estimated: BoolArray, names: Sequence[str] |
         one, other = (names[j] if names else j + 1 for j in (linked.argmax(), apart.argmax()))
         raise InputError(
             f'No common items link the forms that hold items "{one}" and "{other}", so they '
-            "cannot be put on one scale. Analyse those forms separately, or give --parameters."
+            "cannot be put on one scale. Analyse those forms separately, or supply the item "
+            "parameters."
         )
 
 
@@ -180,8 +181,8 @@ def _maximise(
     if np.isnan(eta).any() or np.diff(neighbours).max(initial=0) > _WIDEST_GAP:
         raise InputError(
             "Joint maximum likelihood has no finite solution for these responses: some items are "
-            "easier than the rest for every single person. Give the item parameters with "
-            "--parameters, or add more people."
+            "easier than the rest for every single person. Supply the item parameters, or add "
+            "more people."
         )
     return eta
 

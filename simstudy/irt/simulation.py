@@ -194,6 +194,7 @@ def _draw_sums(
     lowest: int,
     sums: IntArray,
 ) -> None:
+    """Fill `sums`, laid out (ability, person). `_WORDS` people at a time answer every item."""
     n_steps, n_items, n_abilities = at_least.shape
     n_people = sums.shape[1]
     generators = _load_generators(state)

@@ -32,6 +32,7 @@ def shifted_correlations(size: int, mean: float, pattern: Sequence[float]) -> Fl
         return equal
     deviations = np.zeros((size, size))
     deviations[pairs] = deviations[pairs[::-1]] = np.subtract(pattern, np.mean(pattern))
+    # equal + s deviations stays positive semidefinite for as long as 1 + s least is not negative.
     least = np.linalg.eigvals(np.linalg.solve(equal, deviations)).real.min()
     return np.asarray(equal + deviations / max(1, -least))
 

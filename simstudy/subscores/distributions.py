@@ -106,7 +106,7 @@ def _gather(
     picked = np.empty((len(table), n_places, n_sets * len(form)))
     scores = np.empty((n_places, len(table)), dtype=np.int64)
     for place in range(n_places):
-        top = 0
+        top = 0  # the highest score of any item in this place
         for which in range(n_sets):
             for own in range(n_forms):
                 top = max(top, tops[sets[which, own, place]])

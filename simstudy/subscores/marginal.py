@@ -36,6 +36,7 @@ class Responses:
         most_takers: int = MOST_TAKERS,
     ) -> Self:
         """Everyone, or about `most_takers` of each item at random, and someone with each score."""
+        # A person's chance is set by the item on their form that the fewest people took.
         taken = forms.items != NO_ITEM
         sizes = np.repeat(np.bincount(forms.of_person), forms.lengths)
         takers = np.bincount(forms.items[taken], sizes, points.shape[1])
@@ -44,6 +45,7 @@ class Responses:
         if chance.min() >= 1:
             return cls(points, weights, names)
         kept = np.random.default_rng(0).random(len(points)) < chance
+        # Bring back one person for each score that the sample lost.
         n_scores = int(points.max()) + 1
         lost = (tally(points, n_scores)[1] > 0) & (tally(points[kept], n_scores)[1] == 0)
         for score, item in np.argwhere(lost):
@@ -69,7 +71,7 @@ def fit_marginal(responses: Responses, models: np.ndarray) -> tuple[Items, Calib
     """Every item, and the calibration of those that vary. The others' one score is made certain."""
     varies = responses.n_scores > 1
     if varies.sum() < 3:
-        raise InputError("Slopes need three items whose scores vary. Use --model rasch.")
+        raise InputError('Slopes need three items whose scores vary. Choose the model "rasch".')
     calibration = responses.calibrate(models, varies)
     score = responses.points.max(axis=0).clip(0)[:, None]
     certain = Items(

@@ -48,6 +48,7 @@ def find_misfit(sitting: Sitting, membership: BoolArray) -> Misfit | None:
     biased = np.abs(bias) > limit
     if not biased.any():
         return None
+    # The bias counts only if these items, with one ability behind them all, would give it too.
     items, guessed = _fitted_within_subscales(sample, membership)
     try:
         imitated = _bias(_with_one_ability(items, sample), membership)[0]
@@ -90,7 +91,8 @@ def _fitted_within_subscales(sample: Sitting, membership: BoolArray) -> tuple[It
     n_scores = responses.n_scores
     plain, guessing = (np.where(n_scores > 2, "gpcm", model) for model in ("2pl", "3pl"))
     steepest, guessed = np.full(len(items), -np.inf), np.zeros(len(items), dtype=bool)
-    for members in np.vstack([membership, ~membership.any(axis=0)]) & (n_scores > 1):
+    in_none, varies = ~membership.any(axis=0), n_scores > 1
+    for members in np.vstack([membership, in_none]) & varies:
         fits = []
         for models in [plain, guessing] if (n_scores[members] == 2).any() else [plain]:
             with suppress(InputError):

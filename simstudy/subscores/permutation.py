@@ -64,6 +64,7 @@ def _permuted(
 ) -> Iterator[NDArray[np.int8]]:
     expectation, forms = rule(sitting), sitting.forms
     each_form = np.arange(len(forms))[:, None]
+    # A subscale is a set of places on each form, into which every shuffle puts other items.
     parts = [np.array(held[some]) for some in batches(len(held), sitting)]
     places = [listed(np.arange(forms.items.shape[1]), part) for part in parts]
     taken = np.any(held, axis=2)[:, forms.of_person]
@@ -71,12 +72,13 @@ def _permuted(
         shuffled = _shuffled(rng, forms)
         sets = (np.ascontiguousarray(shuffled[each_form, at]) for at in places)
         tails = [judge(expectation, own, sitting.subscores(own))[1:3] for own in sets]
-        found = np.concatenate(tails, axis=1)
-        yield flags_from(found[0], found[1], level, taken)
+        p_low, p_high = np.concatenate(tails, axis=1)
+        yield flags_from(p_low, p_high, level, taken)
 
 
 def _shuffled(rng: np.random.Generator, forms: Forms) -> ItemLists:
     """Each form's items in a random order, and then at least one NO_ITEM."""
-    keys = rng.random(forms.items.shape) + (forms.items == NO_ITEM)
+    keys = rng.random(forms.items.shape)
+    keys[forms.items == NO_ITEM] = 1  # so that they sort last
     shuffled = np.take_along_axis(forms.items, keys.argsort(axis=1), axis=1)
     return np.pad(shuffled, ((0, 0), (0, 1)), constant_values=NO_ITEM)

@@ -37,6 +37,8 @@ class NodeTable:
 
 @dataclass(frozen=True)
 class Prior:
+    """A normal distribution of ability. `fitted_on` lets the posterior rule reuse a fit's work."""
+
     mean: float
     sd: float
     fitted_on: NodeTable | None = field(default=None, repr=False, compare=False)
@@ -57,9 +59,9 @@ def fit_prior(sitting: Sitting) -> Prior:
         sitting = sitting.one_each(sitting.sample(len(sitting), _MOST_FORMS))
     least, most = (_SD_LIMITS / np.abs(sitting.items.a).mean()).tolist()
     finite = sitting.abilities[np.isfinite(sitting.abilities)]
-    prior = (
-        Prior(finite.mean(), min(max(finite.std(), least), most)) if finite.size else Prior(0, 1)
-    )
+    prior = Prior(0, 1)
+    if finite.size:
+        prior = Prior(finite.mean(), min(max(finite.std(), least), most))
     for _ in range(6):  # again on new nodes, while the fit strays from the prior that placed them
         start, nodes = prior, _nodes(sitting, prior)
         likelihoods, sizes = [], []
@@ -87,14 +89,15 @@ def _nodes(sitting: Sitting, prior: Prior) -> FloatArray:
     Bounds place them, at a tenth of the cost of the search that `irt.quadrature` makes.
     """
     steepness = sitting.items.steepness
+    # No item gives more information than a quarter of its steepness squared.
     information = sum_over(sitting.forms.items, steepness**2).max() / 4
     spacing = min((1.2 * information + 2 * prior.sd**-2) ** -0.5, 0.8 / steepness.max())
     # In SDs from the prior's mean. A posterior centred at a share r of the way to an ML ability of
     # z has an SD near sqrt(1 - r), so five such SDs end short of z + 7 / z, whatever r is.
     z = (sitting.abilities[np.isfinite(sitting.abilities)] - prior.mean) / prior.sd
     ends = np.array([z.min(initial=-4), z.max(initial=4)])
+    # Nor can the likelihood, whose log has a bounded slope, pull a posterior further than this.
     pull = min(prior.sd * sum_over(sitting.forms.items, steepness).max() + 6, _MOST_SDS)
     low, high = np.clip(ends + 7 / ends, -pull, pull)
-    return prior.mean + prior.sd * np.linspace(
-        low, high, int((high - low) * prior.sd / spacing) + 2
-    )
+    n_nodes = int((high - low) * prior.sd / spacing) + 2
+    return prior.mean + prior.sd * np.linspace(low, high, n_nodes)

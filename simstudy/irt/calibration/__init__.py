@@ -19,7 +19,7 @@ from simstudy.irt.calibration.notes import gaps_in_the_data, lost_categories, ru
 from simstudy.irt.calibration.optimiser import ConvergenceError, Optimum, maximise
 from simstudy.irt.calibration.sample import Sample
 from simstudy.irt.categories import steps_on_scale
-from simstudy.irt.items import Items, Rows
+from simstudy.irt.items import Items, RaggedTable
 
 __all__ = [
     "Calibration",
@@ -157,12 +157,14 @@ class Calibration:
         """One set for each of `groups`, by the delta method."""
         layout, free = self.layout, self._estimated
         n_items, steps = len(layout.columns), slice(1, 1 + layout.n_steps)
+        # Each value's variance, and its covariance with its own item's slope.
         position = np.cumsum(free).reshape(free.shape) - 1
         variance = np.where(free, self.covariance[position, position], np.nan)
         with_slope = np.where(free[:, :1], self.covariance[position[:, :1], position], 0)[:n_items]
         a, d, c, _, sd = layout.split(self.optimum.values)
         between_chosen = (layout.tally[:, :-1] > 0) & free[:n_items, steps]
         b = np.where(between_chosen, -d / a[:, None], np.nan)
+        # For b = -d / a, a^2 Var b = Var d + 2 b Cov(a, d) + b^2 Var a.
         spread = variance[:n_items, steps] + 2 * b * with_slope[:, steps] + b**2 * with_slope[:, :1]
         se, se_b = np.sqrt(variance), np.sqrt(spread) / np.abs(a)[:, None]
         se_c = np.where(layout.guesses, c * (1 - c) * se[:n_items, layout.guessing_slot], np.nan)
@@ -262,7 +264,7 @@ def calibrate(
     free: Iterable[str] = (),
     weights: ArrayLike | None = None,
     latent: str = "normal",
-    categories: Rows | None = None,
+    categories: RaggedTable | None = None,
 ) -> Calibration:
     """Fit an item response model by marginal maximum likelihood (docs/methods.md).
 
@@ -306,7 +308,8 @@ def fit_invariant(sample: Sample) -> Calibration:
     layout = ParameterLayout(sample, np.zeros(len(sample.names), dtype=bool))
     optimum = maximise(layout, layout.start())
     slopes = layout.split(optimum.values)[0]
-    if "rasch" not in sample.models and np.sign(slopes).sum() + np.tanh(slopes.sum()) / 2 < 0:
+    lean = np.sign(slopes).sum() or slopes.sum()  # most items' sign; their sizes settle a tie
+    if "rasch" not in sample.models and lean < 0:
         # The mirror image fits as well, and there ability rises with most items' scores.
         optimum.values[: len(slopes), 0] *= -1
         optimum.values[len(slopes) + 1 :, 1] *= -1

@@ -125,7 +125,8 @@ class ParameterLayout:
         """Each value's excess and precision in a quadratic penalty: the limits, and the priors."""
         finite = np.where(self.free, values, 0)
         excess = finite - np.minimum(np.maximum(finite, self._low), self._high)
-        return excess, self._precision * ((excess != 0) | (self._low == self._high))
+        is_prior = self._low == self._high  # a prior is a limit with no free range
+        return excess, np.where((excess != 0) | is_prior, self._precision, 0.0)
 
     def is_flat(self, values: FloatArray) -> BoolArray:
         """Which 3PL items have become so hard that, out to four SDs, all is guessing."""
@@ -189,11 +190,13 @@ class ParameterLayout:
 
     def start_from(self, other: "ParameterLayout", values: FloatArray) -> FloatArray:
         """Values from a fit to the same sample, whose freed items may be others."""
+        # Find each column's counterpart in the other fit: the same item, for the same group.
         source = np.searchsorted(other.item, self.item)
         for index, column in enumerate(self.columns):
             if column.group is not None:
                 source[index] += other.used[column.group, source[index] :].argmax()
         start = self._start_with(np.where(self.constant, 1.0, values[source, 0].clip(-5, 5)))
+        # Copy the intercepts only where both columns have the same categories, all of them chosen.
         whole = np.count_nonzero(self.tally, axis=1) == self.n_categories
         same = whole & (np.count_nonzero(other.tally[source], axis=1) == self.n_categories)
         same &= other.n_categories[source] == self.n_categories
@@ -209,6 +212,8 @@ class ParameterLayout:
     def _start_with(self, slopes: FloatArray) -> FloatArray:
         """Values whose intercepts roughly give the observed proportions."""
         tally = self.tally
+        # The share at or above each step, less lucky guesses. Its logit is flatter than the item's
+        # own curve, by a factor that the normal ogive gives (2.9 is 1.7 squared).
         above = np.cumsum(tally[:, :0:-1], axis=1)[:, ::-1] / tally.sum(axis=1, keepdims=True)
         above = np.where(self.guesses[:, None], np.maximum((above - 0.2) / 0.8, above / 4), above)
         with np.errstate(divide="ignore"):
@@ -301,7 +306,7 @@ def _loadings(patterns: Patterns) -> FloatArray:
     z = (some - ((some * taken).sum(axis=1) / n)[:, None]) * taken
     z /= np.sqrt(np.einsum("jp,jp->j", z, z) / n + 1e-12)[:, None]
     loadings = np.linspace(1, 0.9, len(z))  # unequal, so that opposite items cannot cancel
-    for _ in range(6):
+    for _ in range(6):  # power iteration, which skips the blanks
         component = loadings @ z / np.sqrt(loadings**2 @ taken + 1e-12)
         loadings = z @ component / n / (component.std() + 1e-12)
     loadings *= np.copysign(1, loadings.sum())

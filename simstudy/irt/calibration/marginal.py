@@ -188,9 +188,8 @@ def _score_covariance(layout: ParameterLayout, tables: Tables) -> FloatArray:
                 pairs = zero_table((n_categories, column + 1, n_nodes))
                 add_counts(np.ascontiguousarray(patterns[people, up_to]), theirs, pairs)
                 others = np.einsum("skjq,kjq->jsq", tables.scores[slots, :, up_to], pairs)
-                products = (others.reshape(-1, n_nodes) @ score.T).reshape(
-                    column + 1, -1, len(score)
-                )
+                products = others.reshape(-1, n_nodes) @ score.T
+                products = products.reshape(column + 1, len(score), len(score))
                 covariance[up_to, slots, column, slots] += products
                 covariance[column, slots, :column, slots] += products[:-1].transpose(2, 0, 1)
             means.append(mean[:, layout.free[column]])

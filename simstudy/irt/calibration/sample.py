@@ -10,7 +10,14 @@ from numpy.typing import ArrayLike, NDArray
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, suggest
 from simstudy.irt.categories import presumed_scales
-from simstudy.irt.items import LARGEST_SCORE, MISSING, MOST_CATEGORIES, Items, Rows, as_numbers
+from simstudy.irt.items import (
+    LARGEST_SCORE,
+    MISSING,
+    MOST_CATEGORIES,
+    Items,
+    RaggedTable,
+    as_numbers,
+)
 from simstudy.irt.likelihood import Patterns, blocks
 
 MOST_GROUPS = 100
@@ -43,7 +50,7 @@ class Sample:
         groups: Iterable[Hashable] | None,
         reference: Hashable,
         weights: ArrayLike | None = None,
-        declared: Rows | None = None,
+        declared: RaggedTable | None = None,
     ) -> "Sample":
         given = as_numbers(responses)
         if given.ndim != 2 or not given.size:
@@ -118,7 +125,8 @@ class Sample:
             together = np.ones((len(self.names),) * 2, dtype=bool)
         else:
             together = taken.T.astype(np.float32) @ taken.astype(np.float32) > 0
-        company = (together * together.sum(axis=1)).max(axis=1)
+        # For each item, the most items that it, or an item taken with it, was taken with.
+        company = np.where(together, together.sum(axis=1), 0).max(axis=1)
         rasch = self.models == "rasch"
         lonely = np.where(rasch, company.max() < 2, company < 3)
         if lonely.any():
@@ -145,6 +153,8 @@ def _categorise(
     given: NDArray[np.number], template: Items
 ) -> tuple[tuple[IntArray, ...], Patterns]:
     """The codes that each item shows, and the responses as positions among them."""
+    # Every item has a cell for each possible score and one for a blank. Marking the cells that
+    # occur finds all items' codes in one pass, and looking them up gives the categories.
     n_items, blank = len(template), LARGEST_SCORE + 1
     seen = np.zeros((n_items, 2 * blank), dtype=bool)
     zeros = np.arange(n_items, dtype=np.int32) * seen.shape[1] + LARGEST_SCORE
