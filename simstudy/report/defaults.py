@@ -45,7 +45,7 @@ def default_figures(summary: xr.Dataset) -> Iterator[tuple[xr.Dataset, FigureSpe
         )
         sparse = "condition" in part.dims and len(others) > 1
         kind = "lines" if fits and not sparse else "nested_loop"
-        name = measures[0] + "_and_others" * (len(measures) > 1)
+        name = f"{measures[0]}_and_others" if len(measures) > 1 else measures[0]
         yield part, FigureSpec(name=name, kind=kind, measure=tuple(measures), notes=notes)
 
 

@@ -23,10 +23,10 @@ def progress_notes(counts: xr.Dataset, method_texts: Mapping[str, str]) -> list[
     ):
         if failed.any():
             rate, worst = failed.sum() / done.sum(), (failed / np.maximum(done, 1)).max()
-            rates.append(
-                f"{method_texts.get(method, method)} {percent(rate)}"
-                + f" ({percent(worst)} in its worst condition)" * (percent(worst) != percent(rate))
-            )
+            text = f"{method_texts.get(method, method)} {percent(rate)}"
+            if percent(worst) != percent(rate):
+                text += f" ({percent(worst)} in its worst condition)"
+            rates.append(text)
     if rates:
         notes.append(f"Failed replications, which are left out: {'; '.join(rates)}.")
     planned = counts["n_planned"].to_numpy()

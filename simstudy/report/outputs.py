@@ -40,7 +40,8 @@ ALWAYS_WRITTEN = ("summary.nc", "summary.csv", REPORT)
 
 @dataclass(frozen=True)
 class RunOutputs:
-    """
+    """All that a run's outputs are made from.
+
     Attributes
     ----------
     failures

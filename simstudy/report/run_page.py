@@ -107,15 +107,8 @@ def _add_failures(page: Page, summary: xr.Dataset, failures: pd.DataFrame) -> No
             int(own[f"n_{what}"].sum()) for what in ("done", "failed", "warned")
         )
         rates = own["n_failed"] / np.maximum(own["n_done"], 1)
-        worst = rates[
-            dict(
-                zip(
-                    rates.dims,
-                    np.unravel_index(rates.to_numpy().argmax(), rates.shape),
-                    strict=True,
-                )
-            )
-        ]
+        at = np.unravel_index(rates.to_numpy().argmax(), rates.shape)
+        worst = rates[dict(zip(rates.dims, at, strict=True))]
         place = [f"{name} = {label_text(worst[name].item())}" for name in factor_names(summary)]
         rows.append(
             {

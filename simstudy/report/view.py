@@ -24,7 +24,8 @@ _MOST_PIECES = 200
 
 
 class View:
-    """
+    """The part of a summary that one table or figure shows.
+
     Attributes
     ----------
     cells

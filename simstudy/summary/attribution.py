@@ -18,7 +18,7 @@ _FEWEST_TO_TEST = 8  # degrees of freedom left; with fewer, a test would miss la
 _DECIMALS = 11  # of a share; beyond them, terms are tied
 
 
-class _Step(NamedTuple):
+class _Addition(NamedTuple):
     """What a term would add to a fit: the weights of its new columns, and their sum of squares."""
 
     weights: FloatArray
@@ -34,15 +34,15 @@ class _Fit:
 
     def __init__(self, terms: Terms, products: FloatArray, total: float) -> None:
         self._terms, self._gram, self._products = terms, terms.gram.copy(), products.copy()
-        self.steps: dict[Term, _Step] = {}
+        self.steps: dict[Term, _Addition] = {}
         self.left, self.n_free = total, terms.n_rows - 1
 
-    def consider(self, term: Term) -> _Step:
+    def consider(self, term: Term) -> _Addition:
         at = self._terms.columns[term]
         weights = self._terms.whitening(self._gram[np.ix_(at, at)])
-        return _Step(weights, float(np.square(weights.T @ self._products[at]).sum()))
+        return _Addition(weights, float(np.square(weights.T @ self._products[at]).sum()))
 
-    def add(self, term: Term, step: _Step) -> None:
+    def add(self, term: Term, step: _Addition) -> None:
         self.steps[term] = step
         if step.rank:
             at = self._terms.columns[term]
@@ -73,7 +73,7 @@ def attribute(terms: Terms, responses: FloatArray, n_responses: int) -> dict[Ter
     return shares
 
 
-def _forward(terms: Terms, fit: _Fit, n_responses: int) -> dict[Term, _Step]:
+def _forward(terms: Terms, fit: _Fit, n_responses: int) -> dict[Term, _Addition]:
     """Choose a model: the lower orders first, and within each the term that explains most."""
     for size in sorted({len(term) for term in terms.columns}):
         waiting = [
@@ -102,7 +102,7 @@ def _forward(terms: Terms, fit: _Fit, n_responses: int) -> dict[Term, _Step]:
     return fit.steps
 
 
-def _p_value(step: _Step, left: float, n_free: int, n_responses: int) -> float:
+def _p_value(step: _Addition, left: float, n_free: int, n_responses: int) -> float:
     """Of the F test that a term adds nothing, given what a model with it leaves."""
     from scipy.special import betainc
 
@@ -112,7 +112,7 @@ def _p_value(step: _Step, left: float, n_free: int, n_responses: int) -> float:
     return float(betainc(n_free * n_responses / 2, step.rank * n_responses / 2, kept))
 
 
-def _backward(terms: Terms, products: FloatArray, model: Mapping[Term, _Step]) -> list[Term]:
+def _backward(terms: Terms, products: FloatArray, model: Mapping[Term, _Addition]) -> list[Term]:
     """The model's terms, the most needed first. An interaction comes after its parts."""
     # Columns that other terms determine are set aside, so that the coefficients are unique.
     weights = np.zeros((len(terms.gram), sum(step.rank for step in model.values())))

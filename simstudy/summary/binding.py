@@ -21,7 +21,8 @@ from simstudy.summary.measure import LEFT_OUT, Measure
 
 @dataclass
 class Binding:
-    """
+    """A study's measures, with what they take from its design.
+
     Attributes
     ----------
     truths

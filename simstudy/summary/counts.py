@@ -113,7 +113,7 @@ def describe_progress(stored: Stored, counts: dict[str, Any], notes: pd.DataFram
     state = "finished"
     if not stored.is_complete():
         state = f"UNFINISHED, {math.floor(100 * done.sum() / max(planned.sum(), 1))}% done"
-    plural = "s" * (len(manifest) > 1)
+    plural = "s" if len(manifest) > 1 else ""
     lines = [
         f"{manifest.name}: {overview['Conditions']} condition{plural} x {overview['Replications']} "
         f"replications, seed {manifest.seed}, {state}."

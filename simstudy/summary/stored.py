@@ -31,7 +31,8 @@ _EDITION = 2
 
 
 class Stored:
-    """
+    """The rows of a store that belong to one manifest.
+
     Parameters
     ----------
     sizing

@@ -28,7 +28,8 @@ class Dimension(NamedTuple):
 
 
 class Terms:
-    """
+    """The regressors of all the main effects and interactions that are considered.
+
     Attributes
     ----------
     sampled

@@ -31,7 +31,7 @@ def dimension_names(summary: xr.Dataset, measures: Sequence[str]) -> list[str]:
     factors = [name for name in factor_names(summary) if name in summary.coords]
     own = dict.fromkeys(str(dim) for measure in measures for dim in summary[measure].dims)
     outputs = [dim for dim in own if dim not in (*factors, "condition", "method")]
-    return factors + outputs + ["method"] * ("method" in summary.coords)
+    return factors + outputs + (["method"] if "method" in summary.coords else [])
 
 
 def tidy(summary: xr.Dataset, measures: Sequence[str] | None = None) -> pd.DataFrame:

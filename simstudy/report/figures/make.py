@@ -42,7 +42,8 @@ def make_figure(
         values = view.cells["value"][view.cells["measure"].isin(spec.measure)]
         if not values.between(0, math.inf, inclusive="neither").any():
             spec.refuse("no value is above 0, so none can be on a log scale.")
-        hidden = "Values of 0 or less are not drawn." * bool((values <= 0).any())
+        if (values <= 0).any():
+            hidden = "Values of 0 or less are not drawn."
     with styled():
         if draw := getattr(summary_plots, spec.kind, None):
             figure, reading = draw(view, spec, targets)

@@ -73,7 +73,7 @@ class Panels:
         self.figure = new_figure(width, total)
         self.panel_width = max(width - _MARGINS, 0.5) / n_columns
         self._panel_height = (total - _MARGINS - footer) / n_rows
-        heights = [height] * n_rows + [footer] * bool(footer)
+        heights = [height] * n_rows + ([footer] if footer else [])
         grid = self.figure.add_gridspec(len(heights), n_columns, height_ratios=heights)
         self._grid: dict[tuple[int, int], Panel] = {}
         for row, column in np.ndindex(n_rows, n_columns):

@@ -105,9 +105,8 @@ def nested_loop(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
         texts = [view.text(name, code) for code in range(len(view.labels(name)))]
         listing = ", ".join(texts if len(texts) <= 12 else [*texts[:3], "…", texts[-1]])
         label = wrap(f"{view.title(name)}: {listing}", panels.panel_width * 1.1).split("\n")
-        key.text(
-            0, -depth - 0.42, label[0] + " …" * (len(label) > 1), fontsize=7.5, in_layout=False
-        )
+        first_line = f"{label[0]} …" if len(label) > 1 else label[0]
+        key.text(0, -depth - 0.42, first_line, fontsize=7.5, in_layout=False)
         steps = -depth - 0.95 + 0.4 * codes / max(len(texts) - 1, 1)
         key.plot(edges.repeat(2)[1:-1], steps.repeat(2), color=GREY, linewidth=0.7)
     reading = "The grey steps rise through each factor's levels in the order listed."
@@ -159,9 +158,8 @@ def heatmap(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
     bar.set_label(view.title(spec.measure[0]))
     bar.outline.set_linewidth(0)
     complete = len(values) == len(x_keys) * len(y_keys) * len(list(panels))
-    return panels.figure, "" if complete and not np.isnan(
-        values
-    ).any() else "Grey cells have no result."
+    has_gaps = not complete or np.isnan(values).any()
+    return panels.figure, "Grey cells have no result." if has_gaps else ""
 
 
 def arrange(view: View, spec: FigureSpec, **wanted: int) -> dict[str, list[str]]:

@@ -52,7 +52,7 @@ def to_latex(table: TableLayout, label: str = "") -> str:
         if caption and label:
             caption += rf"\label{{tab:{re.sub(r'[^A-Za-z0-9_.-]+', '-', label)}}}"
         long = len(part.rows) > _ROWS_ON_A_PAGE or len(parts) > 1
-        setup = size + r"\setlength{\tabcolsep}{5pt}" * bool(size)
+        setup = size + r"\setlength{\tabcolsep}{5pt}" if size else ""
         lines += (_long if long else _floating)(part, caption, setup)
         if part is not parts[-1]:  # every longtable takes a number, captioned or not
             lines.append(r"\addtocounter{table}{-1}")
@@ -69,14 +69,14 @@ def _floating(table: TableLayout, caption: str, setup: str) -> list[str]:
     return [
         r"\begin{table}[htbp]",
         r"\centering",
-        caption + r"\smallskip" * bool(caption),
+        caption + r"\smallskip" if caption else "",
         setup,
         rf"\sbox0{{\begin{{tabular}}{{{_columns(table)}}}",
         *_header(table),
         *_body(table),
         r"\bottomrule",
         r"\end{tabular}}%",
-        _SHRINK * (_width(table) > _FITS_ANY_PAGE),
+        _SHRINK if _width(table) > _FITS_ANY_PAGE else "",
         r"\usebox0",
         _note(table, r"\ifdim\wd0<.6\linewidth .6\linewidth\else\wd0\fi"),
         r"\end{table}",
@@ -88,7 +88,7 @@ def _long(table: TableLayout, caption: str, setup: str) -> list[str]:
     return [
         rf"\par\begingroup{setup}\setlength{{\LTcapwidth}}{{.9\linewidth}}",
         rf"\begin{{longtable}}{{{_columns(table)}}}",
-        caption + r"\\" * bool(caption),
+        caption + r"\\" if caption else "",
         *header,
         r"\endfirsthead",
         rf"\multicolumn{{{len(table.headings)}}}{{l}}{{\emph{{Continued}}}}\\",
@@ -98,9 +98,9 @@ def _long(table: TableLayout, caption: str, setup: str) -> list[str]:
         r"\endfoot",
         *_body(table),
         r"\end{longtable}",
-        r"\nopagebreak\vspace{-\LTpost}\centering" * bool(table.notes),
+        r"\nopagebreak\vspace{-\LTpost}\centering" if table.notes else "",
         _note(table, r".8\linewidth"),
-        r"\par\bigskip" * bool(table.notes) + r"\endgroup",
+        r"\par\bigskip\endgroup" if table.notes else r"\endgroup",
     ]
 
 
@@ -143,5 +143,5 @@ def _body(table: TableLayout) -> list[str]:
             escape(text) + (rf"\rlap{{\textsuperscript{{{escape(mark)}}}}}" if mark else "")
             for text, mark in cells
         ]
-        lines += [r"\addlinespace" * opens_group, " & ".join(texts) + r" \\"]
+        lines += [r"\addlinespace" if opens_group else "", " & ".join(texts) + r" \\"]
     return lines

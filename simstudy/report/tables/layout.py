@@ -20,7 +20,8 @@ class Heading(NamedTuple):
 
 @dataclass(frozen=True)
 class TableLayout:
-    """
+    """A table's texts and their arrangement, from which every format is written.
+
     Attributes
     ----------
     headings

@@ -4,7 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,14 +28,16 @@ _FIELD = re.compile(r"\{([^{}]+)\}")
 _BRACKETED_FIELD = re.compile(r"\s*[(\[]\{([^{}]+)\}[)\]]")
 
 
-class _Result(NamedTuple):
+class _Entry(NamedTuple):
+    """One measure's result in a cell of the table."""
+
     value: float
     mcse: float
     n: int
     exact: bool
 
 
-Cell = dict[str, _Result]  # by measure
+_Entries = dict[str, _Entry]  # all in one cell, by measure
 
 
 def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
@@ -61,9 +63,9 @@ def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
             f"it would have {len(row_keys):,} rows and {len(column_keys):,} columns; the most is "
             f"{_MOST_COLUMNS:,} columns and {_MOST_CELLS:,} cells. Use select, or summary.csv."
         )
-    cells: dict[tuple[int, int], Cell] = defaultdict(dict)
+    cells: dict[tuple[int, int], _Entries] = defaultdict(dict)
     numbers = [view.cells[name].tolist() for name in ("value", "mcse", "n_replications")]
-    results = map(_Result, *numbers, is_exact(view.cells).tolist())
+    results = map(_Entry, *numbers, is_exact(view.cells).tolist())
     places = zip(row_ids.tolist(), column_ids.tolist(), strict=True)
     for place, measure, result in zip(places, view.cells["measure"].tolist(), results, strict=True):
         cells[place][measure] = result
@@ -80,7 +82,9 @@ def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
         for (row, column), cell in cells.items()
         if (mark := writer.marks(cell))
     }
-    gaps = [f"{GAP} marks a cell that is excluded, does not apply or has no result."]
+    notes = [*spec.notes, *writer.notes(any_marks=bool(marks)), *view.notes()]
+    if any(GAP in text for row in body for text in row[len(rows) :]):
+        notes.append(f"{GAP} marks a cell that is excluded, does not apply or has no result.")
     layout = TableLayout(
         headings=[(view.title(name),) for name in rows]
         + [_headings(view, columns, key) or (writer.legend(),) for key in column_keys],
@@ -90,12 +94,7 @@ def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
         + [True] * len(column_keys),
         marks=marks,
         caption=view.caption(default=listed([view.title(name) for name in measures])),
-        notes=[
-            *spec.notes,
-            *writer.notes(any_marks=bool(marks)),
-            *view.notes(),
-            *gaps * any(GAP in text for row in body for text in row[len(rows) :]),
-        ],
+        notes=notes,
     )
     return Table(layout, _frame(view, spec, cells, (rows, row_keys), (columns, column_keys)))
 
@@ -129,7 +128,7 @@ def variation_table(
     notes += dict.fromkeys(note for each in shares.values() for note in each.attrs["notes"])
     if noise:
         parts = [
-            share + f" ({spec.labels.get(name, name)})" * (len(shares) > 1)
+            f"{share} ({spec.labels.get(name, name)})" if len(shares) > 1 else share
             for name, share in noise.items()
         ]
         notes.append(f"Monte Carlo error alone would give, in all, {listed(parts)}.")
@@ -145,12 +144,16 @@ def listed(words: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
+def _own_pattern(measure: str, *, with_mcse: bool) -> str:
+    return f"{{{measure}}} ({{{measure}_mcse}})" if with_mcse else f"{{{measure}}}"
+
+
 def _shared_pattern(spec: TableSpec, measures: list[str]) -> str:
     """Two measures share a cell when the rows and columns are given and leave them no place."""
     no_place = spec.rows and spec.columns and "measure" not in spec.placed
     if spec.cell or not no_place or len(measures) != 2:
         return spec.cell
-    first, second = (f"{{{m}}}" + f" ({{{m}_mcse}})" * bool(spec.mcse) for m in measures)
+    first, second = (_own_pattern(name, with_mcse=bool(spec.mcse)) for name in measures)
     return f"{first} [{second}]"
 
 
@@ -178,7 +181,9 @@ def _headings(view: View, columns: list[str], key: Key) -> tuple[str, ...]:
         return ()
     *outer, (last, code) = zip(columns, key, strict=True)
     headings = [view.named([name], (code,)) for name, code in outer]
-    return (*headings, *[view.title(last)] * (not view.is_plain(last)), view.text(last, code))
+    if not view.is_plain(last):
+        headings.append(view.title(last))
+    return (*headings, view.text(last, code))
 
 
 class _CellWriter:
@@ -201,7 +206,7 @@ class _CellWriter:
             for i, measure in enumerate(spec.criteria)
         }
 
-    def text(self, cell: Cell) -> str:
+    def text(self, cell: _Entries) -> str:
         fields = {}
         for measure, result in cell.items():
             fields[f"{measure}_n"] = str(result.n)
@@ -213,11 +218,10 @@ class _CellWriter:
             return GAP
         if (met := _verdict(self._spec, cell)) is not None:
             fields[self._spec.verdict] = "yes" if met else "no"
-        pattern = self._pattern_for(next(iter(cell)))
-        pattern = _BRACKETED_FIELD.sub(lambda found: found[0] * (found[1] in fields), pattern)
+        pattern = _without_empty_brackets(self._pattern_for(next(iter(cell))), tuple(fields))
         return _FIELD.sub(lambda found: fields.get(found[1], GAP), pattern).strip()
 
-    def marks(self, cell: Cell) -> str:
+    def marks(self, cell: _Entries) -> str:
         return "".join(self._symbols[measure] for measure in _broken(self._spec, cell))
 
     def legend(self) -> str:
@@ -230,13 +234,12 @@ class _CellWriter:
         return _FIELD.sub(lambda found: words[found[1]], pattern)
 
     def notes(self, *, any_marks: bool) -> list[str]:
-        notes = [f"Each cell: {self.legend()}."] * bool(self._pattern)
-        hidden = [
-            self._formats[measure].upper_bound(mcse)
-            + f" ({self._view.title(measure)})" * (len(self._formats) > 1)
-            for measure, mcse in self._largest_mcse.items()
-            if f"{{{measure}_mcse}}" not in self._pattern_for(measure)
-        ]
+        notes = [f"Each cell: {self.legend()}."] if self._pattern else []
+        hidden = []
+        for measure, mcse in self._largest_mcse.items():
+            if f"{{{measure}_mcse}}" not in self._pattern_for(measure):
+                bound, title = self._formats[measure].upper_bound(mcse), self._view.title(measure)
+                hidden.append(f"{bound} ({title})" if len(self._formats) > 1 else bound)
         if hidden:
             notes.append(f"Monte Carlo SEs are at most {listed(hidden)}.")
         elif self._largest_mcse and not self._pattern:
@@ -256,11 +259,15 @@ class _CellWriter:
         return notes
 
     def _pattern_for(self, measure: str) -> str:
-        with_mcse = self._spec.mcse is not False
-        return self._pattern or f"{{{measure}}}" + f" ({{{measure}_mcse}})" * with_mcse
+        return self._pattern or _own_pattern(measure, with_mcse=self._spec.mcse is not False)
 
 
-def _broken(spec: TableSpec, cell: Cell) -> list[str]:
+@lru_cache
+def _without_empty_brackets(pattern: str, fields: tuple[str, ...]) -> str:
+    return _BRACKETED_FIELD.sub(lambda found: found[0] if found[1] in fields else "", pattern)
+
+
+def _broken(spec: TableSpec, cell: _Entries) -> list[str]:
     return [
         measure
         for measure, limits in spec.criteria.items()
@@ -272,7 +279,7 @@ def _broken(spec: TableSpec, cell: Cell) -> list[str]:
     ]
 
 
-def _verdict(spec: TableSpec, cell: Cell) -> bool | None:
+def _verdict(spec: TableSpec, cell: _Entries) -> bool | None:
     """Whether every criterion is met; None if a missing value leaves that open."""
     if _broken(spec, cell):
         return False
@@ -283,7 +290,7 @@ def _verdict(spec: TableSpec, cell: Cell) -> bool | None:
 def _frame(
     view: View,
     spec: TableSpec,
-    cells: Mapping[tuple[int, int], Cell],
+    cells: Mapping[tuple[int, int], _Entries],
     rows: tuple[list[str], list[Key]],
     columns: tuple[list[str], list[Key]],
 ) -> pd.DataFrame:

@@ -28,35 +28,49 @@ p.simstudy-note { font-size: .88em; margin: .4em 0 1.4em; max-width: 52em; }
 
 def to_html(table: TableLayout) -> str:
     """A fragment that `TABLE_CSS` styles."""
-    lines = [f'<p class="simstudy-caption">{escape(table.caption)}</p>'] * bool(table.caption)
+    lines = []
+    if table.caption:
+        lines.append(f'<p class="simstudy-caption">{escape(table.caption)}</p>')
     lines.append('<div class="simstudy"><table class="simstudy"><thead>')
     header = table.header()
     for row in header:
         cells = []
         for text, start, width in row:
             spans = row is not header[-1] and bool(text)
-            attributes = f' colspan="{width}"' * (width > 1)
-            attributes += ' class="centre"' * (spans or table.numeric[start])
-            content = f"<span>{escape(text)}</span>" if spans else escape(text)
-            cells.append(
-                f'<th scope="col"{attributes}>{content}</th>' if text else f"<td{attributes}></td>"
-            )
+            cells.append(_html_heading(text, width, spans=spans, numeric=table.numeric[start]))
         lines.append(f"<tr>{''.join(cells)}</tr>")
     lines.append("</thead><tbody>")
     for opens_group, body_row in table.body(typeset=True):
-        cells = []
-        for column, (text, mark) in enumerate(body_row):
-            classes = " ".join(["number"] * table.numeric[column] + ["marked"] * bool(mark))
-            tag = "th" if column < table.n_stub and text else "td"
-            attributes = ' scope="row"' * (tag == "th") + f' class="{classes}"' * bool(classes)
-            content = escape(text) + f"<sup>{escape(mark)}</sup>" * bool(mark)
-            cells.append(f"<{tag}{attributes}>{content}</{tag}>")
+        cells = [
+            _html_cell(text, mark, in_stub=column < table.n_stub, numeric=table.numeric[column])
+            for column, (text, mark) in enumerate(body_row)
+        ]
         lines.append(('<tr class="group">' if opens_group else "<tr>") + "".join(cells) + "</tr>")
     lines.append("</tbody></table></div>")
-    lines += [f'<p class="simstudy-note"><i>Note.</i> {escape(with_minus(table.note))}</p>'] * bool(
-        table.notes
-    )
+    if table.notes:
+        lines.append(f'<p class="simstudy-note"><i>Note.</i> {escape(with_minus(table.note))}</p>')
     return "\n".join(lines) + "\n"
+
+
+def _html_heading(text: str, width: int, *, spans: bool, numeric: bool) -> str:
+    attributes = f' colspan="{width}"' if width > 1 else ""
+    if spans or numeric:
+        attributes += ' class="centre"'
+    if not text:
+        return f"<td{attributes}></td>"
+    content = f"<span>{escape(text)}</span>" if spans else escape(text)
+    return f'<th scope="col"{attributes}>{content}</th>'
+
+
+def _html_cell(text: str, mark: str, *, in_stub: bool, numeric: bool) -> str:
+    tag, attributes = ("th", ' scope="row"') if in_stub and text else ("td", "")
+    content, classes = escape(text), ["number"] if numeric else []
+    if mark:
+        content += f"<sup>{escape(mark)}</sup>"
+        classes.append("marked")
+    if classes:
+        attributes += f' class="{" ".join(classes)}"'
+    return f"<{tag}{attributes}>{content}</{tag}>"
 
 
 def to_markdown(table: TableLayout) -> str:
@@ -74,8 +88,8 @@ def to_markdown(table: TableLayout) -> str:
         "| " + " | ".join(_pad(text, *how) for text, how in zip(row, columns, strict=True)) + " |"
         for row in rows
     ]
-    caption = [f"**{_markdown(table.caption)}**", ""] * bool(table.caption)
-    note = ["", f"*Note.* {_markdown(table.note)}"] * bool(table.notes)
+    caption = [f"**{_markdown(table.caption)}**", ""] if table.caption else []
+    note = ["", f"*Note.* {_markdown(table.note)}"] if table.notes else []
     return "\n".join([*caption, *lines, *note]) + "\n"
 
 

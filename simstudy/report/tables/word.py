@@ -68,7 +68,7 @@ def _table(table: TableLayout) -> str:
                 text,
                 "center" if headings is not header[-1] or table.numeric[start] else "left",
                 widths[start : start + width],
-                rule="cell" if headings is header[-1] else "text" * bool(text),
+                rule="cell" if headings is header[-1] else "text" if text else "",
             )
             for text, start, width in headings
         ]
@@ -98,19 +98,18 @@ def _cell(
     rule: str = "",
     spaced: bool = False,
 ) -> str:
-    span = f'<w:gridSpan w:val="{len(widths)}"/>' * (len(widths) > 1)
+    span = f'<w:gridSpan w:val="{len(widths)}"/>' if len(widths) > 1 else ""
     # A rule under the text stops short of the cell's edges, which keeps spanning headings apart.
-    border = f"<w:tcBorders>{_rule('bottom', 4)}</w:tcBorders>" * (rule == "cell")
-    underline = f"<w:pBdr>{_rule('bottom', 4)}</w:pBdr>" * (rule == "text")
-    vertical = '<w:vAlign w:val="bottom"/>' * bool(rule)
-    raised = (
-        f'<w:r><w:rPr><w:vertAlign w:val="superscript"/></w:rPr><w:t>{escape(mark)}</w:t></w:r>'
-    )
+    border = f"<w:tcBorders>{_rule('bottom', 4)}</w:tcBorders>" if rule == "cell" else ""
+    underline = f"<w:pBdr>{_rule('bottom', 4)}</w:pBdr>" if rule == "text" else ""
+    vertical = '<w:vAlign w:val="bottom"/>' if rule else ""
+    superscript = '<w:rPr><w:vertAlign w:val="superscript"/></w:rPr>'
+    raised = f"<w:r>{superscript}<w:t>{escape(mark)}</w:t></w:r>" if mark else ""
     return (
         f'<w:tc><w:tcPr><w:tcW w:w="{sum(widths)}" w:type="dxa"/>{span}{border}'
         f"{vertical}</w:tcPr><w:p><w:pPr>{underline}"
         f'<w:spacing w:before="{120 if spaced else 20}" w:after="20"/><w:jc w:val="{alignment}"/>'
-        f'</w:pPr><w:r><w:t xml:space="preserve">{escape(text)}</w:t></w:r>{raised * bool(mark)}'
+        f'</w:pPr><w:r><w:t xml:space="preserve">{escape(text)}</w:t></w:r>{raised}'
         "</w:p></w:tc>"
     )
 
