@@ -19,7 +19,7 @@ _NEVER = 50.0  # SDs by which a score that nobody got lies out of reach
 
 
 @dataclass(frozen=True)
-class Responses:
+class CalibrationRows:
     """The rows that a calibration uses."""
 
     points: Points
@@ -67,7 +67,7 @@ class Responses:
         )
 
 
-def fit_marginal(responses: Responses, models: np.ndarray) -> tuple[Items, Calibration]:
+def fit_marginal(responses: CalibrationRows, models: np.ndarray) -> tuple[Items, Calibration]:
     """Every item, and the calibration of those that vary. The others' one score is made certain."""
     varies = responses.n_scores > 1
     if varies.sum() < 3:

@@ -15,7 +15,7 @@ from simstudy.arrays import BoolArray, FloatArray
 from simstudy.errors import InputError
 from simstudy.irt import MISSING, Items, simulate_responses
 from simstudy.subscores.flags import compare
-from simstudy.subscores.marginal import Responses, with_items
+from simstudy.subscores.marginal import CalibrationRows, with_items
 from simstudy.subscores.prior import fit_prior
 from simstudy.subscores.rules import exact_rule
 from simstudy.subscores.sitting import Sitting
@@ -87,7 +87,7 @@ def _fitted_within_subscales(sample: Sitting, membership: BoolArray) -> tuple[It
     """
     rasch, prior = sample.items, fit_prior(sample)
     items = rasch.replace(a=rasch.a * prior.sd, b=(rasch.b - prior.mean) / prior.sd)
-    responses = Responses(sample.points, None, rasch.names)
+    responses = CalibrationRows(sample.points, None, rasch.names)
     n_scores = responses.n_scores
     plain, guessing = (np.where(n_scores > 2, "gpcm", model) for model in ("2pl", "3pl"))
     steepest, guessed = np.full(len(items), -np.inf), np.zeros(len(items), dtype=bool)

@@ -11,7 +11,7 @@ from simstudy.cli import main
 from simstudy.irt import Items, simulate_responses
 from simstudy.irt.forms import Forms
 from simstudy.subscores import Sitting, compare, point_rule, sitting
-from simstudy.subscores.marginal import Responses
+from simstudy.subscores.marginal import CalibrationRows
 
 FLATTER, GUESSED, DISTINCT = {"slope": 0.6}, {"guessing": 0.25}, {"correlation": 0.5}
 
@@ -139,7 +139,7 @@ def test_items_with_one_score_or_none_change_nothing():
 def test_a_sample_keeps_rare_forms_and_rare_scores():
     points = np.random.default_rng(1).integers(2, size=(5000, 4), dtype=np.int8)
     points[50:, 3], points[4321, 0] = -1, 2
-    kept = Responses.sampled(points, Forms.find(points), None, "abcd", most_takers=100).points
+    kept = CalibrationRows.sampled(points, Forms.find(points), None, "abcd", most_takers=100).points
     assert len(kept) < 200 and (kept[:, 3] >= 0).sum() == 50 and kept.max() == 2
 
 

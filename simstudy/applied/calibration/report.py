@@ -62,7 +62,7 @@ def describe_items(populations: Populations) -> str:
     else:
         span = " and ".join(f"{text} ({name})" for name, text in ranges.items())
     n_items = len({name for items in tests for name in items.names})
-    return f"{n_items} {named} item{'s' * (n_items > 1)}; summed scores run from {span}"
+    return f"{n_items} {named} {'item' if n_items == 1 else 'items'}; summed scores run from {span}"
 
 
 def p_value(p: float) -> str:

@@ -80,7 +80,7 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
         "result all the same; someone near it can fall on either side. θ stands for the trait that "
         "the items measure."
     )
-    whose = f" in group {next(iter(analysis.model.groups))}" * (len(analysis.model.groups) > 1)
+    whose = _for(analysis, next(iter(analysis.model.groups)))
     report.figure(
         images["figure1"],
         f"Figure 1. The scores that one person{whose} could get, at a given level of the trait.",
@@ -189,7 +189,9 @@ def _findings(analysis: ConsistencyResults) -> Iterator[str]:
                 f"({percent(min(doubtful['share'].sum(), 1))} of people): a retest confirms these "
                 f"less than {level} of the time."
             )
-        yield advice + (f" Consistency is under {level} for θ {' and '.join(spans)}." * bool(spans))
+        if spans:
+            advice += f" Consistency is under {level} for θ {' and '.join(spans)}."
+        yield advice
     if is_flexible(analysis.model.groups):
         yield "These results use a flexible distribution of the trait, in place of a normal one."
     yield from _group_findings(analysis)
@@ -230,7 +232,9 @@ def _group_findings(analysis: ConsistencyResults) -> Iterator[str]:
     if analysis.differences is not None:
         wanted = {"dif": analysis.model.best, "weighting": "population", "index": "consistency"}
         for _, row in where(analysis.differences, **wanted).iterrows():
-            verdict = ": the data show no clear difference" * (row["low"] <= 0 <= row["high"])
+            verdict = (
+                ": the data show no clear difference" if row["low"] <= 0 <= row["high"] else ""
+            )
             yield (
                 f"Consistency in group {row['group']} minus that in group {row['reference']} is "
                 f"{with_interval(row['difference'], row['low'], row['high'])}{verdict}."

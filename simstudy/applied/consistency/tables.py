@@ -141,7 +141,9 @@ def by_score_table(analysis: ConsistencyResults) -> Table:
 
 def estimators_table(analysis: ConsistencyResults) -> Table:
     frame = analysis.marginal.replace({"dif": _DIF}).rename(columns=str.capitalize)
-    stub = ["Group", *["Dif"] * (len(analysis.model.groups) > 1), "Estimator"]
+    stub = (
+        ["Group", "Dif", "Estimator"] if len(analysis.model.groups) > 1 else ["Group", "Estimator"]
+    )
     wide = frame.pivot_table("Consistency", stub, "Weighting", sort=False)
     labels = {"population": "Population", "density": "MCCd", "uniform": "MCCp"}
     return Table.from_frame(

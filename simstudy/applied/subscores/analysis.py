@@ -301,7 +301,7 @@ def _on_own_coding(items: Items, answers: SubscaleResponses) -> Items:
 def _describe(sitting: Sitting, answers: SubscaleResponses) -> str:
     forms = sitting.forms
     people = f"{sitting.n_people:,} {'person' if sitting.n_people == 1 else 'people'}"
-    text = f"{people}, {len(sitting.items):,} item" + "s" * (len(sitting.items) > 1)
+    text = f"{people}, {len(sitting.items):,} {'item' if len(sitting.items) == 1 else 'items'}"
     if len(forms) > 1:
         shortest, longest = forms.lengths.min(), forms.lengths.max()
         lengths = f"{shortest:,}" + (f" to {longest:,}" if longest > shortest else "")

@@ -12,7 +12,7 @@ from simstudy.irt import MISSING, MODELS, Items
 from simstudy.irt.forms import Forms, tally
 from simstudy.irt.jml import fit_jml
 from simstudy.subscores import Sitting
-from simstudy.subscores.marginal import Responses, fit_marginal
+from simstudy.subscores.marginal import CalibrationRows, fit_marginal
 from simstudy.subscores.misfit import Misfit, find_misfit
 
 AUTO = "auto"
@@ -103,7 +103,7 @@ def _jml(answers: SubscaleResponses) -> Scoring:
 def _marginal(answers: SubscaleResponses, binary: np.ndarray, wider: str) -> Scoring:
     """`binary` is each item's model if it has two scores, and `wider` that of the other items."""
     points, weights = answers.points, answers.weights
-    responses = Responses.sampled(points, Forms.find(points), weights, answers.items)
+    responses = CalibrationRows.sampled(points, Forms.find(points), weights, answers.items)
     n_scores = responses.n_scores
     models = np.where(n_scores > 2, "gpcm" if wider in ("2pl", "3pl") else wider, binary)
     items, calibration = fit_marginal(responses, models)
