@@ -22,6 +22,9 @@ from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION
 
 _CENSUS_SECONDS = 1.0
+# A program this small goes with each task, which costs Dask less than to track who holds it.
+# A worker loads it just once all the same.
+_SMALL_PROGRAM_BYTES = 30_000
 
 
 class DaskPool:
@@ -61,7 +64,7 @@ class DaskPool:
         return len(self._flying)
 
     def submit(self, task: Task, *, guarded: bool = False) -> None:
-        # Left to itself, Dask queues tasks on the few workers that already hold the program.
+        # Left to itself, Dask queues tasks on the few workers that already hold a large program.
         worker = min(self._threads, key=lambda at: self._load[at] / self._threads[at], default=None)
         future = self._client.submit(
             self._entry,
@@ -90,7 +93,7 @@ class DaskPool:
                 raise InputError(reply)
             if reply is None:
                 # Dask blames every task that a dead worker held. A sandbox will tell which it was.
-                if self._program.status in ("error", "cancelled"):
+                if getattr(self._program, "status", None) in ("error", "cancelled"):
                     self._program = self._send_program()
                 self.submit(task, guarded=True)
             else:
@@ -102,10 +105,13 @@ class DaskPool:
     def release(self) -> None:
         """Leave nothing of this run on a cluster that goes on."""
         with suppress(Exception):
-            self._client.cancel([*self._flying, self._program])
+            futures = [*self._flying, self._program]
+            self._client.cancel([each for each in futures if isinstance(each, Future)])
             self._client.run(self._entry, VERSION, "release", self._token, on_error="ignore")
 
     def _send_program(self) -> Any:
+        if len(self._program_bytes) < _SMALL_PROGRAM_BYTES:
+            return self._program_bytes
         # As a task, it reaches workers that join later, and outlives those that die.
         key = f"simstudy-study-{secrets.token_hex(8)}"
         return self._client.submit(bytes, self._program_bytes, key=key)

@@ -25,7 +25,7 @@ from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.store.rows import Note
 
-_POLL_SECONDS = 0.05
+_FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.05, 1.0
 _MOST_UNEXPLAINED_DEATHS = 3
 
 
@@ -132,11 +132,16 @@ class _Child:
     def ask(self, task: Task, timeout: float | None) -> Outcome | InputError:
         self._send(task)
         seen, since = self._marks.tolist(), time.monotonic()
+        began = since
         while True:
+            # Looking costs a little, and one process may hold hundreds of sandboxes.
+            patience = min(_FIRST_POLL_SECONDS + time.monotonic() - began, _LAST_POLL_SECONDS)
+            if timeout is not None:
+                patience = min(patience, max(timeout / 20, _FIRST_POLL_SECONDS))
             with suppress(psutil.Error):
                 self.peak_memory = max(self.peak_memory, self._process.memory_info().rss)
             try:
-                reply: Outcome | InputError | None = self._replies.get(timeout=_POLL_SECONDS)
+                reply: Outcome | InputError | None = self._replies.get(timeout=patience)
             except queue.Empty:
                 if (now := self._marks.tolist()) != seen or now[CALL] == IDLE:
                     seen, since = now, time.monotonic()

@@ -14,7 +14,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from simstudy.design.program import Program
 from simstudy.engine.pools.marks import map_marks, relay
 from simstudy.engine.pools.processes import follow_parent
 from simstudy.engine.pools.shipping import unpack
@@ -23,9 +22,9 @@ from simstudy.errors import InputError
 
 
 def serve_tasks(
-    requests: IO[bytes], replies: IO[bytes], marks_path: str, program: Program | bytes
+    requests: IO[bytes], replies: IO[bytes], marks_path: str, loaded: Evaluator | bytes
 ) -> NoReturn:
-    """Run each task that comes, until the pipe closes."""
+    """Run each task that comes, until the pipe closes. The program may still be packed."""
     with Path(marks_path).open("r+b") as file:
         marks = map_marks(file)
     with suppress(OSError):
@@ -33,15 +32,13 @@ def serve_tasks(
     inbox: queue.Queue[Any] = queue.Queue()
     arguments = requests, inbox.put, lambda: os._exit(0)
     threading.Thread(target=relay, args=arguments, daemon=True).start()
-    evaluator = None
     while True:
         task = inbox.get()
         try:
-            if evaluator is None:
-                evaluator = Evaluator(
-                    unpack(program) if isinstance(program, bytes) else program, marks
-                )
-            reply: object = evaluator.run(task)
+            if isinstance(loaded, bytes):
+                loaded = Evaluator(unpack(loaded))
+            loaded.note_calls_in(marks)
+            reply: object = loaded.run(task)
         except InputError as error:
             reply = error
         sys.stdout.flush()
@@ -55,11 +52,10 @@ def serve_forks(handle: int, modules: list[str]) -> None:
     for name in modules:
         with suppress(Exception):  # The study's own import reports it.
             import_module(name)
-    program: Program | bytes
-    program = packed = connection.recv_bytes()
+    loaded: Evaluator | bytes
+    loaded = packed = connection.recv_bytes()
     with suppress(InputError):  # Each child tries again, and reports it.
-        program = unpack(packed)
-        program.survey()  # This imports what the functions import as they run.
+        loaded = Evaluator(unpack(packed))  # It imports what the functions import late, too.
     connection.send(_is_single_threaded())
     gc.freeze()  # Or a child's collector would touch, and so copy, every page.
     while True:
@@ -78,7 +74,7 @@ def serve_forks(handle: int, modules: list[str]) -> None:
             gc.enable()
             for end in (requests, replies):
                 os.set_inheritable(end, False)
-            serve_tasks(os.fdopen(requests, "rb"), os.fdopen(replies, "wb"), request, program)
+            serve_tasks(os.fdopen(requests, "rb"), os.fdopen(replies, "wb"), request, loaded)
         os.close(requests)
         os.close(replies)
         connection.send(pid)

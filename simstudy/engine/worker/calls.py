@@ -63,7 +63,7 @@ class Caller:
         self.marks = marks
         self.generators = GlobalGenerators()
         sources = program.survey().files
-        self.files = FileWatcher(program.folder, sources, lambda: marks[CALL] != IDLE)
+        self.files = FileWatcher(program.folder, sources, lambda: self.marks[CALL] != IDLE)
         self.threads = ThreadpoolController()
         self._float_errors = program.float_errors
         self._warnings: list[str] = []

@@ -88,9 +88,9 @@ class Lineage:
 class Evaluator:
     """Runs the tasks of one program in one thread, and remembers what is computed only once."""
 
-    def __init__(self, program: Program, marks: MutableSequence[int] | None = None) -> None:
+    def __init__(self, program: Program) -> None:
         self.program = program
-        self._marks = [IDLE] * len(MARKS) if marks is None else marks
+        self._marks: MutableSequence[int] = [IDLE] * len(MARKS)
         self._caller = Caller(program, self._marks)
         self._checker = DrawChecker(program, self._caller)
         self._cpu = _kind_of_cpu(self._caller.threads.info())
@@ -104,6 +104,10 @@ class Evaluator:
         held = [setting.value for _, setting in program.own_settings()]
         held += [value for node in program.nodes.values() for value in node.step.bind.values()]
         self._held_ids = set(map(id, held))
+
+    def note_calls_in(self, marks: MutableSequence[int]) -> None:
+        """Keep the marks where another process can see them."""
+        self._marks = self._caller.marks = marks
 
     def run(self, task: Task) -> Outcome:
         outcome, caller = Outcome(), self._caller
