@@ -35,6 +35,6 @@ wheel-check:
 	PYTHON=$(PYTHON) scripts/check-install.sh
 
 benchmark: install
-	for name in studies scale cluster responses calibration latent subscores; do \
+	for name in everyday studies scale cluster responses calibration latent subscores; do \
 		$(BIN)/python scripts/benchmarks/$$name.py || exit 1; \
 	done

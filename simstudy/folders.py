@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from simstudy.errors import InputError, UnfinishedError
+from simstudy.options import Folder
 from simstudy.results import Results, open
 from simstudy.store.clean import find_obsolete
 from simstudy.store.merge import merge_stores
 from simstudy.store.store import Store
-
-Folder = str | os.PathLike[str]
 
 
 class Cleaning(NamedTuple):

@@ -15,6 +15,7 @@ from simstudy.errors import InputError, suggest, whole_number
 P = ParamSpec("P")
 S = TypeVar("S")
 R = TypeVar("R")
+Folder = str | os.PathLike[str]
 
 MAX_REPLICATIONS = 100_000_000
 _MOST_LOCAL_WORKERS = 1024
@@ -98,7 +99,7 @@ class Options:
     replications: int | None = field(default=None, metadata=SIZE)
     _: KW_ONLY
     seed: int | None = None
-    out: str | os.PathLike[str] | None = None
+    out: Folder | None = None
     mcse: Mapping[str, float] | None = field(default=None, metadata=SIZE)
     min_replications: int = field(default=100, metadata=SIZE)
     max_replications: int = field(default=1_000_000, metadata=SIZE)

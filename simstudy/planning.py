@@ -21,7 +21,7 @@ from simstudy.store.store import Store
 
 _SAMPLE_SECONDS, _SAMPLE_SIZE, _FEWEST_SAMPLES = 4.0, 200, 5
 # What Dask adds to a worker's memory, and the start of a local cluster and the outputs.
-_DASK_BYTES, _FIXED_SECONDS = 70e6, 4.0
+_DASK_BYTES, _FIXED_SECONDS = 100e6, 2.0
 _LONGEST_WARM_UP = 5.0
 _SAMPLE_BYTES = 1e7
 

@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,7 +19,7 @@ from simstudy.design.grid import Exclusion, make_grid
 from simstudy.design.spellings import History
 from simstudy.design.steps import Step, find_defaults
 from simstudy.errors import InputError, whole_number
-from simstudy.options import MAX_REPLICATIONS, Options, spelled_out
+from simstudy.options import MAX_REPLICATIONS, Folder, Options, spelled_out
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.summary import binding
 from simstudy.summary.measure import Measure, names_of
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
     from simstudy.summary.estimates import Functions
 
 F = TypeVar("F", bound=Callable[..., Any])
-Folder = str | os.PathLike[str]
 
 _DEFAULT_REPLICATIONS = 1000
 _MAX_SEED = 2**128

@@ -138,6 +138,19 @@ def test_a_fixed_step_may_draw_globally_and_follows_the_seed():
     assert values(study)[0] == values(study, out="again")[0] != values(study, seed=2)[0]
 
 
+def test_dasks_own_draws_never_reach_a_study():
+    def method(rng):
+        first = random.random()
+        time.sleep(0.01)
+        return {"x": first + random.random()}
+
+    study = study_of(lambda once, draw: {"x": once + draw["x"]}, draw=method)
+    study.step(lambda: time.sleep(1.2) or 0, name="once")
+    assert (
+        values(study, 100, "dask", workers=1).tolist() == values(study, 100, workers=None).tolist()
+    )
+
+
 def test_threads_of_someone_elses_cluster_do_not_share_generators():
     from distributed import Client
 

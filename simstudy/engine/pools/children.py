@@ -92,11 +92,11 @@ class Template:
 
 
 class Launcher:
-    """Starts children for one program, which is `packed`."""
+    """Starts children for one program, which is `packed`. A template pays if they are `many`."""
 
-    def __init__(self, packed: bytes) -> None:
+    def __init__(self, packed: bytes, *, many: bool = True) -> None:
         self._packed = packed
-        self._template = _early_template() or _new_template()
+        self._template = (_early_template() or _new_template()) if many else None
 
     def start(self, marks: str) -> ChildProcess:
         """A child that notes each of its calls in the file `marks`."""
@@ -105,6 +105,7 @@ class Launcher:
         process = _start(["child", marks], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         with suppress(OSError):  # If it is dead, its silence will say so.
             pickle.dump(self._packed, process.stdin)
+            process.stdin.flush()
         return ChildProcess(process, process.stdin, process.stdout, lambda: int(process.wait()))
 
     def close(self) -> None:

@@ -22,7 +22,6 @@ SCHEDULER_OPTIONS = {"dashboard": False, "dashboard_address": LOOPBACK, "allowed
 SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
-    "distributed.worker.daemon": False,  # A daemon may not start processes, and a method might.
     "distributed.worker.profile.enabled": False,
     # Dask's self-monitoring is for its dashboard, and would take a few percent of each core.
     "distributed.admin.tick.interval": "1s",

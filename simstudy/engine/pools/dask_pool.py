@@ -47,7 +47,6 @@ class DaskPool:
         self._program_bytes = pickle.dumps(shipment)
         self._program = self._send_program()
         self._entry = _entry_point()
-        self._guard_all = shipment.timeout is not None
         self._threads: dict[str, int] = {}  # By each worker's address.
         self._flying: dict[Future[Any], str | None] = {}  # With the worker that it was meant for.
         self._load: Counter[str | None] = Counter()
@@ -63,7 +62,7 @@ class DaskPool:
     def in_flight(self) -> int:
         return len(self._flying)
 
-    def submit(self, task: Task, *, guarded: bool = False) -> None:
+    def submit(self, task: Task) -> None:
         # Left to itself, Dask queues tasks on the few workers that already hold a large program.
         worker = min(self._threads, key=lambda at: self._load[at] / self._threads[at], default=None)
         future = self._client.submit(
@@ -73,7 +72,6 @@ class DaskPool:
             self._token,
             self._program,
             pickle.dumps(task),
-            guarded or self._guard_all,
             key=f"simstudy-{secrets.token_hex(8)}",
             workers=worker and [worker],
             allow_other_workers=worker is not None,
@@ -91,15 +89,12 @@ class DaskPool:
                 raise reply
             if isinstance(reply, str):
                 raise InputError(reply)
-            if reply is None:
-                # Dask blames every task that a dead worker held. A sandbox will tell which it was.
+            if reply is None:  # Its worker is gone.
                 if getattr(self._program, "status", None) in ("error", "cancelled"):
                     self._program = self._send_program()
-                self.submit(task, guarded=True)
+                self.submit(task)
             else:
-                outcome = pickle.loads(reply)
-                self._guard_all |= outcome.crashed
-                finished.append((task, outcome))
+                finished.append((task, pickle.loads(reply)))
         return finished
 
     def release(self) -> None:

@@ -1,70 +1,58 @@
-"""What a Dask worker does with a task."""
+"""What a Dask worker does with a task: it hands it to a sandbox.
+
+The study never runs in the worker's own process. Dask's threads draw from Python's global
+generator, other tasks may share NumPy's, and a crash would be blamed on every task that it held.
+"""
 
 import importlib
-import os
 import pickle
 import platform
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 
 from distributed import get_worker
 
 from simstudy.design.fingerprint.libraries import library_versions
 from simstudy.engine.pools.children import Launcher
 from simstudy.engine.pools.sandbox import Sandbox
-from simstudy.engine.pools.shipping import Shipment, unpack
-from simstudy.engine.worker.evaluate import Evaluator
+from simstudy.engine.pools.shipping import Shipment
 from simstudy.errors import InputError
 
 
 class _Loaded:
-    """What this process holds for one run."""
+    """What this process holds for one run: a sandbox for each of its threads."""
 
     def __init__(self, shipment: Shipment) -> None:
         _check_versions(shipment.versions)
-        self._shipment = shipment
-        self._launcher: Launcher | None = None
+        worker = get_worker()
+        is_alone = worker.state.nthreads == 1 and worker.nanny is not None
+        self._launcher = Launcher(shipment.packed, many=not is_alone)
+        self._timeout = shipment.timeout
         self._sandboxes: dict[int, Sandbox] = {}
 
-    def runner(self, *, guarded: bool) -> Sandbox | Evaluator:
-        """For the calling thread."""
-        if not guarded and self._is_like_our_own():
-            return self._evaluator
+    def sandbox(self) -> Sandbox:
         if (thread := threading.get_ident()) not in self._sandboxes:
-            self._launcher = self._launcher or Launcher(self._shipment.packed)
-            self._sandboxes[thread] = Sandbox(self._launcher, self._shipment.timeout)
+            self._sandboxes[thread] = Sandbox(self._launcher, self._timeout)
         return self._sandboxes[thread]
 
     def close(self) -> None:
         for sandbox in self._sandboxes.values():
             sandbox.close()
-        if self._launcher is not None:
-            self._launcher.close()
-
-    def _is_like_our_own(self) -> bool:
-        """Threads would share the global generators, and another hash seed reorders sets."""
-        worker = get_worker()
-        is_alone = worker.state.nthreads == 1 and worker.nanny is not None
-        return is_alone and self._shipment.hash_seed in (None, os.getenv("PYTHONHASHSEED"))
-
-    @cached_property
-    def _evaluator(self) -> Evaluator:
-        return Evaluator(unpack(self._shipment.packed))
+        self._launcher.close()
 
 
 _runs: dict[str, _Loaded] = {}  # By the token that names a run.
 _loading = threading.Lock()
 
 
-def run(token: str, shipment: bytes, task: bytes, guarded: bool) -> bytes:
-    """Run a task; if `guarded`, in a sandbox. Returns its pickled outcome."""
+def run(token: str, shipment: bytes, task: bytes) -> bytes:
+    """Run a task, and return its pickled outcome."""
     with _loading:
         if token not in _runs:
             _runs[token] = _Loaded(pickle.loads(shipment))
-        runner = _runs[token].runner(guarded=guarded)
-    return pickle.dumps(runner.run(pickle.loads(task)), protocol=5)
+        sandbox = _runs[token].sandbox()
+    return pickle.dumps(sandbox.run(pickle.loads(task)), protocol=5)
 
 
 def release(token: str) -> None:

@@ -29,14 +29,11 @@ class Shipment(NamedTuple):
     ----------
     versions
         Of the libraries that it must have.
-    hash_seed
-        The one that it must have, if the study uses sets.
     """
 
     packed: bytes
     versions: Mapping[str, str]
     timeout: float | None
-    hash_seed: str | None
 
 
 class _Parcel(NamedTuple):

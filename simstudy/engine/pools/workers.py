@@ -11,7 +11,7 @@ from simstudy.design.fingerprint.reach import is_installed
 from simstudy.design.program import Program
 from simstudy.engine.pools.children import Launcher
 from simstudy.engine.pools.local import Pool, Sandboxes, ThisProcess
-from simstudy.engine.pools.processes import available_cpus, worker_environment
+from simstudy.engine.pools.processes import available_cpus
 from simstudy.engine.pools.shipping import Shipment, pack
 from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.tasks import Outcome, Task
@@ -118,10 +118,7 @@ class Workers(ExitStack):
         else:
             client = self.enter_context(clusters.local_cluster(options.n_workers or self._cpus))
         needed = {name: each for name, each in self.versions.items() if name not in self._sent}
-        hash_seed = (
-            worker_environment()["PYTHONHASHSEED"] if self._program.survey().uses_sets else None
-        )
-        shipment = Shipment(self._packed, needed, options.timeout_seconds, hash_seed)
+        shipment = Shipment(self._packed, needed, options.timeout_seconds)
         pool = DaskPool(client, shipment, tend)
         if self._foreign:
             self.callback(pool.release)
@@ -130,7 +127,7 @@ class Workers(ExitStack):
     def warm_up(self) -> None:
         """Have the local workers' libraries imported meanwhile, if they are likely to be needed."""
         if self._by_default:
-            _ = self.local
+            self._launch()
 
     def close_spare(self) -> None:
         if self._spare is not None:
@@ -153,10 +150,13 @@ class Workers(ExitStack):
             if self._program.survey().remembers:
                 self.can_send()  # Pack it now, before calls leave anything in the user's objects.
             return self.enter_context(closing(ThisProcess(self._program)))
+        pool = Sandboxes(self._launch(), count, self._options.timeout_seconds)
+        return self.enter_context(closing(pool))
+
+    def _launch(self) -> Launcher:
         if self._launcher is None:
             self._launcher = self.enter_context(closing(Launcher(self._packed)))
-        pool = Sandboxes(self._launcher, count, self._options.timeout_seconds)
-        return self.enter_context(closing(pool))
+        return self._launcher
 
     def _close_local(self) -> None:
         if self._local is not None:

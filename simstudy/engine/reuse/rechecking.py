@@ -11,7 +11,7 @@ from simstudy.design.cells import Cell, Design
 from simstudy.design.fingerprint.libraries import library_versions
 from simstudy.design.fingerprint.survey import Survey
 from simstudy.engine.reuse.comparing import Values, differences, is_precise, read_values
-from simstudy.engine.reuse.sampling import Claim, Sample
+from simstudy.engine.reuse.sampling import Claim, StoredBlock
 from simstudy.engine.schedule.dispatch import Dispatcher
 from simstudy.engine.worker.tasks import Outcome, Piece, Task
 from simstudy.store.rows import Rows
@@ -72,7 +72,11 @@ class Rechecker:
         self._survey: Survey | None = None
 
     def replay(
-        self, samples: Iterable[Sample], *, seconds: float | None = None, to_the_end: bool = False
+        self,
+        samples: Iterable[StoredBlock],
+        *,
+        seconds: float | None = None,
+        to_the_end: bool = False,
     ) -> None:
         """Replay them all, or for about that long. A difference ends it, unless `to_the_end`."""
         if self.verdict.differences and not to_the_end:
@@ -85,9 +89,9 @@ class Rechecker:
                     return
 
     def _computed(
-        self, samples: Iterator[Sample], seconds: float | None
-    ) -> Iterator[list[tuple[Sample, Rows]]]:
-        waiting: list[Sample] = []
+        self, samples: Iterator[StoredBlock], seconds: float | None
+    ) -> Iterator[list[tuple[StoredBlock, Rows]]]:
+        waiting: list[StoredBlock] = []
         limit = _SECONDS_BEFORE_SHARING if seconds is None else seconds
         began = time.monotonic()
         while time.monotonic() - began < limit:
@@ -102,16 +106,18 @@ class Rechecker:
             outcomes = list(self._dispatcher.share_out(self._pieces(waiting)))
             yield from (self._paired(waiting, outcome) for outcome in outcomes)
 
-    def _pieces(self, samples: Sequence[Sample]) -> list[Piece]:
+    def _pieces(self, samples: Sequence[StoredBlock]) -> list[Piece]:
         blocks = [sample.span.start // self._size for sample in samples]
         return [Piece(k, (samples[k].claim.job,), at, at + 1) for k, at in enumerate(blocks)]
 
-    def _paired(self, samples: list[Sample], outcome: Outcome) -> list[tuple[Sample, Rows]]:
+    def _paired(
+        self, samples: list[StoredBlock], outcome: Outcome
+    ) -> list[tuple[StoredBlock, Rows]]:
         self._global_steps |= outcome.global_steps
         families = (cost.family for cost in outcome.costs)
         return [(samples[k], rows) for k, rows in zip(families, outcome.rows, strict=True)]
 
-    def _judge(self, sample: Sample, old: Values, rows: Rows) -> None:
+    def _judge(self, sample: StoredBlock, old: Values, rows: Rows) -> None:
         verdict = self.verdict
         if rows.n_failed and rows.notes[0][1].error == "Timeout":
             verdict.timed_out = True
@@ -141,7 +147,9 @@ class Rechecker:
         found = verdict.other_cpu if self._other_cpu(sample, rows) else verdict.differences
         found.append(self._difference(sample, text))
 
-    def _persisting(self, changed: set[str], sample: Sample, old: Values, rows: Rows) -> set[str]:
+    def _persisting(
+        self, changed: set[str], sample: StoredBlock, old: Values, rows: Rows
+    ) -> set[str]:
         """Those changes that a second replay confirms. The others are noted as unsteady."""
         verdict = self.verdict
         early, unseeded = not sample.span.origin.cpu, self._is_unseeded(sample)
@@ -165,24 +173,24 @@ class Rechecker:
             }
         return changed - verdict.unsteady
 
-    def _afresh(self, sample: Sample) -> Outcome:
+    def _afresh(self, sample: StoredBlock) -> Outcome:
         task = Task(self._pieces([sample]), 0, as_in_format_1=self._is_unseeded(sample))
         while not (outcome := self._dispatcher.execute_afresh(task)).rows:
             pass  # Its process was killed from outside.
         return outcome
 
-    def _is_unseeded(self, sample: Sample) -> bool:
+    def _is_unseeded(self, sample: StoredBlock) -> bool:
         """Store format 1 left the global generators unseeded: nothing can repeat their draws."""
         return not sample.span.origin.cpu and bool(self._global_steps & self._lineage)
 
-    def _drew_from_a_copy(self, sample: Sample) -> bool:
+    def _drew_from_a_copy(self, sample: StoredBlock) -> bool:
         """Whether the cell has an argument that holds the global generator, and draws from it."""
         if sample.claim.job.cell in self._looked_for_copies:
             return False
         self._looked_for_copies.add(sample.claim.job.cell)
         return bool(self._afresh(sample).copying_steps & self._lineage)
 
-    def _other_value(self, sample: Sample, rows: Rows) -> str | None:
+    def _other_value(self, sample: StoredBlock, rows: Rows) -> str | None:
         """Whether a step that is computed once gives another value, even if few rows show it."""
         stored, now = dict(sample.span.origin.values), dict(rows.origin.values)
         names = [name for name in now if stored.get(name, now[name]) != now[name]]
@@ -197,7 +205,7 @@ class Rechecker:
         names = [name for name in names if again.get(name) == now[name]]
         return f'the step "{names[0]}" gives another value' if names else None
 
-    def _other_cpu(self, sample: Sample, rows: Rows) -> bool:
+    def _other_cpu(self, sample: StoredBlock, rows: Rows) -> bool:
         if cpu := sample.span.origin.cpu:
             return cpu != rows.origin.cpu
         # Store format 1 tells only the client's system, and whether other machines took part.
@@ -207,7 +215,7 @@ class Rechecker:
             or bool(_ELSEWHERE & set(record.options))
         )
 
-    def _difference(self, sample: Sample, text: str) -> Difference:
+    def _difference(self, sample: StoredBlock, text: str) -> Difference:
         place = self._design.grid.describe(sample.claim.job.position)
         where = f"in replication {sample.span.start}{place and f' at {place}'}"
         return Difference(sample.claim, f"{text} {where}")
@@ -219,7 +227,7 @@ def _changes(old: Values, old_failed: bool, new: Rows) -> set[str]:
     return set(differences(old, new.outputs))
 
 
-def _other_file(sample: Sample, rows: Rows) -> str | None:
+def _other_file(sample: StoredBlock, rows: Rows) -> str | None:
     """Whether a file has taken the place of one with the same name, but has other content."""
     stored = dict(sample.span.origin.inputs)
     names = {PurePosixPath(name).name for name in stored.keys() - dict(rows.origin.inputs).keys()}

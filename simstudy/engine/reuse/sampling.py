@@ -28,7 +28,7 @@ class Claim(NamedTuple):
         return sum(span.stop - span.start for span in self.spans)
 
 
-class Sample(NamedTuple):
+class StoredBlock(NamedTuple):
     """One stored block of a claim, and whether it failed."""
 
     claim: Claim
@@ -52,18 +52,18 @@ class Sampler:
         for number, where, note in read_notes(spans):
             self._notes[owners[number]].append((where, note))
 
-    def successes(self) -> list[Iterator[Sample]]:
+    def successes(self) -> list[Iterator[StoredBlock]]:
         """For each claim, its blocks that did not fail."""
         return [self._successes(*pair) for pair in zip(self.claims, self._notes, strict=True)]
 
-    def troubled(self, *, failures: bool) -> list[Iterator[Sample]]:
+    def troubled(self, *, failures: bool) -> list[Iterator[StoredBlock]]:
         """For each claim, its blocks that warned or failed, with one of each kind first."""
         return [
             self._troubled(claim, notes[:_MOST_NOTES], failures)
             for claim, notes in zip(self.claims, self._notes, strict=True)
         ]
 
-    def _successes(self, claim: Claim, notes: list[tuple[range, Note]]) -> Iterator[Sample]:
+    def _successes(self, claim: Claim, notes: list[tuple[range, Note]]) -> Iterator[StoredBlock]:
         starts = np.concatenate([np.arange(s.start, s.stop, self._size) for s in claim.spans])
         if failed := [np.asarray(where) for where, note in notes if note.error]:
             starts = starts[~np.isin(starts, np.concatenate(failed))]
@@ -73,7 +73,7 @@ class Sampler:
 
     def _troubled(
         self, claim: Claim, notes: list[tuple[range, Note]], failures: bool
-    ) -> Iterator[Sample]:
+    ) -> Iterator[StoredBlock]:
         by_kind: dict[tuple[str | None, str | None], list[range]] = {}
         for where, note in notes:
             if note.error not in NEVER_REPLAYED and (failures or not note.error):
@@ -86,19 +86,19 @@ class Sampler:
             ]
         )
 
-    def _samples(self, claim: Claim, ranges: list[range], failed: bool) -> Iterator[Sample]:
+    def _samples(self, claim: Claim, ranges: list[range], failed: bool) -> Iterator[StoredBlock]:
         return (self._sample(claim, start, failed=failed) for start in chain(*ranges))
 
-    def _sample(self, claim: Claim, start: int, *, failed: bool) -> Sample:
+    def _sample(self, claim: Claim, start: int, *, failed: bool) -> StoredBlock:
         span = next(each for each in claim.spans if each.start <= start < each.stop)
-        return Sample(claim, span.within(start, start + self._size), failed)
+        return StoredBlock(claim, span.within(start, start + self._size), failed)
 
 
-def first_of_each(sources: Sequence[Iterator[Sample]]) -> list[Sample]:
+def first_of_each(sources: Sequence[Iterator[StoredBlock]]) -> list[StoredBlock]:
     return [sample for source in sources for sample in islice(source, 1)]
 
 
-def in_turn(sources: Sequence[Iterator[Sample]]) -> Iterator[Sample]:
+def in_turn(sources: Sequence[Iterator[StoredBlock]]) -> Iterator[StoredBlock]:
     """One from each, and again, until all have run out."""
     return (sample for turn in zip_longest(*sources) for sample in turn if sample is not None)
 
