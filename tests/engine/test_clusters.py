@@ -15,7 +15,7 @@ import simstudy
 from simstudy import InputError
 from simstudy.engine.pools.clusters import local_cluster
 from simstudy.engine.pools.processes import available_cpus
-from tests.support import assert_same, mean_study, wait_for, write
+from tests.support import LOGGED_STUDY, assert_same, calls, mean_study, started, wait_for, write
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -111,6 +111,20 @@ def test_workers_need_no_copy_of_the_study_and_are_left_running(scheduler, quick
         (pid,) = scheduler.run(os.getpid).values()
         assert not psutil.Process(pid).children()
         assert scheduler.submit(abs, -1).result() == 1
+
+
+def test_a_worker_that_joins_later_gets_the_tasks_of_one_that_is_lost(scheduler, quick):
+    study = simstudy.load(write(quick / "logged.py", LOGGED_STUDY))
+    command = "run", "logged.py", "--seed", 1, "--replications", 100, "--out", "out"
+    with started(*command, "--scheduler", scheduler.scheduler.address) as run:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PAUSE", "0.05")
+            with far_worker(scheduler, quick):
+                wait_for(lambda: len(calls()) > 20)
+        wait_for(lambda: not scheduler.nthreads())
+        with far_worker(scheduler, quick):
+            assert run.wait(60) == 0
+    assert_same("out", study.run(100, seed=1, out="here", workers=0))
 
 
 @pytest.mark.parametrize(

@@ -133,6 +133,10 @@ class DaskPool:
             raise UnfinishedError(
                 f"The connection to Dask's scheduler is lost: {error}."
             ) from error
+        # Dask would not give a task that was meant for a lost worker to one that joins later.
+        lost = [each for each, at in self._flying.items() if at and at not in self._threads]
+        if lost:
+            self._client.cancel(lost)  # `collect` then submits them again.
         if self._tend is not None:
             self._tend()
 
