@@ -102,6 +102,8 @@ class Pilot:
             elif method not in self._first_failures:
                 place = self._design.grid.describe(positions[rows.cell])
                 self._first_failures[method] = place, rows.notes[0][1]
+        # Other tasks may have done all of a method's work while its trial was waiting.
+        self._untried &= self._steps_of({name for name, left in self._blocks_left.items() if left})
         self._held += outcome.rows
         self._judge()
         return self.release(lambda method: self.passed or self._is_sound(method))

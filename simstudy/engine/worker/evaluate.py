@@ -41,7 +41,7 @@ _CACHE_BYTES = 256 << 20
 _TOO_SLOW_TO_REPEAT = 10.0  # Seconds, in which a whole cluster would wait for a mere warning.
 _REPEATED_JUST_ONCE = 0.05  # A step that is slower is not repeated for every job of its task.
 # Parking the global generators pays for calls as quick as this, and for this many blocks.
-_QUICK_CALL_SECONDS, _BLOCKS_WORTH_PARKING = 2e-4, 4
+_QUICK_CALL_SECONDS, _BLOCKS_WORTH_PARKING = 2e-3, 4
 
 Invoke = Callable[[Call, int, list[Result]], Result]
 

@@ -28,6 +28,7 @@ class Recorder:
         self._start = start
         self._batch_size = batch_size
         self._labels = dict(cell.labels)
+        self._sound_shapes: dict[str, tuple[int, ...]] = {}  # Checking takes longer than copying.
         self._blocks: list[dict[str, Any]] = []
         self._seconds: list[float] = []
         self._notes: list[tuple[int, Note]] = []
@@ -71,6 +72,15 @@ class Recorder:
         return outputs
 
     def _array(self, name: str, value: Any) -> FloatArray:
+        is_plain = type(value) is np.ndarray and value.dtype == np.float64
+        if is_plain and value.shape == self._sound_shapes.get(name):
+            return np.array(value)
+        array = self._checked_array(name, value)
+        if is_plain:
+            self._sound_shapes[name] = value.shape
+        return array
+
+    def _checked_array(self, name: str, value: Any) -> FloatArray:
         dims = self._step.dims.get(name, ())
         lead = (self._batch_size,) if self._batch_size else ()
         if value is None:
