@@ -290,10 +290,10 @@ class Runner(ExitStack):
                 return reconciler
 
     def _compare_with_a_worker(self) -> None:
-        program = self.blueprint.design.program
-        if method := differs_from_a_worker(
-            program, self._jobs, self.dispatcher, self.workers.can_send
-        ):
+        # Where rows are stored, their replays show a difference.
+        jobs = [job for job in self._jobs if not self.store.spans(job.cell)]
+        program, can_send = self.blueprint.design.program, self.workers.can_send
+        if jobs and (method := differs_from_a_worker(program, jobs, self.dispatcher, can_send)):
             self._leave_this_process(method)
 
     def _leave_this_process(self, method: str) -> None:

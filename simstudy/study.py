@@ -297,7 +297,7 @@ class Study:
         if none raises, at the start of the method. The seed is that of the run in `out`, or else
         of this study's last run. It says so if the values are not those that the run stored.
         """
-        from simstudy.engine.reuse import replay
+        from simstudy.engine.reuse import debugging
         from simstudy.store.store import Store
 
         last_seed, last_out = self._last_run or (None, self.out)
@@ -307,9 +307,9 @@ class Study:
         if seed is None:
             seed = store.read_manifest().seed
         design = self._blueprint(seed, store.scan().history(seed)).design
-        number = replay.find_condition(design, condition or levels)
+        number = debugging.find_condition(design, condition or levels)
         replication = whole_number("replication", replication, 0, MAX_REPLICATIONS)
-        return replay.replay(design, store, number, replication, method, debug=debug)
+        return debugging.replay(design, store, number, replication, method, debug=debug)
 
     def _analysis_of(self, stored: "Manifest", store: "Store") -> tuple["Manifest", "Functions"]:
         """A folder's manifest with this study's measures, tables and figures, for `open`."""

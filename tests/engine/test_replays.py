@@ -17,7 +17,7 @@ import xarray as xr
 import simstudy
 from simstudy import InputError, Study
 from simstudy.cli import main
-from simstudy.engine.reuse import reconcile
+from simstudy.engine.reuse import replays
 from simstudy.engine.worker import evaluate
 from tests.support import LOGGED_STUDY, assert_same, calls, write
 
@@ -130,7 +130,7 @@ def test_the_check_is_small_and_skips_what_is_slow(rerun, monkeypatch):
     rerun(LOGGED_STUDY, 1000)
     assert 3 <= len(calls()) - before <= 100
     monkeypatch.setenv("PAUSE", "0.1")
-    monkeypatch.setattr(reconcile, "_AFFORDABLE_SECONDS", 0.05)
+    monkeypatch.setattr(replays, "_AFFORDABLE_SECONDS", 0.05)
     rerun(LOGGED_STUDY, 1, out="slow")
     before = len(calls())
     assert "reused without a check" in rerun(LOGGED_STUDY, 1, out="slow")[2]
@@ -158,7 +158,7 @@ def test_rows_from_another_kind_of_cpu_are_reported_and_reused(rerun, monkeypatc
 
 
 def test_keep_replays_every_cell_however_little_time_there_is(rerun, monkeypatch):
-    monkeypatch.setattr(reconcile, "_THOROUGH_SECONDS", 0)
+    monkeypatch.setattr(replays, "_THOROUGH_SECONDS", 0)
     monkeypatch.setattr("simstudy.engine.reuse.rechecking._SECONDS_BEFORE_SHARING", 0)
     grid = {"n": range(500)}
     rerun(study_of(lambda rng, n: {"x": 0}, grid), 3)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from simstudy.design.cells import Design, Job
-from simstudy.engine.reuse.rechecking import Rechecker
+from simstudy.engine.reuse.replays import Replays
 from simstudy.engine.reuse.sampling import Claim, Sampler, first_of_each
 from simstudy.engine.schedule.dispatch import Dispatcher
 from simstudy.engine.worker.tasks import Piece, Task
@@ -38,10 +38,7 @@ def implied_inputs(
     # The first call in a process to need a file must open it. Most often none does.
     opened: set[str] = set()
     for method, claims in suspects.items():
-        rechecker = Rechecker(design, store, dispatcher, method)
-        sampler = Sampler(claims, design.program.block_size(method), None)
-        rechecker.replay(first_of_each(sampler.successes()), to_the_end=True)
-        opened |= rechecker.verdict.files & changed
+        opened |= Replays(design, store, dispatcher, method).one_of_each(claims).files & changed
     if opened:
         for method, claims in suspects.items():
             sampler = Sampler(claims, design.program.block_size(method), None)

@@ -43,6 +43,8 @@ class Verdict:
         The outputs that do not repeat themselves, and so cannot be compared; and the others.
     files
         The names of those that the replays read.
+    too_slow
+        The seconds that a block would take, for each claim that was not replayed for that reason.
     process_matters
         Whether a new process gave the stored values where the first did not.
     """
@@ -53,6 +55,7 @@ class Verdict:
     unsteady: set[str] = field(default_factory=set)
     steady: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
+    too_slow: list[float] = field(default_factory=list)
     timed_out: bool = False
     process_matters: bool = False
 

@@ -1,28 +1,19 @@
 """Before a run reuses stored results: settle which of them today's study would still give."""
 
 from collections.abc import Callable, Iterable, Sequence
-from itertools import islice
-from statistics import median
 
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.engine.reuse.changes import Changes, listed
 from simstudy.engine.reuse.files import implied_inputs
-from simstudy.engine.reuse.rechecking import COPIED_GENERATOR, Rechecker, Verdict
-from simstudy.engine.reuse.sampling import Claim, Sampler, first_of_each, in_turn
+from simstudy.engine.reuse.rechecking import COPIED_GENERATOR, Verdict
+from simstudy.engine.reuse.replays import Replays
+from simstudy.engine.reuse.sampling import Claim
 from simstudy.engine.schedule.dispatch import Dispatcher
 from simstudy.engine.schedule.progress import duration, say
 from simstudy.errors import InputError
 from simstudy.options import Options
 from simstudy.store.provenance import RunRecord, describe_moves, unconfirmed
 from simstudy.store.store import Store, file_tag, gaps
-
-# The check before every reuse, for each method: a few blocks, and more where they come cheap.
-_FEW_BLOCKS, _MOST_BLOCKS, _SHARE = 3, 200, 0.05
-_QUICK_SECONDS, _MOST_SECONDS = 0.5, 3.0
-# One block may always take this long; and a share of the method's work, up to the second.
-_AFFORDABLE_SECONDS, _LONGEST_SECONDS = 2.0, 60.0
-# After an edit or an upgrade, beyond what must be replayed.
-_THOROUGH_BLOCKS, _THOROUGH_SECONDS, _TROUBLED_SECONDS = 400, 3.0, 10.0
 
 
 class NotTheSameSettingError(Exception):
@@ -97,7 +88,7 @@ class Reconciler:
                     found.append((Claim(job, spans), old))
         if not found:
             return
-        verdict = self._replay_every_cell(method, [claim for claim, _ in found])
+        verdict = self._replays(method).one_of_each([claim for claim, _ in found])
         differing = {id(claim) for claim, _ in verdict.differences}
         refuted = {old for claim, old in found if id(claim) in differing}
         kept = [(claim.job.cell, old) for claim, old in found if old not in refuted]
@@ -118,7 +109,9 @@ class Reconciler:
                 continue
             claims, reasons, entries = zip(*found, strict=True)
             why = "; ".join(list(dict.fromkeys(reasons))[:3])
-            verdict = self._replay_thoroughly(method, claims)
+            verdict = self._replays(method).after_an_edit(
+                claims, failures=not self._options.retry_failed
+            )
             if obstacle := _obstacle_to_keeping(verdict):
                 refusals.append(f'"{method}" cannot be kept: {why}, and {obstacle}.')
                 continue
@@ -162,12 +155,10 @@ class Reconciler:
     def _explain_recomputing(self, by_method: dict[str, list[Job]]) -> None:
         counts: dict[tuple[str, str], int] = {}
         for method, jobs in by_method.items():
-            reads_borrowed = bool(
-                self._design.speller.borrowed & self._design.nodes[method].reads.keys()
-            )
+            borrowed = self._design.speller.borrowed & self._design.nodes[method].reads.keys()
             for job in jobs:
                 if not self._store.spans(job.cell) and (found := self._superseded(job)):
-                    if reads_borrowed:
+                    if borrowed:
                         raise NotTheSameSettingError
                     counts[method, found[1]] = counts.get((method, found[1]), 0) + 1
         for (method, why), count in counts.items():
@@ -187,11 +178,20 @@ class Reconciler:
         problems = {}
         for method, jobs in by_method.items():
             claims = [Claim(job, spans) for job in jobs if (spans := self._store.spans(job.cell))]
-            met |= (writers := {s.segment.writer for c in claims for s in c.spans} & set(doubted))
+            writers = {s.segment.writer for claim in claims for s in claim.spans} & doubted.keys()
+            met |= writers
             moves = describe_moves([doubted[writer] for writer in writers], versions)
             claims = [claim for claim in claims if claim.job.cell not in self._checked]
-            if claims and (problem := self._replay_a_few(method, claims, writers)):
-                problems[method] = problem, moves
+            if not claims:
+                continue
+            if writers:
+                verdict = self._replays(method).after_an_upgrade(_written_by(writers, claims))
+            else:
+                verdict = self._replays(method).a_few(claims, self._n_replications)
+            if verdict.differences:
+                problems[method] = verdict.differences[0].text, moves
+            else:
+                self._report(method, verdict)
         if problems:
             raise InputError(_out_of_date(self._design, problems))
         if met:
@@ -202,67 +202,8 @@ class Reconciler:
             )
             self._record.confirmed = sorted(met.union(self._record.confirmed))
 
-    def _replay_a_few(self, method: str, claims: list[Claim], doubted: set[str]) -> str | None:
-        """Describes a difference, if there is one. `doubted` are writers with other libraries."""
-        size = self._design.program.block_size(method)
-        rechecker = Rechecker(self._design, self._store, self._dispatcher, method)
-        if doubted:
-            theirs = [
-                Claim(job, [span for span in spans if span.segment.writer in doubted])
-                for job, spans in claims
-            ]
-            sampler = Sampler([claim for claim in theirs if claim.spans], size, _THOROUGH_BLOCKS)
-            samples = in_turn(sampler.successes())
-            rechecker.replay(islice(samples, 1))
-            rechecker.replay(islice(samples, _THOROUGH_BLOCKS), seconds=_THOROUGH_SECONDS)
-        else:
-            costs = [self._cost(claim) for claim in claims]
-            n_blocks = sum(claim.n_rows for claim in claims) // size
-            planned = len(claims) * self._n_replications // size
-            work = median(costs) * max(n_blocks, planned * self._design.nodes[method].random)
-            longest = min(max(_AFFORDABLE_SECONDS, _SHARE * work), _LONGEST_SECONDS)
-            quick = [claim for claim, cost in zip(claims, costs, strict=True) if cost <= longest]
-            if not quick:
-                self.messages.append(
-                    f'The stored results of "{method}" are reused without a check: the replay of '
-                    f"one is skipped, as it would take {duration(min(costs))}."
-                )
-                return None
-            samples = in_turn(Sampler(quick, size, _MOST_BLOCKS).successes())
-            n_few = _FEW_BLOCKS if _FEW_BLOCKS * median(costs) <= longest else 1
-            n_more = min(max(len(quick), int(_SHARE * n_blocks)), _MOST_BLOCKS) - n_few
-            seconds = min(max(_QUICK_SECONDS, _SHARE * work), _MOST_SECONDS)
-            rechecker.replay(islice(samples, n_few))
-            if median(costs) < seconds:
-                rechecker.replay(islice(samples, max(n_more, 0)), seconds=seconds)
-        verdict = rechecker.verdict
-        if not verdict.differences:
-            self._report(method, verdict)
-        return verdict.differences[0].text if verdict.differences else None
-
-    def _cost(self, claim: Claim) -> float:
-        """The seconds that a block of a claim takes; the least, as a first call may compile."""
-        size = self._design.program.block_size(claim.job.cell.method)
-        return min(span.origin.cost or span.seconds * size for span in claim.spans)
-
-    def _replay_every_cell(self, method: str, claims: Sequence[Claim]) -> Verdict:
-        rechecker = Rechecker(self._design, self._store, self._dispatcher, method)
-        sampler = Sampler(claims, self._design.program.block_size(method), None)
-        rechecker.replay(first_of_each(sampler.successes()), to_the_end=True)
-        return rechecker.verdict
-
-    def _replay_thoroughly(self, method: str, claims: Sequence[Claim]) -> Verdict:
-        rechecker = Rechecker(self._design, self._store, self._dispatcher, method)
-        sampler = Sampler(claims, self._design.program.block_size(method), None)
-        # An edit is often meant to mend just the replications that failed or warned.
-        troubled = sampler.troubled(failures=not self._options.retry_failed)
-        successes = sampler.successes()
-        rechecker.replay(first_of_each(troubled))
-        rechecker.replay(in_turn(troubled), seconds=_TROUBLED_SECONDS)
-        rechecker.replay(first_of_each(successes))
-        more = max(0, _THOROUGH_BLOCKS - len(claims))
-        rechecker.replay(islice(in_turn(successes), more), seconds=_THOROUGH_SECONDS)
-        return rechecker.verdict
+    def _replays(self, method: str) -> Replays:
+        return Replays(self._design, self._store, self._dispatcher, method)
 
     def _report(self, method: str, verdict: Verdict) -> None:
         """Say what the replays could not settle."""
@@ -278,6 +219,12 @@ class Reconciler:
                 f'Stored results of "{method}" come from another kind of CPU, and are reused '
                 f"though {verdict.other_cpu[0].text}. Draws and digits can differ between CPUs."
             )
+        if verdict.too_slow:
+            count, least = len(verdict.too_slow), duration(min(verdict.too_slow))
+            self.messages.append(
+                f'In {count:,} cell(s), the stored results of "{method}" are reused without a '
+                f"check: the replay is skipped, as it would take {least} or more."
+            )
         if verdict.timed_out:
             self.messages.append(f'A replay of "{method}" reached the timeout, and is skipped.')
 
@@ -285,6 +232,13 @@ class Reconciler:
         for message in dict.fromkeys(self.messages):
             say(message)
             self._record.remarks.append(message)
+
+
+def _written_by(writers: set[str], claims: Iterable[Claim]) -> list[Claim]:
+    theirs = (
+        Claim(job, [s for s in spans if s.segment.writer in writers]) for job, spans in claims
+    )
+    return [claim for claim in theirs if claim.spans]
 
 
 def _obstacle_to_keeping(verdict: Verdict) -> str | None:

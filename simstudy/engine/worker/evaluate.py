@@ -2,20 +2,14 @@
 
 import os
 import platform
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Mapping, MutableSequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, MutableSequence
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from simstudy.design.cells import Job
-from simstudy.design.fingerprint.outline import data_digest
 from simstudy.design.program import Program
-from simstudy.design.settings import Setting
-from simstudy.design.steps import Node
-from simstudy.design.streams import stream_key
 from simstudy.engine.worker.calls import (
     BLOCK,
     IDLE,
@@ -29,15 +23,12 @@ from simstudy.engine.worker.calls import (
     failed,
     likeness,
 )
-from simstudy.engine.worker.copies import IMMUTABLE, Copier
 from simstudy.engine.worker.draws import DrawChecker
-from simstudy.engine.worker.notes import inherit
+from simstudy.engine.worker.lineages import Lineage, Planner
 from simstudy.engine.worker.recorder import Recorder
 from simstudy.engine.worker.tasks import TASK_BYTES, WORTH_SPLITTING, Cost, Outcome, Piece, Task
-from simstudy.errors import InputError
-from simstudy.store.rows import Note, Origin
+from simstudy.store.rows import Origin
 
-_CACHE_BYTES = 256 << 20
 _TOO_SLOW_TO_REPEAT = 10.0  # Seconds, in which a whole cluster would wait for a mere warning.
 _REPEATED_JUST_ONCE = 0.05  # A step that is slower is not repeated for every job of its task.
 # Parking the global generators pays for calls as quick as this, and for this many blocks.
@@ -46,47 +37,8 @@ _QUICK_CALL_SECONDS, _BLOCKS_WORTH_PARKING = 2e-3, 4
 Invoke = Callable[[Call, int, list[Result]], Result]
 
 
-class Kept(NamedTuple):
-    """The result of a step that is the same in every replication.
-
-    Attributes
-    ----------
-    copier
-        None after a failure.
-    files
-        Those that it read.
-    digest
-        Of the data in its value, if it is a step's.
-    """
-
-    copier: Copier | None
-    error: Any
-    note: Note | None
-    seconds: float
-    files: set[tuple[str, str]]
-    digest: str = ""
-
-    @property
-    def nbytes(self) -> int:
-        return 1000 + (self.copier.nbytes if self.copier else 0)
-
-    def result(self) -> Result:
-        return self.copier.copy() if self.copier else self.error, self.note, self.seconds
-
-
-@dataclass
-class Lineage:
-    """A job's method and steps: the places of its calls in a block, and what is computed once.
-
-    The method is the last of the calls; or with none, the last of those computed once.
-    """
-
-    places: dict[str, int] = field(default_factory=dict)
-    kept: dict[str, Kept] = field(default_factory=dict)
-
-
 class Evaluator:
-    """Runs the tasks of one program in one thread, and remembers what is computed only once."""
+    """Runs the tasks of one program in one thread."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -94,16 +46,9 @@ class Evaluator:
         self._caller = Caller(program, self._marks)
         self._checker = DrawChecker(program, self._caller)
         self._cpu = _kind_of_cpu(self._caller.threads.info())
-        self._numbers = {name: number for number, name in enumerate(program.nodes)}
-        self._kept: OrderedDict[tuple[str, str], Kept] = OrderedDict()
-        self._kept_bytes = 0
-        self._copiers: dict[int, Copier] = {}
-        self._known_failures: Mapping[int, Note] = {}
+        self._planner = Planner(program, self._invoke_once)
         self._on_trial: frozenset[str] = frozenset()
         self._unrepeatable: set[str] = set()
-        held = [setting.value for _, setting in program.own_settings()]
-        held += [value for node in program.nodes.values() for value in node.step.bind.values()]
-        self._held_ids = set(map(id, held))
 
     def note_calls_in(self, marks: MutableSequence[int]) -> None:
         """Keep the marks where another process can see them."""
@@ -136,7 +81,7 @@ class Evaluator:
     def values(self, jobs: tuple[Job, ...], block: int) -> dict[str, Any]:
         """Each step's value in one block, for jobs of one condition."""
         with self._caller.ready():
-            calls, lineages = self._plan(jobs)
+            calls, lineages = self._planner.plan(jobs)
             results: list[Result] = []
             for call in calls:
                 self._caller.generators.seed_all()
@@ -152,9 +97,8 @@ class Evaluator:
         """Run as much as time and room allow, and return the bytes that it gave."""
         generators = self._caller.generators
         self._marks[BLOCK] = piece.start
-        self._known_failures = dict(piece.known_failures)
         generators.seed_all()
-        calls, lineages = self._plan(piece.jobs)
+        calls, lineages = self._planner.plan(piece.jobs, piece.known_failures)
         if not piece.n_blocks:
             return 0
 
@@ -265,88 +209,16 @@ class Evaluator:
             job.cell, node.step, start, self.program.batch_size if node.random else None
         )
 
-    def _plan(self, jobs: tuple[Job, ...]) -> tuple[list[Call], list[Lineage]]:
-        """The calls of each block, which jobs share where they can; and each job's lineage."""
-        calls: list[Call] = []
-        places: dict[tuple[str, str], int] = {}
-        lineages = []
-        for number, job in enumerate(jobs):
-            settings = self.program.settings(job.levels)
-            lineages.append(lineage := Lineage())
-            for name in self.program.nodes[job.cell.method].lineage:
-                node = self.program.nodes[name]
-                key = node.key(settings)
-                if not node.random:
-                    if (name, key) not in self._kept:
-                        self._keep(self._call(node, key, settings, number, lineage), key, job)
-                    self._kept.move_to_end((name, key))
-                    lineage.kept[name] = self._kept[name, key]
-                    continue
-                if (name, key) not in places:
-                    places[name, key] = len(calls)
-                    calls.append(self._call(node, key, settings, number, lineage))
-                lineage.places[name] = places[name, key]
-        return calls, lineages
-
-    def _call(
-        self, node: Node, key: str, settings: Mapping[str, Setting], job: int, lineage: Lineage
-    ) -> Call:
-        number = job * len(self._numbers) + self._numbers[node.step.name]
-        call = Call(node, number, stream_key(self.program.seed, node.step.name, key))
-        given = {**node.step.bind, **{name: settings[name].value for name in node.settings}}
-        for name, value in given.items():
-            if type(value) in IMMUTABLE:
-                call.arguments[name] = value
-                continue
-            copier = self._copiers.get(id(value)) or _checked_copier(f'The setting "{name}"', value)
-            if id(value) in self._held_ids:  # A value that came with the task is soon gone.
-                self._copiers[id(value)] = copier
-            call.copies.append((name, copier))
-        if node.batched:
-            call.arguments["batch_size"] = self.program.batch_size
-        for name in node.inputs:
-            if name in lineage.places:
-                call.inputs.append((name, lineage.places[name]))
-                continue
-            kept = lineage.kept[name]
-            call.note = inherit(call.note, kept.note)
-            if kept.copier is not None:
-                call.copies.append((name, kept.copier))
-        call.note = self._known_failures.get(call.number, call.note)
-        return call
-
-    def _keep(self, call: Call, key: str, job: Job) -> None:
-        """Compute a step that is the same in every replication."""
-        step = call.node.step
-        self._marks[ONCE] = True
-        value, note, seconds = result = self._invoker(checked=True)(call, 0, [])
-        self._marks[ONCE] = False
-        if isinstance(value, InputError) and note is not None:
-            place = ", ".join(self._describe(call.node, job))
-            raise InputError(f"The {step}{place and f', at {place}'}: {value}")
-        if failed(result):
-            kept = Kept(None, value, note, seconds, call.files)
-        else:
-            copier = _checked_copier(f"The value of the {step}", value)
-            digest = "" if step.recorded else data_digest(value, self.program.folder)
-            kept = Kept(copier, None, note, seconds, call.files, digest)
-        while len(self._kept) > len(self._numbers) and self._kept_bytes > _CACHE_BYTES:
-            self._kept_bytes -= self._kept.popitem(last=False)[1].nbytes
-        self._kept[step.name, key] = kept
-        self._kept_bytes += kept.nbytes
-
-    def _describe(self, node: Node, job: Job) -> list[str]:
-        """The levels that a step's value depends on."""
-        return [
-            f"{factor}={level.settings[factor].text}"
-            for factor, level in self.program.levels(job.levels).items()
-            if level.settings.keys() & node.reads.keys()
-        ]
-
     def _invoker(self, *, checked: bool) -> Invoke:
         if self._on_trial:
             return self._invoke_on_trial
         return self._checker.invoke if checked else self._caller.invoke
+
+    def _invoke_once(self, call: Call) -> Result:
+        self._marks[ONCE] = True
+        result = self._invoker(checked=True)(call, 0, [])
+        self._marks[ONCE] = False
+        return result
 
     def _invoke_on_trial(self, call: Call, block: int, results: list[Result]) -> Result:
         """Make a call, and make it again if its step is on trial."""
@@ -384,16 +256,6 @@ def _source(lineage: Lineage) -> int | Result:
     if lineage.places:
         return next(reversed(lineage.places.values()))
     return next(reversed(lineage.kept.values())).result()
-
-
-def _checked_copier(what: str, value: Any) -> Copier:
-    try:
-        return Copier(value)
-    except Exception as error:
-        raise InputError(
-            f"{what} cannot be copied ({error}), and each function gets its own copy. "
-            "Pass plain data, such as a list in place of a generator or a file's name."
-        ) from error
 
 
 def _kind_of_cpu(libraries: list[dict[str, Any]]) -> str:
