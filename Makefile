@@ -25,7 +25,7 @@ paper: install
 	$(BIN)/simstudy run conditions/subscores.toml
 	$(BIN)/python scripts/subscores_operational.py
 
-# The studies that test this package's own defaults. They take about 17 minutes of CPU.
+# The studies that test this package's own defaults. They take about 20 minutes of CPU.
 defaults: install
 	$(BIN)/simstudy run conditions/dif.toml
 	$(BIN)/simstudy run conditions/subscore_misfit.toml
