@@ -68,8 +68,8 @@ class Options:
     out
         The folder for the results; by default, one in results/ named after the study.
     mcse
-        The largest Monte Carlo SE to allow for some measures, as in bias=0.001. Each condition
-        then gets the replications that it needs.
+        The largest Monte Carlo SE to allow for some measures, as in bias=0.001; in Python, a dict.
+        Each condition then gets the replications that it needs.
     min_replications
         The fewest that mcse may choose.
     max_replications

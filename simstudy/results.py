@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.design.digest import digest, file_digest
-from simstudy.errors import InputError
+from simstudy.errors import InputError, suggest
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import describe_runs, missing_shards, mixed_versions
@@ -124,6 +124,9 @@ class Results:
         """The first replication that failed, of one method or of any, for `Study.replay`."""
         failures = self.failures
         if method is not None:
+            if method not in self._manifest.methods:
+                hint = suggest(method, self._manifest.visible)
+                raise InputError(f'The study has no method "{method}". {hint}')
             failures = failures[failures["method"] == method]
         if failures.empty:
             return None

@@ -206,6 +206,8 @@ def test_merging_cleaning_and_finding_a_failure_in_python():
     results = simstudy.merge(["a", "b"], "whole")
     assert results.finished
     assert results.first_failure("average") is None
+    with pytest.raises(InputError, match='Did you mean "fragile"'):
+        results.first_failure("fragil")
     condition, replication, method = results.first_failure()
     assert isinstance(make(1).replay(condition, replication, seed=1)[method], ZeroDivisionError)
     make(2).run(20, seed=1, out="whole", workers=0)

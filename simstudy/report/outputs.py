@@ -16,6 +16,7 @@ from xarray.backends import H5NetCDFStore
 from xarray.backends.locks import HDF5_LOCK
 
 from simstudy.atomic import replacing
+from simstudy.design.digest import digest, file_digest
 from simstudy.errors import InputError
 from simstudy.imports import import_quickly
 from simstudy.report.background import in_background
@@ -72,7 +73,12 @@ class _Drawing(NamedTuple):
 def are_current(folder: Path, stamp: str) -> bool:
     """Whether the outputs were written in full with this stamp, and are all still there."""
     paths = [folder / name for name in (_STAMP, *ALWAYS_WRITTEN, *_output_folder(folder).earlier)]
-    return all(path.is_file() for path in paths) and paths[0].read_bytes() == stamp.encode()
+    return all(path.is_file() for path in paths) and paths[0].read_bytes() == _sealed(folder, stamp)
+
+
+def _sealed(folder: Path, stamp: str) -> bytes:
+    """A stamp that shows damage to the summary or the report. A table may be polished by hand."""
+    return digest(stamp, *(file_digest(folder / name) for name in ALWAYS_WRITTEN)).encode()
 
 
 def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
@@ -108,7 +114,7 @@ def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     files.remove_stale()
     if not problems:
         with replacing(folder / _STAMP) as path:
-            path.write_bytes(stamp.encode())
+            path.write_bytes(_sealed(folder, stamp))
     return problems
 
 

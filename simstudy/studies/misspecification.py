@@ -112,14 +112,15 @@ def flexible(flexible_calibration: Calibration, cut: int) -> dict[str, float]:
 def auto(
     normal: dict[str, float], flexible: dict[str, float], flexible_calibration: Calibration
 ) -> dict[str, float]:
-    """As `simstudy consistency` does: the data choose the estimate, but not the interval."""
+    """As `simstudy consistency` does: the data choose, but a few cannot choose the interval."""
     chosen = flexible_calibration.with_latent("auto")
     is_flexible = not chosen.groups[0].shape.is_normal
-    estimate = (flexible if is_flexible else normal)["estimate"]
+    own = flexible if is_flexible else normal
+    estimate, limits = own["estimate"], own if chosen.can_reveal_shape else flexible
     return {
         "estimate": estimate,
-        "low": min(flexible["low"], estimate),
-        "high": max(flexible["high"], estimate),
+        "low": min(limits["low"], estimate),
+        "high": max(limits["high"], estimate),
         "is_flexible": is_flexible,
         "is_warned": local_dependence(chosen).matters,
     }

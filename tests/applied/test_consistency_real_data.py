@@ -266,13 +266,14 @@ def test_categories_may_share_a_score_or_run_downwards():
     assert analysis.items[list(scores)].to_dict("list") == scores
 
 
+@pytest.mark.parametrize("n", [300, 600])
 @pytest.mark.parametrize("group", [None, "sex"])
-def test_intervals_do_not_take_for_granted_a_normal_trait_that_the_data_did_not_reject(group):
-    items = Items("grm", a=[2.0] * 6, b=np.add.outer(np.linspace(-0.5, 1, 6), [0, 1]))
+def test_only_a_large_sample_that_looks_normal_gets_the_normal_interval(group, n):
+    items = Items("grm", a=[2.0] * 8, b=np.add.outer(np.linspace(-0.5, 1, 8), [0, 1]))
     rng = np.random.default_rng(2)
-    data = pd.DataFrame(simulate_responses(rng, items, rng.normal(size=300)), columns=items.names)
+    data = pd.DataFrame(simulate_responses(rng, items, rng.normal(size=n)), columns=items.names)
     if group:
-        data[group] = ["f", "m"] * 150
+        data[group] = ["f", "m"] * (n // 2)
     auto, normal, flexible = (
         simstudy.analyse_consistency(
             data, cut=5, group=group, latent=latent, n_draws=2
@@ -281,4 +282,4 @@ def test_intervals_do_not_take_for_granted_a_normal_trait_that_the_data_did_not_
     )
     estimate, limits = ["consistency", "consistency_se"], ["consistency_low", "consistency_high"]
     np.testing.assert_allclose(auto[estimate], normal[estimate])
-    np.testing.assert_allclose(auto[limits], flexible[limits])
+    np.testing.assert_allclose(auto[limits], (flexible if n < 500 else normal)[limits])

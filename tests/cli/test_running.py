@@ -59,6 +59,9 @@ def test_a_new_study_runs_and_leaves_its_outputs(command, here):
     (out / "tables" / "type_1_error.tex").unlink()
     command("run", "mine.toml", "--replications", 1000)
     assert (out / "tables" / "type_1_error.tex").exists()
+    (out / "summary.csv").write_text("junk")
+    command("run", "mine.toml", "--replications", 1000)
+    assert pd.read_csv(out / "summary.csv").equals(tidy)
     assert "exists already" in command("new", "mine", status=2)
     assert "Python package" in command("new", "random", status=2)
 

@@ -173,4 +173,5 @@ def test_fault_5_a_crash_or_a_hang_is_pinned_on_its_own_replication(study, fault
     failures = results.failures
     assert list(zip(failures["n"], failures["replication"], strict=True)) == guilty
     assert set(zip(failures["method"], failures["error"], strict=True)) == {("faulty", error)}
+    assert error == "Crash" or results.provenance[-1]["worker_seconds"] > len(guilty)
     assert results.replications.sel({"method": ["average"]}).equals(sound.replications)

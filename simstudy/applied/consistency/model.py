@@ -40,7 +40,7 @@ class ConsistencyModel:
     reversed_from: dict[str, int] = field(default_factory=dict)
     """For each reversed item, what its answers are subtracted from."""
     flexible: "ConsistencyModel | None" = None
-    """The same with a flexible trait, where the data were left to choose and kept the normal."""
+    """The same with a flexible trait, where the data kept the normal but are too few to say."""
 
     @property
     def best(self) -> str:
@@ -69,7 +69,7 @@ def fitted_model(
         if latent == "auto" and not _is_called_for(fit):
             fit, flexible = normal, _of_one_group(fit)
         fit.warn_of_runaways()
-        return replace(_of_one_group(fit), flexible=flexible)
+        return replace(_of_one_group(fit), flexible=None if fit.can_reveal_shape else flexible)
 
     def scan(latent: str) -> DifAnalysis:
         return scan_dif(normal.with_latent(latent), anchors=anchors, procedure=procedure)
@@ -80,6 +80,8 @@ def fitted_model(
         partial = dif.partial.with_latent("flexible")
         if _is_called_for(partial):
             dif = scan("flexible")
+        elif normal.can_reveal_shape:
+            flexible = None
         elif dif.partial is dif.invariant:
             flexible = _of_groups(partial, partial)
         else:

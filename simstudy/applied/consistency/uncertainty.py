@@ -37,8 +37,8 @@ class Uncertainty(NamedTuple):
 def uncertainty_of(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncertainty]:
     """For each treatment of DIF, if the model was fitted here.
 
-    Data that do not reject a normal trait have not shown it to be normal, and a shape that they
-    miss moves the estimates by several of the normal's SEs. So the limits are then the flexible
+    A small sample that does not reject a normal trait has not shown one, and a shape that it
+    misses moves the estimates by several of the normal's SEs. So the limits are then the flexible
     model's, stretched if need be to hold the estimate.
     """
     own = _wald(model, cuts)

@@ -48,12 +48,17 @@ class Sandbox:
         self.peak_memory = 0
 
     def run(self, task: Task) -> Outcome:
+        began = time.monotonic()
         try:
             return self._attempt(task)
         except _LostError as lost:
             if lost.marks[CALL] == IDLE:
                 return Outcome(left=task.pieces, crashed=True)
-            return self._isolate(task, lost)
+            outcome = self._isolate(task, lost)
+        # The child knows nothing of the time that went into the calls that were lost.
+        outcome.seconds = time.monotonic() - began
+        outcome.costs = [c._replace(seconds=outcome.seconds / c.n_units) for c in outcome.costs]
+        return outcome
 
     def close(self) -> None:
         self._closed = True

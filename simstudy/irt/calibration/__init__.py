@@ -35,6 +35,9 @@ _LEVEL_FOR_A_SHAPE = 0.005  # strict, since a shape that is not needed costs pre
 
 Statistic = Callable[[tuple[Group, ...]], ArrayLike]
 
+# With fewer people, or fewer steps between categories in all, the test of a shape often misses one.
+_PEOPLE_FOR_A_SHAPE, _STEPS_FOR_A_SHAPE = 500, 15
+
 
 class ConvergenceWarning(UserWarning):
     """A parameter has no finite estimate, and is held at a limit."""
@@ -92,6 +95,12 @@ class Calibration:
     @property
     def n_parameters(self) -> int:
         return self.layout.n_parameters
+
+    @property
+    def can_reveal_shape(self) -> bool:
+        """Whether there are enough people and answers for a trait that is not normal to show."""
+        n_steps = int((self.groups[0].items.n_categories - 1).sum())
+        return self.n_persons >= _PEOPLE_FOR_A_SHAPE and n_steps >= _STEPS_FOR_A_SHAPE
 
     @property
     def n_persons(self) -> int:
