@@ -37,6 +37,7 @@ class RunRecord:
     spellings: dict[str, str] = field(default_factory=dict)
     outlines: dict[str, str] = field(default_factory=dict)
     unrepeatable: list[str] = field(default_factory=list)
+    cpus: dict[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     discarded: bool = False
     writer: str = field(default_factory=lambda: secrets.token_hex(5))

@@ -43,6 +43,8 @@ class Verdict:
         The outputs that do not repeat themselves, and so cannot be compared; and the others.
     files
         The names of those that the replays read.
+    cpus
+        For writers of store format 1, which names no CPU: the kind that has repeated their rows.
     too_slow
         The seconds that a block would take, for each claim that was not replayed for that reason.
     process_matters
@@ -55,6 +57,7 @@ class Verdict:
     unsteady: set[str] = field(default_factory=set)
     steady: set[str] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
+    cpus: dict[str, str] = field(default_factory=dict)
     too_slow: list[float] = field(default_factory=list)
     timed_out: bool = False
     process_matters: bool = False
@@ -70,6 +73,7 @@ class Rechecker:
         self._size = design.program.block_size(method)
         self._lineage = set(design.nodes[method].lineage)
         self._records = {record.writer: record for record in store.records}
+        self._cpus = {k: v for record in store.records for k, v in record.cpus.items()}
         self._global_steps: set[str] = set()
         self._looked_for_copies: set[Cell] = set()
         self._survey: Survey | None = None
@@ -139,6 +143,9 @@ class Rechecker:
             changed = self._persisting(changed, sample, old, rows)
         verdict.steady -= verdict.unsteady
         if not changed:
+            writer = sample.span.segment.writer
+            if not sample.span.origin.cpu and writer not in self._cpus:
+                verdict.cpus[writer] = rows.origin.cpu
             return
         if _FAILURE in changed:
             text = (
@@ -209,7 +216,7 @@ class Rechecker:
         return f'the step "{names[0]}" gives another value' if names else None
 
     def _other_cpu(self, sample: StoredBlock, rows: Rows) -> bool:
-        if cpu := sample.span.origin.cpu:
+        if cpu := sample.span.origin.cpu or self._cpus.get(sample.span.segment.writer):
             return cpu != rows.origin.cpu
         # Store format 1 tells only the client's system, and whether other machines took part.
         record = self._records.get(sample.span.segment.writer)

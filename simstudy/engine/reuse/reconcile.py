@@ -207,6 +207,8 @@ class Reconciler:
 
     def _report(self, method: str, verdict: Verdict) -> None:
         """Say what the replays could not settle."""
+        if not verdict.other_cpu:
+            self._record.cpus |= verdict.cpus
         if verdict.process_matters:
             self._on_process_matters(method)
         if verdict.unsteady:
