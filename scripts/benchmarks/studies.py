@@ -1,4 +1,4 @@
-"""Whole studies against SimDesign. R's two full consistency studies take about ten minutes."""
+"""Whole studies against SimDesign. R's full consistency study takes about five minutes."""
 
 import tempfile
 import time
@@ -30,17 +30,17 @@ def one_more_replication(
 def main(folder: Path) -> None:
     print_header()
     job, study = "One more trivial replication, 1 core", trivial_study(folder, 100)
-    one_more_replication(folder, job, study, "overhead.R", 100, 10_000, "5x")
+    one_more_replication(folder, job, study, "overhead.R", 100, 10_000, "8x")
     job = "One more t-test replication, batched, 1 core"
     one_more_replication(folder, job, "ttest", "ttest.R", 27, 200_000, "40x")
 
     simstudy(folder, "run", "consistency", "--replications", 1, "--out", "warm")
     runs = [simstudy(folder, "run", "consistency", "--out", f"whole{k}") for k in range(3)]
     median = sorted(run.seconds for run in runs)[1]
-    for cores in (1, 2):
-        theirs = r_seconds("consistency.R", 500, cores, "base")
-        job = "Full consistency study with all outputs, 2 cores"
-        print_row(job, f"SimDesign on {cores} core(s)", theirs, median, "20x")
+    theirs = r_seconds("consistency.R", 500, 2, "base")
+    print_row(
+        "Full consistency study with all outputs, 2 cores", "SimDesign", theirs, median, "70x"
+    )
     n_files = sum(path.is_file() for path in (folder / "whole0").rglob("*"))
     peak = max(run.total_bytes for run in runs)
     print(f"\nThe consistency study: {megabytes(peak)} in all processes, {n_files} files.")

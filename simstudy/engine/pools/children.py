@@ -20,7 +20,7 @@ from typing import IO, NamedTuple
 
 import psutil
 
-from simstudy.engine.pools.processes import worker_environment
+from simstudy.engine.pools.processes import kill_with_descendants, worker_environment
 
 _SERVER = "simstudy.engine.pools.serving"
 
@@ -65,8 +65,7 @@ class Template:
         return None
 
     def close(self) -> None:
-        with suppress(psutil.NoSuchProcess):
-            self._process.kill()
+        kill_with_descendants(self._process)
         self._process.wait()
         with self._lock:
             self._connection.close()

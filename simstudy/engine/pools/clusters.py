@@ -13,7 +13,7 @@ import dask.config
 import psutil
 from distributed import Client, LocalCluster
 
-from simstudy.engine.pools.processes import worker_environment
+from simstudy.engine.pools.processes import kill_with_descendants, worker_environment
 from simstudy.errors import InputError
 
 LOOPBACK = "127.0.0.1:0"
@@ -117,6 +117,4 @@ def _kill_workers(cluster: LocalCluster) -> None:
         nanny.status = type(nanny.status).closing_gracefully  # So that it starts no other.
         if nanny.pid is not None:
             with suppress(psutil.Error):
-                worker = psutil.Process(nanny.pid)
-                for process in [worker, *worker.children(recursive=True)]:
-                    process.kill()
+                kill_with_descendants(psutil.Process(nanny.pid))

@@ -4,6 +4,9 @@ import ctypes
 import os
 import signal
 import sys
+from contextlib import suppress
+
+import psutil
 
 _PR_SET_PDEATHSIG = 1
 # What batch systems say that they gave a job, whether or not they enforce it.
@@ -29,6 +32,13 @@ def available_cpus() -> int:
 
     given = [int(os.environ[name]) for name in _ALLOCATIONS if os.getenv(name, "").isdigit()]
     return max(1, min([cpu_count(), *given[:1]]))
+
+
+def kill_with_descendants(process: psutil.Process) -> None:
+    with suppress(psutil.Error):
+        for each in [process, *process.children(recursive=True)]:
+            with suppress(psutil.Error):
+                each.kill()
 
 
 def follow_parent() -> None:

@@ -38,8 +38,10 @@ class _Loaded:
 
     def close(self) -> None:
         for sandbox in self._sandboxes.values():
+            sandbox.refuse_tasks()
+        self._launcher.close()  # This ends all its forks at once, which is quicker than one by one.
+        for sandbox in self._sandboxes.values():
             sandbox.close()
-        self._launcher.close()
 
 
 _runs: dict[str, _Loaded] = {}  # By the token that names a run.

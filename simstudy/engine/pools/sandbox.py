@@ -20,6 +20,7 @@ import psutil
 
 from simstudy.engine.pools.children import Launcher
 from simstudy.engine.pools.marks import MARKS_BYTES, map_marks, relay
+from simstudy.engine.pools.processes import kill_with_descendants
 from simstudy.engine.worker.calls import BLOCK, CALL, IDLE, ONCE, PIECE
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
@@ -60,8 +61,11 @@ class Sandbox:
         outcome.costs = [c._replace(seconds=outcome.seconds / c.n_units) for c in outcome.costs]
         return outcome
 
-    def close(self) -> None:
+    def refuse_tasks(self) -> None:
         self._closed = True
+
+    def close(self) -> None:
+        self.refuse_tasks()
         if self._child is not None:
             self._child.kill()
 
@@ -166,9 +170,8 @@ class _Child:
         with self._ending:
             if self._status is not None:
                 return
-            with suppress(psutil.Error):
-                for process in [self._process, *self._process.children(recursive=True)]:
-                    process.kill()
+            if self._is_alive():
+                kill_with_descendants(self._process)
             self._status = self._child.wait()
         with suppress(OSError):
             self._child.requests.close()

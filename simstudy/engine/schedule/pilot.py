@@ -12,6 +12,8 @@ from simstudy.errors import InputError
 from simstudy.store.rows import Note, Rows
 
 _TASK_BLOCKS, _TASK_SECONDS, _MOST_SINGLE_BLOCKS = 12, 0.25, 1000
+# With many workers its tasks are longer, or the client could not keep up with them.
+_SECONDS_PER_WORKER, _LONGEST_TASK_SECONDS = 0.01, 3.0
 _SETTINGS_SIZE, _SETTINGS_SECONDS = 2000, 2.0
 # A method has failed everywhere after this many tries, or after fewer if they are slow.
 _TRIES, _FEWEST_TRIES, _PATIENCE_SECONDS = 40, 3, 10.0
@@ -78,11 +80,12 @@ class Pilot:
             return self._awaited
         if self._tries.total() > _MOST_SINGLE_BLOCKS and not self._untried:
             return None
-        pieces = self._backlog.take(_TASK_SECONDS, n_workers, most_blocks=_TASK_BLOCKS)
+        seconds = min(max(_TASK_SECONDS, _SECONDS_PER_WORKER * n_workers), _LONGEST_TASK_SECONDS)
+        pieces = self._backlog.take(seconds, n_workers, most_blocks=_TASK_BLOCKS)
         steps = self._steps_of({job.cell.method for piece in pieces for job in piece.jobs})
         on_trial = steps & self._untried - self._on_trial
         self._on_trial |= on_trial
-        return Task(pieces, _TASK_SECONDS, frozenset(on_trial))
+        return Task(pieces, seconds, frozenset(on_trial))
 
     def learn(self, task: Task, outcome: Outcome) -> list[Rows]:
         """Take in an outcome, and return the rows that may now be stored."""
