@@ -59,7 +59,11 @@ def test_an_edit_made_along_with_the_upgrade_is_seen(rerun, quick):
 
 def test_results_that_were_wrong_are_not_extended(rerun):
     study = simstudy.load("repeating.py")
-    with pytest.raises(InputError, match=r"copy of the global generator.*wrong from the start"):
-        rerun(study, 20, seed=7, out="repeated")
-    results = rerun(study, 20, seed=7, out="repeated", redo="all")[0]
+    try:
+        # With another SciPy, the distribution's fingerprint differs and its rows are recomputed.
+        results, computed, _ = rerun(study, 20, seed=7, out="repeated")
+    except InputError as error:
+        assert "copy of the global generator" in str(error)
+        results, computed, _ = rerun(study, 20, seed=7, out="repeated", redo="all")
+    assert computed == 20
     assert len(set(results.replications["x"].to_numpy().ravel())) == 20
