@@ -210,7 +210,7 @@ def test_redo_and_retry_supersede(run, monkeypatch):
     results, computed, said = run(text, redo="n=5, method=average")
     assert computed == 20
     n_changed = int((results.replications["estimate"].sel({"method": "average"}) == 2).sum())
-    assert f'Redone "average": {n_changed} of 20 new results differ' in said
+    assert f'Redone "average": {n_changed} of 20 replications differ' in said
     top = (
         simstudy.open("out").replications["estimate"].sel({"method": "average"}).max("replication")
     )

@@ -51,7 +51,7 @@ def test_a_changed_parquet_file_stops_the_run_even_in_one_condition(rerun, quick
     assert main(run) == 2
     assert "--redo all" in capsys.readouterr().err
     assert main([*run, "--redo", "method=m"]) == 0
-    assert "5 of 60 new results differ" in capsys.readouterr().err
+    assert "5 of 60 replications differ" in capsys.readouterr().err
     assert mean(simstudy.open("out")) == 1 / 12
 
 
@@ -111,7 +111,7 @@ def test_an_environment_variable(rerun, monkeypatch, method):
 def test_a_redo_that_leaves_stale_rows_is_stopped_before_it_discards_any(rerun, monkeypatch):
     study = study_of(lambda rng, n: {"x": shift()}, {"n": [1, 2]})
     rerun(study)
-    assert "all 20 new results are the same" in rerun(study, redo="n=1")[2]
+    assert "all 20 replications are the same" in rerun(study, redo="n=1")[2]
     monkeypatch.setenv("SHIFT", "1")
     with pytest.raises(InputError, match="at n=2"):
         rerun(study, redo="n=1")

@@ -43,11 +43,11 @@ def compare_with_old(store: Store, old: Mapping[Cell, list[Span]]) -> Iterator[s
                 outputs.update(found.keys())
         if n_changed:
             yield (
-                f'Redone "{method}": {n_changed:,} of {n_rows:,} new results differ from the old '
+                f'Redone "{method}": {n_changed:,} of {n_rows:,} replications differ from the old '
                 f"ones, in {listed(sorted(outputs))}."
             )
         elif n_rows:
-            yield f'Redone "{method}": all {n_rows:,} new results are the same as the old ones.'
+            yield f'Redone "{method}": all {n_rows:,} replications are the same as the old ones.'
 
 
 def _groups(pairs: Sequence[tuple[Span, Span]]) -> Iterator[list[tuple[Span, Span]]]:
