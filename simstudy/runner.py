@@ -118,7 +118,7 @@ class Runner(ExitStack):
             to_redo = redo.chosen_cells(self.blueprint.design, self.options.redo)
 
         record, deadline = self.ledger.record, self.dispatcher.deadline
-        n_decisions = len(record.kept) + len(record.confirmed) + len(record.cpus)
+        n_accepted = record.n_accepted
         self.dispatcher.deadline += _GRACE_SECONDS
         try:
             if is_first and self.workers.in_this_process:
@@ -136,7 +136,7 @@ class Runner(ExitStack):
         record.redone += sorted(
             [*cell[:2], each] for cell in to_redo for each in self.store.fingerprints(cell)
         )
-        has_decided = len(record.kept) + len(record.confirmed) + len(record.cpus) > n_decisions
+        has_decided = record.n_accepted > n_accepted
         if has_decided or to_redo or reconciler.found_changed_files or self.ledger.has_new_files:
             self.ledger.save_record()
 

@@ -47,6 +47,11 @@ class RunRecord:
     worker_seconds: float = 0.0
     finished: bool = False
 
+    @property
+    def n_accepted(self) -> int:
+        """How many entries vouch for the rows of other runs, after replaying them."""
+        return len(self.kept) + len(self.confirmed) + len(self.cpus)
+
     def save(self, folder: Path) -> None:
         with replacing(folder / f"{self.number:04}-{self.writer}.json", durable=True) as partial:
             partial.write_text(json.dumps(asdict(self), indent=1), encoding="utf-8")

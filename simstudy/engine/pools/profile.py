@@ -86,7 +86,7 @@ class Profile:
             if option in options:  # Variables such as $TMPDIR are meant for the node to expand.
                 options[option] = _double_quoted(options[option])
         options["python"] = options.get("python") or shlex.quote(sys.executable)
-        environment = worker_environment() | {"DASK_DISTRIBUTED__WORKER__DAEMON": "False"}
+        environment = worker_environment()
         options["job_script_prologue"] = [
             *_as_list(options.get("job_script_prologue", [])),
             "export " + " ".join(f"{k}={shlex.quote(v)}" for k, v in environment.items()),

@@ -1,7 +1,7 @@
 """Make one call of one of a study's functions."""
 
 import sys
-from collections.abc import Callable, Iterator, MutableSequence
+from collections.abc import Callable, Collection, Iterator, MutableSequence
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
@@ -59,10 +59,11 @@ class Call:
 class Caller:
     """Calls functions in surroundings that are the same in every process."""
 
-    def __init__(self, program: Program, marks: MutableSequence[int]) -> None:
+    def __init__(
+        self, program: Program, sources: Collection[str], marks: MutableSequence[int]
+    ) -> None:
         self.marks = marks
         self.generators = GlobalGenerators()
-        sources = program.survey().files
         self.files = FileWatcher(program.folder, sources, lambda: self.marks[CALL] != IDLE)
         self.threads = ThreadpoolController()
         self._float_errors = program.float_errors

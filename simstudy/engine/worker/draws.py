@@ -10,9 +10,10 @@ import inspect
 from collections import Counter
 from collections.abc import Sequence
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from simstudy.design.fingerprint.source import ignores
+from simstudy.design.fingerprint.survey import Survey
 from simstudy.design.program import Program
 from simstudy.design.steps import Node
 from simstudy.engine.worker.calls import REPEAT, Call, Caller, Result, failed, likeness
@@ -46,7 +47,7 @@ class DrawChecker:
         Whether arguments are to hold a copy of NumPy's global generator; and who drew from that.
     """
 
-    def __init__(self, program: Program, caller: Caller) -> None:
+    def __init__(self, program: Program, survey: Survey, caller: Caller) -> None:
         self.on_trial: frozenset[str] = frozenset()
         self.global_steps: set[str] = set()
         self.seeded_steps: set[str] = set()
@@ -54,9 +55,7 @@ class DrawChecker:
         self.as_in_format_1 = False
         self.copying_steps: set[str] = set()
         self._program, self._caller = program, caller
-        self._shared: list[tuple[str, Any]] = []
-        self._caches: list[Any] = []
-        self._survey()
+        self._shared, self._caches = survey.generators, survey.caches
         self._watched: set[bytes] = set()
         self._n_watched: Counter[str] = Counter()
         self._examined: set[str] = set()
@@ -221,7 +220,7 @@ class DrawChecker:
             generators.salt = salt
 
     def _survey(self) -> bool:
-        """Look for what the code holds. Returns whether there are more generators than before."""
+        """Look again at what the code holds. Returns whether it has more generators now."""
         survey, n_before = self._program.survey(), len(self._shared)
         self._shared, self._caches = survey.generators, survey.caches
         return len(self._shared) > n_before

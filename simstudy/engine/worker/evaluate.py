@@ -43,8 +43,9 @@ class Evaluator:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._marks: MutableSequence[int] = [IDLE] * len(MARKS)
-        self._caller = Caller(program, self._marks)
-        self._checker = DrawChecker(program, self._caller)
+        survey = program.survey()
+        self._caller = Caller(program, survey.files, self._marks)
+        self._checker = DrawChecker(program, survey, self._caller)
         self._cpu = _kind_of_cpu(self._caller.threads.info())
         self._planner = Planner(program, self._invoke_once)
         self._on_trial: frozenset[str] = frozenset()
@@ -131,10 +132,7 @@ class Evaluator:
             seconds = perf_counter() - began + _seconds(first)
         else:
             seconds = perf_counter() - began + max(each.origin.cost for each in rows)
-        shared = _seconds(
-            r for call, r in zip(calls, last, strict=False) if not call.node.step.recorded
-        )
-        n_units = done.n_units
+        n_units, shared = done.n_units, _shared_seconds(calls, last)
         outcome.costs.append(
             Cost(piece.family, n_units, seconds / len(rows), nbytes / n_units, shared)
         )
@@ -150,11 +148,9 @@ class Evaluator:
         )
         results: list[Result] = []
         for lineage in lineages:
-            if results and perf_counter() > deadline and not piece.known_failures:
-                done = list(zip(calls, results, strict=False))
-                shared = _seconds(r for call, r in done if not call.node.step.recorded)
-                if _seconds(results) > WORTH_SPLITTING * shared:
-                    break
+            may_stop = results and perf_counter() > deadline and not piece.known_failures
+            if may_stop and _seconds(results) > WORTH_SPLITTING * _shared_seconds(calls, results):
+                break
             while not _is_done(lineage, len(results)):
                 results.append(invoke(calls[len(results)], piece.start, results))
             checker.check_lineage([calls[place] for place in lineage.places.values()])
@@ -244,6 +240,12 @@ def _is_done(lineage: Lineage, n_calls: int) -> bool:
 
 def _seconds(results: Iterable[Result]) -> float:
     return sum(seconds for _, _, seconds in results)
+
+
+def _shared_seconds(calls: list[Call], results: list[Result]) -> float:
+    """What the calls of a block so far have spent on steps that are no methods."""
+    made = zip(calls, results, strict=False)
+    return _seconds(result for call, result in made if not call.node.step.recorded)
 
 
 def _is_worth_parking(results: list[Result], n_blocks: int) -> bool:
