@@ -1,0 +1,1 @@
+"""R functions as steps and methods, and scripts written for SimDesign."""
