@@ -104,7 +104,7 @@ class Program:
     def code(self, method: str, *, in_outline: bool = False) -> str:
         """The first two thirds of the fingerprint of all a method's cells."""
         lineage = [self.nodes[name] for name in self.nodes[method].lineage]
-        draws = any(node.draws or node.batched or node.step.fixed for node in lineage)
+        draws = any(node.random or node.batched or node.step.fixed for node in lineage)
         basis = digest(*([self.seed, self.batch_size, SCHEME] if draws else []))
         parts = (self.in_outline if in_outline else self.exact).code_parts(method)
         return f"{basis}-{self.code_digest(parts)}"

@@ -82,6 +82,8 @@ class Node:
     ----------
     inputs, settings
         The steps and the settings that are its parameters.
+    draws, batched, numbered
+        Whether it asks for `rng`, for `batch_size`, and for the number of its `replication`.
     lineage
         All the steps that it needs, in an order to run them, and last itself.
     reads
@@ -95,6 +97,7 @@ class Node:
     settings: tuple[str, ...]
     draws: bool
     batched: bool
+    numbered: bool
     lineage: tuple[str, ...]
     reads: Mapping[str, Setting | None]
     random: bool
@@ -147,8 +150,11 @@ def find_defaults(steps: Mapping[str, Step]) -> dict[str, Setting]:
 
 
 def wire(steps: Mapping[str, Step], grid: Grid, batch_size: int | None) -> dict[str, Node]:
-    """Resolve every parameter to `rng`, `batch_size`, a setting or a step."""
+    """Resolve every parameter to `rng`, `batch_size`, `replication`, a setting or a step."""
     defaults = find_defaults(steps)
+    supplied = {"rng", "batch_size"}
+    if "replication" not in (*steps, *defaults, *grid.names):  # The study's own meaning wins.
+        supplied.add("replication")
     nodes: dict[str, Node] = {}
 
     def resolve(name: str, path: tuple[str, ...]) -> Node:
@@ -158,7 +164,7 @@ def wire(steps: Mapping[str, Step], grid: Grid, batch_size: int | None) -> dict[
         if name not in nodes:
             inputs = [each for each in steps[name].parameters() if each in steps]
             parents = [resolve(each, (*path, name)) for each in inputs]
-            nodes[name] = _node(steps[name], parents, _own_defaults(steps[name], steps))
+            nodes[name] = _node(steps[name], parents, _own_defaults(steps[name], steps), supplied)
         return nodes[name]
 
     for name, step in steps.items():
@@ -203,10 +209,12 @@ def _own_defaults(step: Step, steps: Mapping[str, Step]) -> dict[str, Setting]:
     }
 
 
-def _node(step: Step, parents: list[Node], defaults: Mapping[str, Setting]) -> Node:
+def _node(
+    step: Step, parents: list[Node], defaults: Mapping[str, Setting], supplied: set[str]
+) -> Node:
     parameters = step.parameters()
     inputs = tuple(parent.step.name for parent in parents)
-    settings = tuple(name for name in parameters if name not in (*inputs, "rng", "batch_size"))
+    settings = tuple(name for name in parameters if name not in (*inputs, *supplied))
     reads = {name: defaults.get(name) for name in settings}
     for parent in parents:
         reads |= {name: reads.get(name) or default for name, default in parent.reads.items()}
@@ -216,13 +224,20 @@ def _node(step: Step, parents: list[Node], defaults: Mapping[str, Setting]) -> N
                 "replication. Fix both, or neither."
             )
     draws, batched = "rng" in parameters, "batch_size" in parameters
-    varies = (draws and not step.fixed) or (batched and step.recorded)
+    numbered = "replication" in parameters and "replication" in supplied
+    if numbered and step.fixed:
+        raise InputError(
+            f"The {step} is fixed, so one value serves all replications, but it asks for "
+            "`replication`. Remove one of the two."
+        )
+    varies = (draws and not step.fixed) or (batched and step.recorded) or numbered
     return Node(
         step,
         inputs,
         settings,
         draws,
         batched,
+        numbered,
         lineage=(*dict.fromkeys(name for parent in parents for name in parent.lineage), step.name),
         reads=dict(sorted(reads.items())),
         random=varies or any(parent.random for parent in parents),

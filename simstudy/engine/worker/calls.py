@@ -66,7 +66,7 @@ class Caller:
         self.generators = GlobalGenerators()
         self.files = FileWatcher(program.folder, sources, lambda: self.marks[CALL] != IDLE)
         self.threads = ThreadpoolController()
-        self._float_errors = program.float_errors
+        self._float_errors, self._batch_size = program.float_errors, program.batch_size
         self._warnings: list[str] = []
 
     @contextmanager
@@ -98,6 +98,9 @@ class Caller:
         arguments, function = call.arguments.copy(), call.node.step.function
         if call.draws:
             arguments["rng"] = stream(call.key, block)
+        if call.node.numbered:
+            size = self._batch_size
+            arguments["replication"] = np.arange(size) + block * size if size else block
         began = perf_counter()
         try:
             for name, place in call.inputs:

@@ -154,7 +154,7 @@ class DrawChecker:
         """Find out whether a call draws from a seed that is the same in every replication."""
         seen, node = first.seen, call.node
         if not (seen.drew_globally or seen.seeded):
-            if not seen.used_rng:
+            if not seen.used_rng and not node.numbered:
                 self._constant[call.key] = False
             return
         is_estimator = node.step.recorded and call.inputs  # It may well have a seed of its own.
