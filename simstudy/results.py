@@ -23,6 +23,7 @@ from simstudy.summary.estimates import Functions, summarise_store, with_timings
 from simstudy.summary.keywords import guarded
 from simstudy.summary.kinds import CUSTOM
 from simstudy.summary.measure import Measure
+from simstudy.summary.netcdf import read_netcdf
 from simstudy.summary.remarks import method_remarks
 from simstudy.summary.stored import Stored
 from simstudy.summary.tidy import measure_names
@@ -219,8 +220,7 @@ class Results:
         """summary.nc, if it was made from just the rows and measures that there are now."""
         with suppress(OSError):
             if (self.folder / _SUMMARY_STAMP).read_bytes() == self._summary_stamp():
-                path = self.folder / "summary.nc"
-                return guarded(xr.load_dataset(path, engine="h5netcdf").drop_encoding())
+                return guarded(read_netcdf(self.folder / "summary.nc"))
         return None
 
     @cached_property

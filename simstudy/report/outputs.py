@@ -12,8 +12,6 @@ from typing import NamedTuple
 
 import pandas as pd
 import xarray as xr
-from xarray.backends import H5NetCDFStore
-from xarray.backends.locks import HDF5_LOCK
 
 from simstudy.atomic import replacing
 from simstudy.design.digest import digest, file_digest
@@ -31,6 +29,7 @@ from simstudy.report.tables.make import make_table
 from simstudy.report.tables.model import Table
 from simstudy.report.view import AnySpec, pieces
 from simstudy.summary.measure import Measure
+from simstudy.summary.netcdf import write_netcdf
 from simstudy.summary.tidy import tidy
 from simstudy.summary.used import UsedValues
 
@@ -125,9 +124,7 @@ def _write_netcdf(summary: xr.Dataset, path: Path) -> None:
         for name, labels in summary.coords.variables.items()
         if labels.dtype == object and not all(isinstance(label, str) for label in labels.to_numpy())
     }
-    # `to_netcdf` would import Dask's scheduler, and with a client open, ask it for a lock.
-    with replacing(path) as new, H5NetCDFStore.open(str(new), "w", lock=HDF5_LOCK) as file:
-        summary.assign_coords(mixed).dump_to_store(file)
+    write_netcdf(summary.assign_coords(mixed), path)
 
 
 def _plans(
