@@ -2,13 +2,13 @@
 
 # ruff: noqa: RUF009  (the calls in the defaults return dataclass fields)
 
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from simstudy.design.keys import check_keys, is_list, is_table, is_text, is_whole, key
 from simstudy.design.levels import RANGE_KEYS
+from simstudy.design.toml_file import read_toml
 from simstudy.errors import InputError
 
 
@@ -33,15 +33,7 @@ class ConditionsFile:
 
 
 def read_conditions(path: Path) -> ConditionsFile:
-    try:
-        data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError as error:
-        raise InputError(
-            "The file is not UTF-8 text, as TOML must be. Save it as UTF-8."
-        ) from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"The file is not valid TOML: {error}. Correct that line.") from error
-    file = ConditionsFile(**check_keys(ConditionsFile, data, "key"))
+    file = ConditionsFile(**check_keys(ConditionsFile, read_toml(path), "key"))
     for factor, levels in (file.grid or {}).items():
         if isinstance(levels, dict) and not levels.keys() & RANGE_KEYS:
             raise InputError(
