@@ -16,7 +16,7 @@ from simstudy.summary.binding import output_dims
 from simstudy.summary.counts import mean_seconds
 from simstudy.summary.formulas import Arrays
 from simstudy.summary.kinds import CUSTOM
-from simstudy.summary.measure import LEFT_OUT, Estimate, Measure, evaluate
+from simstudy.summary.measure import LEFT_OUT, TIMINGS, Estimate, Measure, evaluate
 from simstudy.summary.remarks import Remarks
 from simstudy.summary.slices import Slice, lacking_outputs, methods_of
 from simstudy.summary.stored import Stored
@@ -66,7 +66,7 @@ def summarise_store(
 def with_timings(summary: xr.Dataset, stored: Stored) -> xr.Dataset:
     """Add `seconds`. The summary itself leaves it out, so that equal runs have equal summaries."""
     seconds = stored.on_grid(mean_seconds(stored), np.nan)
-    return summary.assign(seconds=([*stored.grid_dims(), "method"], seconds))
+    return summary.assign({TIMINGS: ([*stored.grid_dims(), "method"], seconds)})
 
 
 def estimate_all(

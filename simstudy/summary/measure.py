@@ -14,10 +14,11 @@ from simstudy.summary.formulas import Arrays, Estimate
 from simstudy.summary.kinds import CUSTOM, KINDS, Kind
 from simstudy.summary.resampling import bootstrap
 
-__all__ = ["LEFT_OUT", "Estimate", "Measure", "evaluate", "names_of"]
+__all__ = ["LEFT_OUT", "TIMINGS", "Estimate", "Measure", "evaluate", "names_of"]
 
 _BLOCK_SIZE = 1 << 15  # values evaluated at once, so that the temporaries stay in the cache
 LEFT_OUT = "_left_out"  # ends the name of a measure's count of what `where` left out
+TIMINGS = "seconds"  # the variable that a summary gains for the report's table of times
 
 
 @dataclass(frozen=True)
