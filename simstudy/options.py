@@ -18,6 +18,7 @@ R = TypeVar("R")
 Folder = str | os.PathLike[str]
 
 MAX_REPLICATIONS = 100_000_000
+MAX_SHARDS = 100_000
 _MOST_LOCAL_WORKERS = 1024
 _PLACES = ("workers", "client", "scheduler", "cluster")
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
@@ -43,6 +44,8 @@ class Shard:
         match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", str(text))
         if not match or not 1 <= int(match[1]) <= int(match[2]):
             raise InputError(f'The shard "{text}" should be like 3/16, numbered from 1.')
+        if int(match[2]) > MAX_SHARDS:
+            raise InputError(f'The shard "{text}" is one of too many. Use at most {MAX_SHARDS:,}.')
         return cls(int(match[1]), int(match[2]))
 
     def share(self, family: int, n_blocks: int) -> tuple[int, int]:
