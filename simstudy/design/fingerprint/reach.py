@@ -120,7 +120,8 @@ class Reach:
         if type(value) in (set, frozenset):
             return sorted(map(self.describe, value))
         if isinstance(value, np.ufunc):  # Most do not say which library they are from.
-            self._is_library(pickle.whichmodule(value, value.__name__))  # type: ignore[attr-defined]
+            with suppress(pickle.PicklingError):  # One made by frompyfunc is from none.
+                self._is_library(pickle.whichmodule(value, value.__name__))  # type: ignore[attr-defined]
         found = contents(value, of_library=self._is_library(type(value).__module__))
         return [self.describe(each) for each in found]
 
