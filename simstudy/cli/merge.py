@@ -4,6 +4,8 @@ from pathlib import Path
 
 from simstudy.errors import UnfinishedError
 
+_MOST_LISTED = 50
+
 
 def merge(*folders: Path, out: Path, study: str | None = None) -> None:
     """Join shards or other runs of one study, write the outputs, and say what is missing.
@@ -20,8 +22,13 @@ def merge(*folders: Path, out: Path, study: str | None = None) -> None:
     import simstudy
 
     results = simstudy.merge(folders, out, study=simstudy.load(study) if study else None)
-    print(f"{results}\nSee {out / 'report.html'}")
+    print(f"{results}\nSee {out / 'report.html'}", *results.remarks, sep="\n")
     if not results.finished:
         shards = results.missing_shards
-        which = f"Unfinished shards: {', '.join(shards)}. " if shards else ""
+        which = f"Unfinished shards: {_listed(shards)}. " if shards else ""
         raise UnfinishedError(f"{which}`simstudy run FILE --out {out}` computes what is missing.")
+
+
+def _listed(shards: list[str]) -> str:
+    more = len(shards) - _MOST_LISTED
+    return ", ".join(shards[:_MOST_LISTED]) + (f", and {more:,} more" if more > 0 else "")

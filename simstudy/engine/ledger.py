@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from threadpoolctl import threadpool_info
+
+from simstudy import cpu
 from simstudy.design.cells import Design
+from simstudy.design.program import may_be_in_any_order
 from simstudy.engine.worker.tasks import Outcome
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.options import Options
@@ -49,6 +53,7 @@ class Ledger:
             git_commit=None,
             code={f"{m} {program.code(m)}": program.exact.code_parts(m) for m in program.methods},
             options=options.describe(),
+            set_order=hash("set order") if may_be_in_any_order(program.sources) else 0,
         )
         self._writer = store.writer(self.record)
         self.flush, self.flush_if_due = self._writer.flush, self._writer.flush_if_due
@@ -103,6 +108,7 @@ class Ledger:
     def save_record(self) -> None:
         if not self.is_saved:
             self.record.git_commit = git_commit(self._program.folder.path)
+            self.record.cpu = cpu.kind_of_cpu(threadpool_info())
         self.record.outlines = self._design.outlines
         self.record.save(self._store.runs_folder)
         self._store.apply(self.record)

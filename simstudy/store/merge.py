@@ -1,17 +1,29 @@
 """Join the stores of several runs of one study."""
 
+import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 
 from simstudy.atomic import replacing
+from simstudy.design.cells import Cell
 from simstudy.errors import InputError
+from simstudy.store.disk import is_intact, listing, patiently
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
+from simstudy.store.twins import find_twins
+
+_ONE_STUDY = "Merge only runs of one study, with the same seed, code and constants."
+_SPELLED_APART = (
+    "A computed setting differs in its last digits, as it can between CPUs, and so has other "
+    "draws. Run the shards in one folder, where they agree on it; or round the setting."
+)
+_DECIMAL = re.compile(r"\d+\.\d+(e[-+]\d+)?")
 
 
 def merge_stores(folders: Sequence[Path], out: Path) -> list[Path]:
@@ -23,22 +35,23 @@ def merge_stores(folders: Sequence[Path], out: Path) -> list[Path]:
     stores = [Store(folder) for folder in folders]
     if target.manifest_path.exists():
         stores.append(target)
-    manifest = stores[0].read_manifest()
-    for store in stores[1:]:
+    manifest, *others = [store.read_manifest() for store in stores]
+    twins = find_twins(record for store in stores for record in store.scan().records)
+    for store, other in zip(stores[1:], others, strict=True):
         try:
-            manifest = _union(manifest, store.read_manifest())
+            manifest = _union(manifest, other, twins)
         except _MismatchError as error:
             raise InputError(
                 f"{store.folder.parent} does not belong with {folders[0]}: {error}. "
-                "Merge only runs of one study, with the same seed, code and constants."
+                f"{_SPELLED_APART if _are_spelled_apart(stores[0], store) else _ONE_STUDY}"
             ) from None
     damaged = []
     for store in stores:
-        damaged += store.scan().damaged
-        for path in store.runs_folder.glob("[0-9]*.json"):
+        damaged += store.damaged
+        for path in listing(store.runs_folder, "[0-9]*.json"):
             _copy(path, target.runs_folder)
-        for path, segment in store.segments.items():
-            if segment.is_intact():
+        for path in store.segments:
+            if patiently(partial(is_intact, path), path):
                 _copy(path, target.segments_folder)
             else:
                 damaged.append(path)
@@ -55,13 +68,28 @@ def _differ(what: str, first: object, second: object) -> NoReturn:
     raise _MismatchError(f"its {what} is {second}, not {first}")
 
 
+def _are_spelled_apart(first: Store, second: Store) -> bool:
+    ours = {key: text for record in first.records for key, text in record.spellings.items()}
+    theirs = (each for record in second.records for each in record.spellings.items())
+    return any(ours.get(key, text) != text for key, text in theirs)
+
+
+def _code(fingerprint: str) -> str:
+    return fingerprint.rpartition("-")[0]
+
+
+def _rounded(value: Any) -> str:
+    """A truth as text, without the last digits, which depend on the CPU."""
+    return _DECIMAL.sub(lambda number: f"{float(number[0]):.11e}", repr(value))
+
+
 def _copy(path: Path, folder: Path) -> None:
     if not folder.exists() or not path.parent.samefile(folder):
-        with replacing(folder / path.name, durable=True) as partial:
-            shutil.copyfile(path, partial)
+        with replacing(folder / path.name, durable=True) as copy:
+            shutil.copyfile(path, copy)
 
 
-def _union(first: Manifest, second: Manifest) -> Manifest:
+def _union(first: Manifest, second: Manifest, twins: Mapping[str, set[str]]) -> Manifest:
     for what in ("name", "seed", "batch_size"):
         if getattr(first, what) != getattr(second, what):
             _differ(what.replace("_", " "), getattr(first, what), getattr(second, what))
@@ -73,12 +101,20 @@ def _union(first: Manifest, second: Manifest) -> Manifest:
 
     conditions, places = first.conditions.union(second.conditions)
 
+    def is_same(one: Any, other: Any) -> bool:
+        if isinstance(one, Cell):
+            accepted = {one.fingerprint, *twins.get(one.fingerprint, ())}
+            return one.settings == other.settings and other.fingerprint in accepted
+        return _rounded(one) == _rounded(other)
+
+    twin_codes = {(_code(one), _code(other)) for one, each in twins.items() for other in each}
+
     def joined(ours: Sequence[Any], others: Sequence[Any], blank: Any, what: str) -> list[Any]:
         values = [*ours, *[blank] * (len(conditions) - len(ours))]
         for number, (place, value) in enumerate(zip(places, others, strict=False)):
             if values[place] is blank:
                 values[place] = value
-            elif value is not blank and repr(value) != repr(values[place]):
+            elif value is not blank and not is_same(value, values[place]):
                 raise _MismatchError(f"{what} has other settings at {second.describe(number)}")
         return values
 
@@ -91,7 +127,8 @@ def _union(first: Manifest, second: Manifest) -> Manifest:
         ours, others = [
             each.methods[name].cells if name in each.methods else [] for each in (first, second)
         ]
-        if second.methods.get(name, method).code != method.code:
+        code = second.methods.get(name, method).code
+        if code != method.code and (code, method.code) not in twin_codes:
             raise _MismatchError(f'its method "{name}" was run with other code')
         methods[name] = replace(method, cells=joined(ours, others, None, f'its method "{name}"'))
     truths = {

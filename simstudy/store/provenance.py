@@ -11,6 +11,7 @@ from pathlib import Path
 
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
+from simstudy.store.disk import listing
 
 _RUNS_SHOWN = 10
 
@@ -40,6 +41,8 @@ class RunRecord:
     cpus: dict[str, str] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)
     discarded: bool = False
+    cpu: str = ""
+    set_order: int = 0
     writer: str = field(default_factory=lambda: secrets.token_hex(5))
     platform: str = field(default_factory=lambda: f"{platform.system()} {platform.machine()}")
     started: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
@@ -60,7 +63,7 @@ class RunRecord:
 def read_records(folder: Path) -> list[RunRecord]:
     """The runs of a store, oldest first."""
     records = []
-    for path in folder.glob("[0-9]*.json"):
+    for path in listing(folder, "[0-9]*.json"):
         try:
             records.append(RunRecord(**json.loads(path.read_bytes())))
         except (ValueError, TypeError) as error:
@@ -108,6 +111,17 @@ def git_commit(folder: Path) -> str | None:
     return done.stdout.strip() or None
 
 
+def mixed_platforms(platforms: Sequence[str]) -> dict[str, str]:
+    """A row to replace one of `describe_runs`, if several systems or kinds of CPU computed."""
+    if len(platforms) < 2:
+        return {}
+    remark = (
+        f"These results come from mixed platforms ({'; '.join(platforms)}). Each replication is "
+        "valid, but on another platform its last digits, and some kinds of draw, can differ."
+    )
+    return {"Platform": remark}
+
+
 def describe_runs(records: Sequence[RunRecord], seed: int) -> dict[str, str]:
     """Rows of text about the runs with a seed; "source" holds the study's code at the last."""
     own = [record for record in records if record.seed == seed]
@@ -138,5 +152,6 @@ def missing_shards(records: Sequence[RunRecord]) -> list[str]:
     """The shards of the latest split that no run has finished."""
     shards = [(r.options["shard"], r.finished) for r in records if "shard" in r.options]
     count = int(shards[-1][0].partition("/")[2]) if shards else 0
-    every = [f"{number}/{count}" for number in range(1, count + 1)]
-    return [shard for shard in every if (shard, True) not in shards]
+    finished = {shard for shard, has_finished in shards if has_finished}
+    every = (f"{number}/{count}" for number in range(1, count + 1))
+    return [shard for shard in every if shard not in finished]

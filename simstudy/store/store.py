@@ -4,6 +4,7 @@ import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Set
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -14,15 +15,19 @@ from simstudy.arrays import FloatArray
 from simstudy.design.cells import Cell
 from simstudy.design.spellings import History
 from simstudy.errors import InputError
+from simstudy.store.agreements import Agreements
+from simstudy.store.disk import is_intact, listing, patiently
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import RunRecord, read_records
 from simstudy.store.rows import Note
 from simstudy.store.segments import NOTE_COLUMNS, OUTPUT, Segment, Span, read_index, read_spans
+from simstudy.store.twins import find_twins
 from simstudy.store.writer import Writer
 
 _ALL = 1 << 62
 
 FileVersion = tuple[str, str]  # A name, and a digest of the content.
+_Entry = tuple[str, str, Span]  # A span, after its settings and its fingerprint.
 _NONE: frozenset[FileVersion] = frozenset()
 
 
@@ -40,6 +45,8 @@ class Store:
         # By method and settings, then by fingerprint.
         self.index: dict[tuple[str, str], dict[str, list[Span]]] = {}
         self._kept: dict[tuple[str, ...], set[str]] = {}
+        self._twins: dict[str, set[str]] = {}
+        self._outlines: dict[str, str] = {}
         self._floors: dict[tuple[str, ...], int] = {}
         self._discarded: list[str] = []
         # The digest of each input file, as the latest run to look at it found it.
@@ -48,18 +55,18 @@ class Store:
         self.inputs: dict[tuple[str, str], dict[str, set[FileVersion]]] = {}
 
     def read_manifest(self) -> Manifest:
-        if not self.manifest_path.is_file():
+        if not self._has_manifest():
             raise InputError(
                 f"{self.folder.parent} holds no study: {self.manifest_path} is missing. "
                 "Give the folder that `simstudy run` wrote to."
             )
-        return Manifest.read(self.manifest_path)
+        return patiently(partial(Manifest.read, self.manifest_path), self.folder)
 
     def open_for(self, study: str) -> Manifest | None:
         """Scan the store before a run, and return the design that it last showed, if any."""
         if self.folder.parent.is_file():
             raise InputError(f"{self.folder.parent} is a file. Give a folder for the results.")
-        earlier = self.read_manifest() if self.manifest_path.exists() else None
+        earlier = self.read_manifest() if self._has_manifest() else None
         if self.scan().segments and earlier is not None and earlier.name != study:
             raise InputError(
                 f'{self.folder.parent} holds the study "{earlier.name}", not "{study}". '
@@ -79,18 +86,10 @@ class Store:
 
     def scan(self) -> "Store":
         """Catch up with the disk."""
-        while True:
-            paths = set(self.segments_folder.glob("[!.]*.parquet"))
-            if not paths >= self.segments.keys():
-                self.segments, self.index, self.inputs = {}, {}, {}
-            self.damaged = []
-            try:
-                for path in sorted(paths - self.segments.keys()):
-                    self._add(path)
-            except FileNotFoundError:  # A running writer has just joined its small segments.
-                continue
-            break
-        self.records = read_records(self.runs_folder)
+        self._catch_up()
+        self.records = patiently(lambda: read_records(self.runs_folder), self.runs_folder)
+        self._twins = find_twins(self.records)
+        self._outlines = {k: v for record in self.records for k, v in record.outlines.items()}
         self._kept, self._floors, self.files, self._discarded = {}, {}, {}, []
         for record in self.records:
             self.apply(record)
@@ -101,7 +100,9 @@ class Store:
         for method, settings, new, old in record.kept:
             accepted = self._kept.setdefault((method, settings, new), set())
             accepted |= {old, *self._kept.get((method, settings, old), ())}
-        for cell in map(tuple, record.redone):
+        self._outlines |= record.outlines
+        for method, settings, fingerprint in record.redone:
+            cell = self._redone_as(method, settings, fingerprint)
             self._floors[cell] = max(record.generation, self._floors.get(cell, 0))
         for method, settings, writer, name, digest in record.implied:
             self._note_inputs((method, settings), writer, [(name, digest)])
@@ -112,10 +113,7 @@ class Store:
     def set_aside_damaged(self) -> list[Path]:
         """Check every segment against its digest, and move the bad ones to `damaged`."""
         bad = list(self.damaged)
-        for path, segment in self.segments.items():
-            with suppress(FileNotFoundError):
-                if not segment.is_intact():
-                    bad.append(path)
+        bad += [path for path in self.segments if patiently(partial(_is_damaged, path), path)]
         moved = [self.folder / "damaged" / f"{path.name}.damaged" for path in bad]
         for path, target in zip(bad, moved, strict=True):
             target.parent.mkdir(exist_ok=True)
@@ -126,12 +124,20 @@ class Store:
         return moved
 
     def fingerprints(self, cell: Cell) -> set[str]:
-        """The cell's own fingerprint, and the older ones that were accepted in its place."""
-        return {cell.fingerprint, *self._kept.get(cell[:3], ())}
+        """The cell's own fingerprint, and the others that were accepted in its place."""
+        twins = self._twins.get(cell.fingerprint, ())
+        return {cell.fingerprint, *twins, *self._kept.get(cell[:3], ())}
+
+    def platforms(self, writers: Set[str]) -> list[str]:
+        """The systems and kinds of CPU on which some runs' rows were computed, where known."""
+        every = (spans for stored in self.index.values() for spans in stored.values())
+        found = {s.origin.cpu for spans in every for s in spans if s.segment.writer in writers}
+        return sorted(found - {""})
 
     def history(self, seed: int) -> History:
         """What the runs so far have settled about a study's settings."""
-        spellings = {k: v for r in self.records if r.seed == seed for k, v in r.spellings.items()}
+        spellings = Agreements(self.folder, seed).spellings
+        spellings |= {k: v for r in self.records if r.seed == seed for k, v in r.spellings.items()}
         written = {k: v for record in reversed(self.records) for k, v in record.written.items()}
         early_keys = {
             settings
@@ -186,21 +192,41 @@ class Store:
         stale += self._discarded
         found = []
         for fingerprint in self.fingerprints(cell):
-            floor = self._floors.get((cell.method, cell.settings, fingerprint), 0)
+            floor = self._floors.get(self._redone_as(cell.method, cell.settings, fingerprint), 0)
             for span in stored.get(fingerprint, ()):
                 counts = span.segment.generation >= floor and span.segment.writer not in stale
                 if counts and span.start < stop and span.stop > start:
                     found.append(span.within(start, stop))
         return _without_overlaps(found) if len(found) > 1 else found
 
-    def _add(self, path: Path) -> None:
-        try:
-            entries = list(read_index(path))
-        except (InputError, FileNotFoundError, PermissionError):
-            raise
-        except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
-            self.damaged.append(path)
-            return
+    def _has_manifest(self) -> bool:
+        return bool(patiently(partial(listing, self.folder, self.manifest_path.name), self.folder))
+
+    def _redone_as(self, method: str, settings: str, fingerprint: str) -> tuple[str, str, str]:
+        """To redo a cell on one kind of CPU is to redo it on all, so it goes by its outline."""
+        return method, settings, self._outlines.get(fingerprint, fingerprint)
+
+    def _catch_up(self) -> None:
+        indexes: dict[Path, list[_Entry] | None] = {}  # Kept from one try to the next.
+
+        def read_new() -> list[Path]:
+            paths = listing(self.segments_folder, "[!.]*.parquet")
+            if not self.segments.keys() <= set(paths):
+                self.segments, self.index, self.inputs = {}, {}, {}
+            new = [path for path in paths if path not in self.segments]
+            for path in new:
+                if path not in indexes:
+                    indexes[path] = _read_index(path)
+            return new
+
+        self.damaged = []
+        for path in patiently(read_new, self.segments_folder):
+            if (entries := indexes[path]) is None:
+                self.damaged.append(path)
+            else:
+                self._add(path, entries)
+
+    def _add(self, path: Path, entries: list[_Entry]) -> None:
         for settings, fingerprint, span in entries:
             self.segments[path] = span.segment
             cell = self.index.setdefault((span.segment.method, settings), {})
@@ -212,6 +238,25 @@ class Store:
         self, cell: tuple[str, str], writer: str, inputs: Iterable[FileVersion]
     ) -> None:
         self.inputs.setdefault(cell, {}).setdefault(writer, set()).update(inputs)
+
+
+def _read_index(path: Path) -> list[_Entry] | None:
+    """A segment's spans, or None if it is damaged."""
+    try:
+        return list(read_index(path))
+    except (InputError, FileNotFoundError):
+        raise
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        if is_intact(path):
+            raise OSError(getattr(error, "errno", None), str(error), str(path)) from error
+        return None
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        return not is_intact(path)
+    except FileNotFoundError:  # A running writer has joined it to others.
+        return False
 
 
 def file_tag(name: str, digest: str) -> str:
