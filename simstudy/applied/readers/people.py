@@ -52,6 +52,7 @@ def read_people(
     reading: Reading,
     *,
     group: str | None = None,
+    keeps_ungrouped: bool = False,
     known_items: Collection[str] = (),
     finds_id: bool = False,
     has_choices: bool = False,
@@ -61,8 +62,8 @@ def read_people(
 
     Parameters
     ----------
-    group
-        The column of groups. People with no group are left out.
+    group, keeps_ungrouped
+        The column of groups. People with no group are left out, or else kept with the group -1.
     known_items
         The items that another file names.
     finds_id
@@ -108,9 +109,9 @@ def read_people(
     if group is not None:
         column = sheet[group].without(split_codes(reading.missing))
         group_names, groups[kept] = _groups(column.take(kept))
-        if n_ungrouped := (groups < 0).sum():
+        if not keeps_ungrouped and (n_ungrouped := (groups < 0).sum()):
             notes.append(f'Left out for having no "{column.name}": {n_ungrouped} rows.')
-        kept &= groups >= 0
+            kept &= groups >= 0
 
     whole_sheet, sheet = sheet, sheet.take(kept)
     offered = sheet.names if reading.items is None else [column.name for column in chosen]
