@@ -16,7 +16,7 @@ from simstudy.design.digest import digest, file_digest
 from simstudy.errors import InputError, suggest
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.store.manifest import Manifest
-from simstudy.store.provenance import describe_runs, missing_shards, mixed_versions
+from simstudy.store.provenance import describe_runs, missing_shards, mixed_platforms, mixed_versions
 from simstudy.store.store import Store
 from simstudy.summary import counts, upgrade
 from simstudy.summary.estimates import Functions, summarise_store, with_timings
@@ -77,8 +77,9 @@ class Results:
 
     @property
     def remarks(self) -> list[str]:
-        """A sentence for each method that a measure leaves out, or gives normal intervals."""
-        return method_remarks(self.summary, {n: n for n in measure_names(self.summary)}, {})
+        """Sentences on methods that a measure leaves out, normal intervals and mixed platforms."""
+        names = {name: name for name in measure_names(self.summary)}
+        return [*method_remarks(self.summary, names, {}), *self._mixed_platforms.values()]
 
     @cached_property
     def replications(self) -> xr.Dataset:
@@ -198,7 +199,7 @@ class Results:
             replications=partial(UsedValues, self._stored),
             failures=self._tally,
             design=manifest.overview(),
-            provenance=describe_runs(records, self.seed),
+            provenance=describe_runs(records, self.seed) | self._mixed_platforms,
         )
         problems = write_outputs(self.folder, outputs, stamp)
         (self.folder / _SUMMARY_STAMP).write_bytes(self._summary_stamp())
@@ -210,6 +211,10 @@ class Results:
     @cached_property
     def _counts(self) -> dict[str, Any]:
         return counts.count(self._stored)
+
+    @cached_property
+    def _mixed_platforms(self) -> dict[str, str]:
+        return mixed_platforms(self._stored.store.platforms(self._stored.writers))
 
     @cached_property
     def _tally(self) -> pd.DataFrame:

@@ -28,7 +28,7 @@ from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.report.tables.make import make_table
 from simstudy.report.tables.model import Table
 from simstudy.report.view import AnySpec, pieces
-from simstudy.summary.measure import Measure
+from simstudy.summary.measure import TIMINGS, Measure
 from simstudy.summary.netcdf import write_netcdf
 from simstudy.summary.tidy import tidy
 from simstudy.summary.used import UsedValues
@@ -98,7 +98,7 @@ def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     half = math.ceil(len(figure_plans) / 2)
     draw_first_half = partial(_draw, run, figure_plans[:half])
     with in_background(draw_first_half) if half else nullcontext(draw_first_half) as first_half:
-        _write_netcdf(run.summary.drop_vars("seconds"), folder / "summary.nc")
+        _write_netcdf(run.summary.drop_vars(TIMINGS), folder / "summary.nc")
         write_csv(tidy(run.summary), folder / "summary.csv")
         tables = list(_write_tables(table_plans, stems, problems))
         shares = what_matters(run.summary)

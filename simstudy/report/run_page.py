@@ -12,7 +12,7 @@ from simstudy.report.numbers import label_text, percent
 from simstudy.report.page import Page
 from simstudy.report.tables.make import variation_table
 from simstudy.report.tables.model import Table
-from simstudy.summary.measure import Measure
+from simstudy.summary.measure import TIMINGS, Measure
 from simstudy.summary.remarks import method_remarks
 from simstudy.summary.tidy import factor_names, measure_names
 
@@ -139,7 +139,7 @@ def _timings(summary: xr.Dataset) -> Table:
     rows = []
     for method in summary["method"].to_numpy():
         own = summary.sel({"method": method})
-        seconds, done = np.nan_to_num(own["seconds"].to_numpy()), own["n_done"].to_numpy()
+        seconds, done = np.nan_to_num(own[TIMINGS].to_numpy()), own["n_done"].to_numpy()
         total = (seconds * done).sum()
         rows.append([method, *map(_duration, (total / max(done.sum(), 1), seconds.max(), total))])
     columns = ["method", "a replication", "in the slowest condition", "in all"]

@@ -7,6 +7,7 @@ import xarray as xr
 
 from simstudy import measures
 from simstudy.report.outputs import RunOutputs
+from simstudy.summary.measure import TIMINGS
 
 
 def build_summary(factors, methods=("old", "new"), **measures_by_name):
@@ -21,7 +22,7 @@ def build_summary(factors, methods=("old", "new"), **measures_by_name):
         summary[f"{name}_n"] = 100 * value.notnull()
     summary["n_failed"] = summary["n_warned"] = zero.astype(int)
     summary["n_done"] = summary["n_planned"] = zero.astype(int) + 100
-    summary["seconds"] = zero + 0.001
+    summary[TIMINGS] = zero + 0.001
     return summary.copy(deep=True)
 
 

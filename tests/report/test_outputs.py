@@ -10,6 +10,7 @@ from simstudy.report.defaults import default_figures, default_tables
 from simstudy.report.outputs import write_outputs
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.report.tables.make import make_table
+from simstudy.summary.measure import TIMINGS
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -29,7 +30,7 @@ def test_a_run_that_declares_nothing_gets_everything(summary, make_run, tmp_path
         contents(tmp_path)
     )
     xr.testing.assert_identical(
-        xr.load_dataset(tmp_path / "summary.nc"), summary.drop_vars("seconds")
+        xr.load_dataset(tmp_path / "summary.nc"), summary.drop_vars(TIMINGS)
     )
     lines = (tmp_path / "summary.csv").read_text().splitlines()
     assert lines[:2] == [
