@@ -78,7 +78,13 @@ def _from_conditions(path: Path) -> Study:
                 _announce(Path(spec.origin))
             study = _the_study(vars(importlib.import_module(file.study)))
     study = study.with_design(
-        file.grid, constants=file.constants, exclude=file.exclude, cases=file.cases
+        file.grid,
+        constants=file.constants,
+        exclude=file.exclude,
+        cases=path.absolute().parent / file.cases if isinstance(file.cases, str) else file.cases,
+        sample=file.sample,
+        fraction=file.fraction,
+        vary=file.vary,
     )
     study.seed = study.seed if file.seed is None else file.seed
     study.replications = file.replications or study.replications

@@ -14,10 +14,13 @@ import numpy as np
 
 from simstudy import measures as standard
 from simstudy.arrays import IntArray
+from simstudy.cases import CaseSource, list_cases
 from simstudy.design.cells import Design
-from simstudy.design.grid import Exclusion, make_grid
+from simstudy.design.declared import Declared
+from simstudy.design.grid import Exclusion
 from simstudy.design.spellings import History
 from simstudy.design.steps import Step, find_defaults
+from simstudy.design.variants import methods_named, with_variants
 from simstudy.errors import InputError, whole_number
 from simstudy.options import MAX_REPLICATIONS, Folder, Options, spelled_out
 from simstudy.report.specs import FigureSpec, TableSpec
@@ -56,7 +59,13 @@ class Study:
     exclude
         Conditions to drop: mappings of factors to levels, or functions of settings.
     cases
-        Conditions listed one by one. The results then have one `condition` dimension.
+        Conditions listed one by one: mappings, a DataFrame, or the path of a table. With cases, a
+        sample or a fraction, the results have one `condition` dimension.
+    sample
+        A "size", and for each factor a list or a range such as {"from": 30, "to": 3000, "log":
+        True}. That many conditions are spread evenly over them, and crossed with the grid.
+    fraction
+        Run only this many conditions of a grid of two-level factors, as a regular fraction.
     batch_size
         Compute this many replications in each call; random values have a leading axis for them.
     seed, replications
@@ -70,7 +79,9 @@ class Study:
         *,
         constants: Mapping[str, Any] | None = None,
         exclude: Sequence[Exclusion] | Exclusion = (),
-        cases: Sequence[Mapping[str, Any]] | None = None,
+        cases: "CaseSource | None" = None,
+        sample: Mapping[str, Any] | None = None,
+        fraction: int | None = None,
         batch_size: int | None = None,
         seed: int | None = None,
         replications: int | None = None,
@@ -81,19 +92,16 @@ class Study:
         self.batch_size = batch_size
         if batch_size is not None:
             self.batch_size = whole_number("batch_size", batch_size, 1, MAX_REPLICATIONS)
-        self._conditions: dict[str, Any] = {
-            "factors": dict(grid or {}),
-            "constants": dict(constants or {}),
-            "exclude": [exclude] if callable(exclude) or isinstance(exclude, Mapping) else exclude,
-            "cases": cases,
-        }
-        self._grid = make_grid(**self._conditions)
         self._steps: dict[str, Step] = {}
+        self._varied: dict[str, Mapping[str, Any] | None] = {}
         self._measures: dict[str, Measure] = {}
         self._tables: dict[str, TableSpec] = {}
         self._figures: dict[str, FigureSpec] = {}
         caller = inspect.currentframe().f_back.f_globals.get("__file__")  # type: ignore[union-attr]
         self.file = Path(caller).absolute() if caller else None
+        listed = list_cases(cases, self._folder)
+        self._conditions = Declared().changed(grid, constants, exclude, listed, sample, fraction)
+        self._grid = self._conditions.grid()
         self.out = Path("results", name)
         self._last_run: tuple[int, Path] | None = None
         self._cells: dict[tuple[str, str], int | None] = {}
@@ -129,6 +137,7 @@ class Study:
         *,
         name: str | None = None,
         bind: Mapping[str, Any] | None = None,
+        vary: Mapping[str, Any] | None = None,
         when: Callable[..., bool] | None = None,
         dims: Mapping[str, str | Sequence[str]] | None = None,
         coords: Mapping[str, Any] | None = None,
@@ -137,6 +146,8 @@ class Study:
 
         Parameters
         ----------
+        vary
+            Levels for its own tuning parameters. Each makes a method, such as "ridge(penalty=1)".
         when
             A function of settings that says in which conditions the method applies.
         dims
@@ -144,12 +155,12 @@ class Study:
         coords
             The labels of a dimension, or a function of settings that gives them.
         """
-        for option, given in {"dims": dims, "coords": coords, "bind": bind}.items():
+        for option, given in {"dims": dims, "coords": coords, "bind": bind, "vary": vary}.items():
             if not isinstance(given, Mapping | None):
                 raise InputError(f'{option}= is a dict by name, as in dims={{"beta": "term"}}.')
         named = {output: names_of(each) for output, each in (dims or {}).items()}
         options = {"bind": dict(bind or {}), "when": when, "dims": named, "coords": coords or {}}
-        return self._declare(function, name, recorded=True, **options)
+        return self._declare(function, name, vary, recorded=True, **options)
 
     def measure(
         self,
@@ -201,29 +212,27 @@ class Study:
         grid: Mapping[str, Any] | None = None,
         *,
         constants: Mapping[str, Any] | None = None,
-        exclude: Sequence[Exclusion] = (),
-        cases: Sequence[Mapping[str, Any]] | None = None,
+        exclude: Sequence[Exclusion] | Exclusion = (),
+        cases: "CaseSource | None" = None,
+        sample: Mapping[str, Any] | None = None,
+        fraction: int | None = None,
+        vary: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> "Study":
         """A copy with other conditions, as a conditions file gives them.
 
-        A new grid or cases replace the old grid, cases and exclusions. Constants and exclusions
-        are added. A factor may become a constant, or a constant a factor.
+        A new grid, cases or sample replace all three, with the fraction and the exclusions; but a
+        sample with only a size resizes the old one. Constants and exclusions are added. A factor
+        may become a constant, or a constant a factor. `vary` replaces that of the methods it names.
         """
-        old, constants = self._conditions, dict(constants or {})
-        if grid is not None or cases is not None:
-            old = old | {"factors": {}, "cases": cases, "exclude": []}
-        varied = {*(grid or {}), *(name for case in cases or () for name in case)}
         study = copy.copy(self)
         for name in ("_steps", "_measures", "_tables", "_figures"):
             setattr(study, name, dict(getattr(self, name)))
-        study._conditions = {
-            "factors": {k: v for k, v in old["factors"].items() if k not in constants}
-            | {**(grid or {})},
-            "constants": {k: v for k, v in old["constants"].items() if k not in varied} | constants,
-            "exclude": [*old["exclude"], *exclude],
-            "cases": old["cases"],
-        }
-        study._grid = make_grid(**study._conditions)
+        study._varied = {**self._varied, **(vary or {})}
+        listed = list_cases(cases, self._folder)
+        study._conditions = self._conditions.changed(
+            grid, constants, exclude, listed, sample, fraction
+        )
+        study._grid = study._conditions.grid()
         return study
 
     @spelled_out(Options)
@@ -320,9 +329,15 @@ class Study:
         Changes(blueprint.design, store).check_none_since(stored)
         return manifest, blueprint.binding.functions
 
-    def _declare(self, function: F | None, name: str | None, **options: Any) -> Any:
+    @property
+    def _folder(self) -> Path:
+        return self.file.parent if self.file else Path.cwd()
+
+    def _declare(
+        self, function: F | None, name: str | None, vary: Any = None, **options: Any
+    ) -> Any:
         if function is None:
-            return lambda function: self._declare(function, name, **options)
+            return lambda function: self._declare(function, name, vary, **options)
         if not callable(function):
             raise InputError(
                 f'A step is a function, not {function!r}. To name one, use name="...".'
@@ -332,7 +347,7 @@ class Study:
             raise InputError(f'{function!r} needs a name of its own. Give it one with name="...".')
         if not self._redefines("step", name) and name in self._steps:
             raise InputError(f'The study already has a step or method "{name}". Use name="...".')
-        self._steps[name] = Step(name, function, **options)
+        self._steps[name], self._varied[name] = Step(name, function, **options), vary
         return function
 
     def _redefines(self, kind: str, name: str) -> bool:
@@ -372,12 +387,16 @@ class Study:
 
         if not any(step.recorded for step in self._steps.values()):
             raise InputError("The study has no method. Declare one with @study.method.")
-        settings = [*self._grid.names, *find_defaults(self._steps)]
+        steps = with_variants(self._steps, self._varied)
+        settings = [*self._grid.names, *find_defaults(steps)]
         measures = {k: binding.with_outputs(k, m, settings) for k, m in self._measures.items()}
-        steps = self._steps | binding.recorders(measures, self._steps)
-        folder = self.file.parent if self.file else Path.cwd()
-        seed = whole_number("seed", seed, 0, _MAX_SEED)
-        design = Design.of(steps, self._grid, seed, self.batch_size, folder, history or History())
+        for name, measure in measures.items():
+            if measure.methods:
+                named = tuple(methods_named(measure.methods, steps))
+                measures[name] = replace(measure, methods=named)
+        steps |= binding.recorders(measures, steps)
+        seed, history = whole_number("seed", seed, 0, _MAX_SEED), history or History()
+        design = Design.of(steps, self._grid, seed, self.batch_size, self._folder, history)
         blueprint = Blueprint(self.name, self.file, design, measures, self._tables, self._figures)
         blueprint.check()
         return blueprint

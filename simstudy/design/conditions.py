@@ -1,7 +1,8 @@
 """The table of a study's conditions. It can grow, and a condition keeps its place in it."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,6 +11,33 @@ from simstudy.design.levels import identity
 from simstudy.design.settings import Label
 
 Position = Sequence[int]  # For each factor, the number of a level.
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the conditions were chosen, if they are a sample or a fraction.
+
+    Attributes
+    ----------
+    scales
+        For each sampled factor "linear", "log", or "listed" if its levels were.
+    aliases
+        Of a regular fraction: each set of effects that it cannot tell apart, as "a:b = c:d".
+    descriptions
+        A sentence on the "Sample" and one on the "Fraction".
+    """
+
+    scales: dict[str, str] = field(default_factory=dict)
+    aliases: list[str] | None = None
+    descriptions: dict[str, str] = field(default_factory=dict)
+
+    def is_range(self, factor: str) -> bool:
+        return self.scales.get(factor, "listed") != "listed"
+
+    def attrs(self) -> dict[str, str]:
+        """For a summary, as JSON."""
+        given = {"sampled": self.scales or None, "aliases": self.aliases}
+        return {name: json.dumps(value) for name, value in given.items() if value is not None}
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +49,13 @@ class Conditions:
     positions
         Shape (condition, factor): the number of the level that each condition has.
     explicit
-        Whether they were listed as cases, and so keep one `condition` dimension in the results.
+        Whether they are no full grid, and so keep one `condition` dimension in the results.
     """
 
     factors: dict[str, list[Label]]
     positions: IntArray
     explicit: bool
+    layout: Layout = field(default_factory=Layout)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -53,4 +82,7 @@ class Conditions:
         theirs = np.reshape(columns, (len(factors), len(other))).T.tolist()
         places = [rows.setdefault(tuple(row), len(rows)) for row in theirs]
         positions = np.array(list(rows), dtype=np.intp).reshape(len(rows), len(factors))
-        return Conditions(factors, positions, self.explicit or other.explicit), places
+        # What is said of a sample or a fraction holds for a table with just its rows.
+        whole = [each.layout for each in (self, other) if len(each) == len(rows)]
+        layout = whole[0] if whole else Layout(other.layout.scales | self.layout.scales)
+        return Conditions(factors, positions, self.explicit or other.explicit, layout), places

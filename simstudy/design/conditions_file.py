@@ -12,9 +12,9 @@ from simstudy.design.toml_file import read_toml
 from simstudy.errors import InputError
 
 
-def _tables(name: str, default: list[Any] | None) -> Any:
+def _tables(name: str) -> Any:
     expected = f"a list of tables, each begun with [[{name}]] in double brackets"
-    return key(expected, lambda value: is_list(value, is_table), default)
+    return key(expected, lambda value: is_list(value, is_table), [])
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,19 @@ class ConditionsFile:
     replications: int | None = key("a whole number, 1 or more", lambda v: is_whole(v, 1), None)
     constants: dict[str, Any] = key("a table, begun with [constants]", is_table, {})
     grid: dict[str, Any] | None = key("a table, begun with [grid]", is_table, None)
-    cases: list[dict[str, Any]] | None = _tables("cases", None)
-    exclude: list[dict[str, Any]] = _tables("exclude", [])
-    table: list[dict[str, Any]] = _tables("table", [])
-    figure: list[dict[str, Any]] = _tables("figure", [])
+    sample: dict[str, Any] | None = key("a table, begun with [sample]", is_table, None)
+    fraction: int | None = key("a number of conditions, such as 16", lambda v: is_whole(v, 1), None)
+    cases: list[dict[str, Any]] | str | None = key(
+        "a list of tables, each begun with [[cases]] in double brackets, or a file's name",
+        lambda value: is_list(value, is_table) or is_text(value),
+        None,
+    )
+    vary: dict[str, Any] = key(
+        "a table for each method, begun like [vary.ridge]", lambda v: is_table(v, is_table), {}
+    )
+    exclude: list[dict[str, Any]] = _tables("exclude")
+    table: list[dict[str, Any]] = _tables("table")
+    figure: list[dict[str, Any]] = _tables("figure")
 
 
 def read_conditions(path: Path) -> ConditionsFile:
@@ -40,9 +49,12 @@ def read_conditions(path: Path) -> ConditionsFile:
                 f'Factor "{factor}" is neither a list nor a range. '
                 "Write [5, 10, 15] or { from = 5, to = 15, by = 5 }."
             )
-    for name in ("seed", "replications"):
-        if name in (file.grid or {}) and not isinstance((file.grid or {})[name], list | dict):
-            raise InputError(f'"{name}" stands under [grid]. Move it above the first [section].')
+    for section, entries in {"grid": file.grid or {}, "sample": file.sample or {}}.items():
+        for name in ("seed", "replications", "fraction", "cases"):
+            if name in entries and not isinstance(entries[name], list | dict):
+                raise InputError(
+                    f'"{name}" stands under [{section}]. Move it above the first [section].'
+                )
     for kind, declared in {"table": file.table, "figure": file.figure}.items():
         names = [each.get("name") for each in declared]
         for number, each in enumerate(names):

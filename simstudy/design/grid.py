@@ -1,18 +1,20 @@
-"""The conditions of a study: factors crossed or listed, less the exclusions."""
+"""The conditions of a study: factors crossed, listed or sampled, less the exclusions."""
 
 import inspect
 import math
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from simstudy.arrays import BoolArray, IntArray
-from simstudy.design.conditions import Conditions, Position
+from simstudy.design.conditions import Conditions, Layout, Position
+from simstudy.design.fraction import take_fraction
 from simstudy.design.levels import (
     MAX_CONDITIONS,
+    Cases,
     Level,
     identity,
     identity_as_typed,
@@ -20,6 +22,7 @@ from simstudy.design.levels import (
     parse_level,
     parse_levels,
 )
+from simstudy.design.sample import draw_sample, interval, is_interval
 from simstudy.design.settings import Setting, label_of
 from simstudy.errors import InputError, suggest
 
@@ -41,6 +44,7 @@ class Grid:
     constants: Mapping[str, Setting]
     positions: IntArray
     explicit: bool
+    layout: Layout = field(default_factory=Layout)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -48,7 +52,7 @@ class Grid:
     @cached_property
     def conditions(self) -> Conditions:
         labels = {name: [each.label for each in levels] for name, levels in self.factors.items()}
-        return Conditions(labels, self.positions, self.explicit)
+        return Conditions(labels, self.positions, self.explicit, self.layout)
 
     @cached_property
     def suppliers(self) -> dict[str, str]:
@@ -93,7 +97,8 @@ class Grid:
                         f'The further level {level.label!r} of "{name}" is no plain value.'
                     )
             factors[name] = (*levels, *new)
-        return Grid(factors, self.constants, conditions.positions, self.explicit), places
+        grown = replace(self, factors=factors, positions=conditions.positions)
+        return replace(grown, layout=conditions.layout), places
 
     def per_condition(self, names: Iterable[str], job: Callable[[Position], Any]) -> list[Any]:
         """`job` for each condition, called only once for those that agree in the named settings."""
@@ -107,28 +112,31 @@ class Grid:
         return [results[key] for key in keys]
 
     def matching(self, wanted: Mapping[str, Any], place: str) -> BoolArray:
-        """Which conditions have, for each named factor, the level or one of the levels given."""
+        """Which conditions have, for each named factor, the level or one of the levels given.
+
+        Where the results have a `condition` dimension, its numbers can be given too.
+        """
         match = np.ones(len(self), dtype=bool)
         for factor, given in wanted.items():
-            if factor not in self.factors:
+            if factor == "condition" and self.explicit:
+                column: IntArray = np.arange(len(self))
+                numbers = _find(factor, given, list(map(str, column)), place)
+            elif factor in self.factors:
+                column = self.positions[:, list(self.factors).index(factor)]
+                numbers = self._level_numbers(factor, given, place)
+            else:
                 raise InputError(
                     f'{place}: "{factor}" is not a factor. {suggest(factor, self.factors)}'
                 )
-            known = {level.identity: k for k, level in enumerate(self.factors[factor])}
-            several = isinstance(given, list | tuple | range | Mapping)
-            if several and _identify(given) not in known:
-                labels = [_identify(each) for each in list_levels(factor, given)]
-            else:
-                labels = [_identify(given)]
-            labels = [each if each in known else identity_as_typed(each) for each in labels]
-            for label in labels:
-                if label not in known:
-                    raise InputError(
-                        f'{place}: "{factor}" has no level {label}. {suggest(label, known)}'
-                    )
-            column = self.positions[:, list(self.factors).index(factor)]
-            match &= np.isin(column, [known[label] for label in labels])
+            match &= np.isin(column, numbers)
         return match
+
+    def _level_numbers(self, factor: str, given: Any, place: str) -> list[int]:
+        levels = self.factors[factor]
+        if self.layout.is_range(factor) and is_interval(given):
+            low, high = interval(factor, given)
+            return [k for k, level in enumerate(levels) if low <= float(level.label) <= high]
+        return _find(factor, given, [level.identity for level in levels], place)
 
 
 def make_grid(
@@ -136,26 +144,38 @@ def make_grid(
     constants: Mapping[str, Any],
     exclude: Sequence[Exclusion] = (),
     cases: Sequence[Mapping[str, Any]] | None = None,
+    sample: Mapping[str, Any] | None = None,
+    fraction: int | None = None,
 ) -> Grid:
-    """Cross the factors with each other and with the cases, if any, and drop the exclusions."""
+    """Cross the sample, the cases and the factors or their fraction, and drop the exclusions."""
     listed = {name: list_levels(name, given) for name, given in factors.items()}
-    shape = [1 if cases is None else len(cases), *map(len, listed.values())]
-    if (count := math.prod(shape)) > MAX_CONDITIONS:
-        sizes = " x ".join(f"{len(levels):,} of {name}" for name, levels in listed.items())
-        raise InputError(
-            f"The grid has {count:,} conditions ({sizes}); the limit is {MAX_CONDITIONS:,}. "
-            "Use fewer levels, or list the conditions that you need as cases."
-        )
-    case_levels, case_positions = _parse_cases([{}] if cases is None else cases)
-    for name in [*case_levels, *listed]:
-        if (name in case_levels) + (name in listed) + (name in constants) > 1:
-            raise InputError(f'"{name}" is set twice. Keep it in the grid, cases or constants.')
-    crossed = np.column_stack(np.unravel_index(np.arange(count), shape))
+    n_levels = {name: len(levels) for name, levels in listed.items()}
+    parts: dict[str, Cases] = {}
+    scales, aliases, descriptions = {}, None, {}
+    # The sample varies slowest, so that its conditions keep their numbers when it grows.
+    if sample is not None:
+        drawn = draw_sample(sample)
+        parts["the sample"], scales = drawn.cases, drawn.scales
+        descriptions["Sample"] = drawn.describe()
+    if cases is not None:
+        parts["the cases"] = _parse_cases(cases)
+    if fraction is not None:
+        taken = take_fraction(n_levels, fraction)
+        levels = {name: parse_levels(name, given) for name, given in listed.items()}
+        parts["the fraction"], aliases = Cases(levels, taken.positions), list(taken.aliases)
+        descriptions["Fraction"] = taken.description
+        listed, n_levels = {}, {}
+    explicit = bool(parts)
+    _check_size({name: len(part.positions) for name, part in parts.items()} | n_levels)
+    for name, given in listed.items():
+        parts[name] = Cases({name: parse_levels(name, given)}, np.arange(len(given))[:, None])
+    crossed = _crossed(list(parts.values()), constants)
     grid = Grid(
-        case_levels | {name: parse_levels(name, given) for name, given in listed.items()},
+        crossed.factors,
         {name: Setting.of(value) for name, value in constants.items()},
-        np.column_stack([case_positions[crossed[:, 0]], crossed[:, 1:]]),
-        explicit=cases is not None,
+        crossed.positions,
+        explicit,
+        Layout(scales, aliases, descriptions),
     )
     for name in grid.names:
         if name in (RESERVED if name in grid.factors else _NO_SETTING):
@@ -177,14 +197,51 @@ def apart(name: str, taken: Container[str]) -> str:
     return name
 
 
+def _check_size(sizes: Mapping[str, int]) -> None:
+    if (count := math.prod(sizes.values())) > MAX_CONDITIONS:
+        product = " x ".join(f"{size:,} of {name}" for name, size in sizes.items())
+        raise InputError(
+            f"The grid has {count:,} conditions ({product}); the limit is {MAX_CONDITIONS:,}. "
+            "Use fewer levels, a sample, or list the conditions that you need as cases."
+        )
+
+
+def _crossed(parts: Sequence[Cases], constants: Container[str]) -> Cases:
+    """Every combination of the parts' cases, with the first part varying slowest."""
+    factors: dict[str, tuple[Level, ...]] = {}
+    for name, levels in (item for part in parts for item in part.factors.items()):
+        if name in factors or name in constants:
+            raise InputError(
+                f'"{name}" is set twice. Keep it in the grid, cases, sample or constants.'
+            )
+        factors[name] = levels
+    shape = [len(part.positions) for part in parts]
+    rows = np.indices(shape).reshape(len(shape), math.prod(shape))
+    columns = [part.positions[own] for part, own in zip(parts, rows, strict=True)]
+    return Cases(factors, np.hstack(columns) if columns else np.zeros((1, 0), np.intp))
+
+
+def _find(factor: str, given: Any, identities: Sequence[str], place: str) -> list[int]:
+    """The places of one level or several among a factor's."""
+    known = {each: k for k, each in enumerate(identities)}
+    several = isinstance(given, list | tuple | range | Mapping)
+    if several and _identify(given) not in known:
+        labels = [_identify(each) for each in list_levels(factor, given)]
+    else:
+        labels = [_identify(given)]
+    labels = [each if each in known else identity_as_typed(each) for each in labels]
+    for label in labels:
+        if label not in known:
+            raise InputError(f'{place}: "{factor}" has no level {label}. {suggest(label, known)}')
+    return [known[label] for label in labels]
+
+
 def _identify(value: Any) -> str:
     label = label_of(value)
     return repr(value) if label is None else identity(label)
 
 
-def _parse_cases(
-    cases: Sequence[Mapping[str, Any]],
-) -> tuple[dict[str, tuple[Level, ...]], IntArray]:
+def _parse_cases(cases: Sequence[Mapping[str, Any]]) -> Cases:
     if not cases or not all(isinstance(case, Mapping) for case in cases):
         raise InputError('`cases` is a list of conditions, such as [{"n": 10}, {"n": 20}].')
     found: dict[str, dict[str, tuple[int, Level]]] = {name: {} for c in cases for name in c}
@@ -207,7 +264,7 @@ def _parse_cases(
         if (earlier := numbers.setdefault(tuple(position), number)) != number:
             raise InputError(f"Case {number} repeats case {earlier}. Remove one of them.")
     factors = {name: tuple(level for _, level in levels.values()) for name, levels in found.items()}
-    return factors, np.array(list(numbers), dtype=np.intp).reshape(len(cases), len(found))
+    return Cases(factors, np.array(list(numbers), dtype=np.intp).reshape(len(cases), len(found)))
 
 
 def _without(grid: Grid, rules: Sequence[Exclusion]) -> Grid:
@@ -216,11 +273,18 @@ def _without(grid: Grid, rules: Sequence[Exclusion]) -> Grid:
         place = f"Exclusion {number}"
         if callable(rule):
             dropped |= np.array(apply_to_settings(rule, grid, {}, place), dtype=bool)
+        elif "condition" in rule:
+            raise InputError(f"{place}: excluding changes the conditions' numbers. Name levels.")
         else:
             dropped |= grid.matching(rule, place)
     if dropped.all():
         raise InputError("The exclusions leave no condition. Remove or narrow one of them.")
-    return Grid(grid.factors, grid.constants, grid.positions[~dropped], grid.explicit)
+    if dropped.any() and grid.layout.aliases is not None:
+        raise InputError(
+            "The exclusions drop conditions of the fraction, whose effects could then no longer be "
+            "told apart as its aliases say. Choose levels that all go together, or list cases."
+        )
+    return replace(grid, positions=grid.positions[~dropped])
 
 
 def apply_to_settings(

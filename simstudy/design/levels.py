@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
+from simstudy.arrays import IntArray
 from simstudy.design.settings import Label, Setting, label_of
 from simstudy.errors import InputError
 
@@ -24,6 +25,19 @@ class Level:
     @property
     def identity(self) -> str:
         return identity(self.label)
+
+
+class Cases(NamedTuple):
+    """Some factors, and the combinations of their levels to run.
+
+    Attributes
+    ----------
+    positions
+        Shape (case, factor): the number of the level that each case has.
+    """
+
+    factors: dict[str, tuple[Level, ...]]
+    positions: IntArray
 
 
 def identity(label: Label) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 from simstudy.arrays import IntArray
 from simstudy.atomic import replacing
 from simstudy.design.cells import Cell, Design
-from simstudy.design.conditions import Conditions
+from simstudy.design.conditions import Conditions, Layout
 from simstudy.design.settings import Label
 from simstudy.errors import InputError
 from simstudy.store.version import FORMAT, check_format
@@ -77,9 +77,14 @@ class Manifest:
         }
         if self.batch_size:
             rows["Batch size"] = f"{self.batch_size:,}"
+        layout = self.conditions.layout
+        rows |= layout.descriptions
+        if layout.aliases is not None:
+            rows["Aliases"] = (
+                "; ".join(layout.aliases) or "none among main effects and two-factor interactions"
+            )
         for name, labels in self.factors.items():
-            shown = labels if len(labels) <= 16 else [*labels[:8], "...", labels[-1]]
-            rows[f"Factor {name}"] = ", ".join(map(str, shown))
+            rows[f"Factor {name}"] = _levels_in_brief(name, labels, layout)
         return rows | {f"Constant {name}": text for name, text in self.constants.items()}
 
     def applied_to(self, stored: "Manifest") -> "Manifest":
@@ -100,6 +105,8 @@ class Manifest:
             each.name: getattr(self, each.name) for each in fields(self)
         }
         data |= vars(data.pop("conditions"))
+        if (layout := data.pop("layout")) != Layout():
+            data["layout"] = vars(layout)
         data["positions"] = self.conditions.positions.T.tolist()
         data["replications"] = self.replications.tolist()
         data["methods"] = {name: _pack_method(method) for name, method in self.methods.items()}
@@ -154,9 +161,18 @@ class Manifest:
         data["replications"] = np.array(data["replications"], dtype=np.int64)
         shape = len(data["factors"]), len(data["replications"])
         positions = np.array(data.pop("positions"), dtype=np.intp).reshape(shape).T
-        data["conditions"] = Conditions(data.pop("factors"), positions, data.pop("explicit"))
+        explicit, layout = data.pop("explicit"), Layout(**data.pop("layout", {}))
+        data["conditions"] = Conditions(data.pop("factors"), positions, explicit, layout)
         data["methods"] = {name: _unpack_method(name, m) for name, m in data["methods"].items()}
         return cls(**data)
+
+
+def _levels_in_brief(factor: str, labels: list[Label], layout: Layout) -> str:
+    if layout.is_range(factor):
+        scale = layout.scales[factor]
+        return f"{len(labels):,} levels from {min(labels)} to {max(labels)}, on a {scale} scale"
+    shown = labels if len(labels) <= 16 else [*labels[:8], "...", labels[-1]]
+    return ", ".join(map(str, shown))
 
 
 def _pack(values: Iterable[Hashable]) -> dict[str, list[Any]]:
