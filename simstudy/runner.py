@@ -26,6 +26,7 @@ from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import UnfinishedError
 from simstudy.options import Options
+from simstudy.store.disk import patiently
 from simstudy.store.manifest import Manifest
 from simstudy.store.segments import Span
 from simstudy.store.store import Store
@@ -35,7 +36,6 @@ if TYPE_CHECKING:
     from simstudy.results import Results
 
 _GRACE_SECONDS = 60.0  # Past the time limit, for the replays that decide what a folder shows.
-_RESCANS = 5
 
 
 class Runner(ExitStack):
@@ -267,9 +267,10 @@ class Runner(ExitStack):
             self.ledger.record.remarks.append(remark)
 
     def _replay(self, jobs: list[Job]) -> Reconciler:
-        record, rescans = self.ledger.record, 0
+        record = self.ledger.record
         kept, implied = record.kept.copy(), record.implied.copy()
-        while True:
+
+        def attempt() -> Reconciler:
             reconciler = Reconciler(
                 self.blueprint.design,
                 self.store,
@@ -281,13 +282,13 @@ class Runner(ExitStack):
             )
             try:
                 reconciler.reconcile(jobs)
-            except FileNotFoundError:  # Another run on the folder has joined its small segments.
-                if (rescans := rescans + 1) > _RESCANS:
-                    raise
+            except OSError:
                 record.kept, record.implied = kept.copy(), implied.copy()
                 self.store.scan()
-            else:
-                return reconciler
+                raise
+            return reconciler
+
+        return patiently(attempt, self.store.segments_folder)
 
     def _compare_with_a_worker(self) -> None:
         # Where rows are stored, their replays show a difference.

@@ -249,6 +249,7 @@ class Study:
         from simstudy.engine.reuse.reconcile import NotTheSameSettingError
         from simstudy.engine.schedule.progress import say
         from simstudy.runner import Runner
+        from simstudy.store.agreements import Agreements
         from simstudy.store.store import Store
 
         options.check()
@@ -258,14 +259,17 @@ class Study:
         counts = self._counts(precision.minimum if precision else options.replications, earlier)
         seed = self._seed(options, earlier, store)
 
-        history = store.history(seed)
+        exact_only = False
         while True:
-            blueprint = self._blueprint(seed, history)
+            agreements = Agreements(store.folder, seed)
+            blueprint = self._blueprint(seed, replace(store.history(seed), exact_only=exact_only))
+            if options.shard and not agreements.propose(blueprint.design.speller.spellings):
+                continue
             self._last_run = seed, store.folder.parent.absolute()
             try:
                 return running.run(Runner(blueprint, counts, store, options, began), precision)
             except NotTheSameSettingError:
-                history = replace(history, exact_only=True)
+                exact_only = True
             except SharedScratchError as error:
                 if options.names_a_place:
                     raise
