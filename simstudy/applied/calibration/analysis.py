@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from simstudy.applied.calibration import report
+from simstudy.applied.calibration.item_fit import ItemChecks
 from simstudy.applied.calibration.results import FitResults
 from simstudy.applied.calibration.sample import Respondents
 from simstudy.applied.calibration.tables import (
@@ -29,7 +30,7 @@ from simstudy.errors import InputError
 from simstudy.irt.calibration import calibrate
 from simstudy.report.folder import REPORT, OutputFolder
 
-_TABLES = ("items", "scores", "summed_scores", "fit", "distribution")
+_TABLES = ("items", "scores", "summed_scores", "fit", "item_fit", "item_pairs", "distribution")
 
 
 class FittedModel(FitResults):
@@ -97,6 +98,7 @@ def fit(
         summed_scores=summed_scores_frame(populations),
         fit=statistics,
         distribution=distribution_frame(populations),
+        checks=ItemChecks.of_calibration(calibration),
         warnings=tuple(filter(None, warnings)),
         notes=(*sample.notes(), *doubts, *calibration.notes, *fit_notes),
         calibration=calibration,

@@ -147,7 +147,7 @@ def summary(fitted: FitResults) -> str:
         remarks("Warning", fitted.warnings),
         wrapped(_introduction(fitted)),
         *tables,
-        remarks("Note", fitted.notes),
+        remarks("Note", [*fitted.checks.findings, *fitted.notes]),
     ]
     return "\n\n".join(str(part) for part in parts if part)
 
@@ -166,6 +166,7 @@ def page(fitted: FitResults) -> Page:
         report.figure(distribution(groups), "The fitted distribution of the trait.")
     report.heading("Fit")
     report.table(fit_table(fitted.fit))
+    fitted.checks.add_to(report)
     report.heading("From summed score to trait")
     by_score = fitted.summed_scores.rename(columns={"score": "Score", "eap": "θ", "eap_se": "SE"})
     wide = by_score.set_index(["Score", "group"]).unstack(sort=False).swaplevel(axis=1)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from simstudy.applied.calibration.item_fit import ItemChecks
 from simstudy.irt.calibration import Calibration
 
 
@@ -17,8 +18,17 @@ class FitResults:
     summed_scores: pd.DataFrame
     fit: pd.DataFrame
     distribution: pd.DataFrame
+    checks: ItemChecks
     warnings: tuple[str, ...]
     notes: tuple[str, ...]
     calibration: Calibration
     source: str
     inputs: tuple[Path, ...]
+
+    @property
+    def item_fit(self) -> pd.DataFrame:
+        return self.checks.item_fit
+
+    @property
+    def item_pairs(self) -> pd.DataFrame:
+        return self.checks.item_pairs

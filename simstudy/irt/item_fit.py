@@ -1,0 +1,116 @@
+"""Which items, and which pairs of items, depart from the model (docs/methods.md)."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.irt.calibration import Calibration
+from simstudy.irt.forms import Forms
+from simstudy.irt.residuals import ItemPairs, mean_squares, q3
+from simstudy.irt.score_fit import ScoreFit, score_fit
+from simstudy.irt.selection import are_selected
+from simstudy.irt.takers import Takers
+
+GAP_THAT_MATTERS = 0.05
+_LEVEL = 0.001  # over all items. Cells that expect one person give S-X2 a heavier tail than χ²
+_FEWEST_ON_A_FORM = 50
+_MOST_FORMS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class ItemFit:
+    """A value for each of `names`. What cannot be computed is NaN, and `notes` say why."""
+
+    names: tuple[str, ...]
+    s_x2: FloatArray
+    df: FloatArray
+    p: FloatArray
+    infit: FloatArray
+    outfit: FloatArray
+    gap: FloatArray
+    """The size of the misfit: how far observed and expected proportions differ, beyond chance."""
+    n: IntArray
+    """The people behind S-X2 and `gap`."""
+    pairs: ItemPairs
+    notes: tuple[str, ...]
+
+    @property
+    def matters(self) -> BoolArray:
+        """The items whose misfit is both large and beyond doubt."""
+        n_tests = np.isfinite(self.p).sum()
+        return np.asarray((self.gap >= GAP_THAT_MATTERS) & (self.p * n_tests < _LEVEL))
+
+
+def item_fit(calibration: Calibration) -> ItemFit:
+    """The fit of a calibration's items, to the sample that they were calibrated on."""
+    layout = calibration.layout
+    names, sample = layout.sample.names, layout.sample
+    groups = []
+    for index, group in enumerate(calibration.groups):
+        members = sample.group == index
+        patterns = layout.patterns[np.ix_(members, layout.used[index])]
+        counts = sample.frequency[members]
+        groups.append(Takers.of(group.items, patterns, counts, group.mean, group.sd, group.shape))
+    n_estimated = np.bincount(layout.item, layout.free[: len(layout.columns)].sum(axis=1))
+    return fit_to(groups, dict(zip(names, n_estimated.astype(int).tolist(), strict=True)))
+
+
+def fit_to(groups: Sequence[Takers], n_estimated: Mapping[str, int]) -> ItemFit:
+    """`n_estimated` names every item, with how many of its parameters came from these people."""
+    names = tuple(n_estimated)
+    position = {name: at for at, name in enumerate(names)}
+    places = [np.array([position[name] for name in group.items.names]) for group in groups]
+    sums, notes = _over_forms(groups, places, len(names))
+    df = sums.df - list(n_estimated.values())
+    df[df < 1] = np.nan
+    s_x2 = np.where(np.isnan(df), np.nan, sums.x2)
+    if not notes and np.isnan(df).all():
+        notes = ["S-X2 is not computed: with so few items or people it has no degrees of freedom."]
+    gap = np.sqrt(np.maximum(sums.squared_gap, 0) / np.where(np.isnan(df), np.nan, sums.n))
+    infit, outfit = mean_squares(groups, places, len(names))
+    return ItemFit(
+        names=names,
+        s_x2=s_x2,
+        df=df,
+        p=special.chdtrc(df, s_x2),
+        infit=infit,
+        outfit=outfit,
+        gap=gap,
+        n=sums.n.round().astype(np.int64),
+        pairs=q3(groups, places, len(names)),
+        notes=tuple(notes),
+    )
+
+
+def _over_forms(
+    groups: Sequence[Takers], places: Sequence[IntArray], n_items: int
+) -> tuple[ScoreFit, list[str]]:
+    """S-X2 summed over the sets of items that enough people answered, and who is left out."""
+    sums = np.zeros((len(ScoreFit._fields), n_items))
+    n_used, n_selected = 0.0, 0.0
+    for group, place in zip(groups, places, strict=True):
+        forms = Forms.find(group.patterns)
+        sizes, lengths = np.bincount(forms.of_person, group.counts), forms.lengths
+        usable = np.flatnonzero(sizes >= _FEWEST_ON_A_FORM)
+        for form in usable[np.argsort(-sizes[usable], kind="stable")][:_MOST_FORMS]:
+            members, taken = forms.of_person == form, forms.items[form, : lengths[form]]
+            if are_selected(group, members):
+                n_selected += sizes[form]
+            elif len(taken) > 2:
+                answers = group.items[taken], group.patterns[members][:, taken]
+                found = score_fit(*answers, group.counts[members], group.nodes, group.weights)
+                sums[:, place[taken]] += found
+                n_used += sizes[form]
+
+    n_people = sum(group.counts.sum() for group in groups)
+    if n_used >= 0.9 * n_people:
+        return ScoreFit(*sums), []
+    if n_selected > (n_people - n_used) / 2:
+        reason = "which items people answered depends on their ability or their other answers"
+    else:
+        reason = f"it needs {_FEWEST_ON_A_FORM} people who answered the same three or more items"
+    extent = f"uses {n_used:,.0f} of {n_people:,.0f} people" if n_used else "is not computed"
+    return ScoreFit(*sums), [f"S-X2 {extent}: {reason}."]

@@ -1,0 +1,53 @@
+"""Whether the people who answered one set of items can stand for their whole group.
+
+After a routing test or a skip rule they cannot: taken alone, their answers misfit by design.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from simstudy.arrays import BoolArray, FloatArray
+from simstudy.irt.curves import TINY
+from simstudy.irt.takers import Takers
+
+_NEGLIGIBLE_IN_ABILITY = 0.1  # SDs, or as a share of the SD
+_NEGLIGIBLE_IN_AN_ITEM = 0.015  # SDs of its residuals
+_BEYOND_CHANCE = 3.5  # standard errors
+
+
+def are_selected(group: Takers, members: BoolArray) -> bool:
+    """Whether these rows differ from all in ability, or in an answer given ability."""
+    if members.all():
+        return False
+    return _differ_in_ability(group, members) or _differ_in_an_item(group, members)
+
+
+def _differ_in_ability(group: Takers, members: BoolArray) -> bool:
+    mean, variance = group.posterior_moments
+    centre = np.average(mean, weights=group.counts)
+    squares = (mean - centre) ** 2 + variance
+    spread = np.average(squares, weights=group.counts)
+    shifts = np.array([(mean - centre) / np.sqrt(spread), (squares / spread - 1) / 2])
+    counts = group.counts[members]
+    shift = np.average(shifts[:, members], weights=counts, axis=1)
+    se = np.sqrt(np.average(shifts**2, weights=group.counts, axis=1) / counts.sum())
+    return bool((np.abs(shift) > np.maximum(_NEGLIGIBLE_IN_ABILITY, _BEYOND_CHANCE * se)).any())
+
+
+def _differ_in_an_item(group: Takers, members: BoolArray) -> bool:
+    form = replace(group, patterns=group.patterns[members], counts=group.counts[members])
+    own, every = _residual_sums(form), _residual_sums(group)
+    taken = own[0] > 0.5
+    (n, total, _), (n_all, total_of_all, squares) = own[:, taken], every[:, taken]
+    shift = (total / n - total_of_all / n_all) / np.sqrt(squares / n_all + TINY)
+    se = np.sqrt(np.maximum(1 / n - 1 / n_all, 0))
+    return bool((np.abs(shift) > np.maximum(_NEGLIGIBLE_IN_AN_ITEM, _BEYOND_CHANCE * se)).any())
+
+
+def _residual_sums(group: Takers) -> FloatArray:
+    """For each item, the sums of 1, the residual and its square, over people's posteriors."""
+    counts = group.expected_counts
+    expected = group.items.at_least(group.nodes).sum(axis=2).T
+    residuals = np.arange(len(counts))[:, None, None] - expected
+    return np.array([(counts * residuals**power).sum(axis=(0, 2)) for power in range(3)])

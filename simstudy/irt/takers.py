@@ -1,0 +1,86 @@
+"""One group's answers, and what the model then says of their abilities."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from simstudy.arrays import FloatArray
+from simstudy.irt.curves import TINY
+from simstudy.irt.items import MISSING, Items
+from simstudy.irt.likelihood import Patterns, add_counts, blocks, log_table, posterior, zero_table
+from simstudy.irt.quadrature import NodeRange
+from simstudy.irt.shape import NORMAL, Shape
+
+_MOST_FOR_A_DISTRIBUTION = 20_000  # rows
+_N_STEPS = 15  # of EM. Many more would make the distribution ragged
+
+
+@dataclass(frozen=True, eq=False)
+class Takers:
+    """People who answered some of `items`, and whose abilities have `weights` on `nodes`."""
+
+    items: Items
+    patterns: Patterns
+    counts: FloatArray
+    """How many people each row stands for."""
+    nodes: FloatArray
+    weights: FloatArray
+    abilities: FloatArray | None = None
+    """Each row's estimate, where that is to stand in for its posterior, as it does in JML."""
+
+    @classmethod
+    def of(
+        cls,
+        items: Items,
+        patterns: Patterns,
+        counts: ArrayLike = 1.0,
+        mean: float = 0.0,
+        sd: float = 1.0,
+        shape: Shape = NORMAL,
+    ) -> Self:
+        """From categories as `Items.categories` gives them. Rows with no answer are dropped."""
+        lengths = (patterns != MISSING).sum(axis=1)
+        nodes = NodeRange.needed(items, mean, sd, [shape], int(lengths.max(initial=0))).nodes()
+        sizes = np.full(len(patterns), counts, dtype=float)
+        kept = lengths > 0
+        return cls(items, patterns[kept], sizes[kept], nodes, shape.weights((nodes - mean) / sd))
+
+    def with_own_distribution(self) -> Self:
+        """With weights fitted to these people, who may be unlike those that the items came from."""
+        rows = slice(None, None, 1 + len(self.patterns) // _MOST_FOR_A_DISTRIBUTION)
+        likelihood = posterior(self.patterns[rows], self._logs)[0]
+        share = self.counts[rows] / self.counts[rows].sum()
+        weights = np.full(len(self.nodes), 1 / len(self.nodes))
+        for _ in range(_N_STEPS):
+            weights = weights * ((share / (likelihood @ weights)) @ likelihood)
+        return replace(self, weights=np.maximum(weights, 1e-12))
+
+    @cached_property
+    def posterior_moments(self) -> tuple[FloatArray, FloatArray]:
+        """Each row's posterior mean and variance of ability."""
+        mean, square = np.empty((2, len(self.patterns)))
+        for block, own in self._posteriors():
+            mean[block], square[block] = own @ self.nodes, own @ self.nodes**2
+        return mean, square - mean**2
+
+    @cached_property
+    def expected_counts(self) -> FloatArray:
+        """The people at each node who gave each answer, laid out (category, item, node)."""
+        counts = zero_table(self._logs.shape)
+        for block, own in self._posteriors():
+            patterns = np.ascontiguousarray(self.patterns[block])
+            add_counts(patterns, own * self.counts[block, None], counts)
+        return counts
+
+    @cached_property
+    def _logs(self) -> FloatArray:
+        return log_table(self.items.probabilities(self.nodes).T)
+
+    def _posteriors(self) -> Iterator[tuple[slice, FloatArray]]:
+        for block in blocks(len(self.patterns), len(self.nodes)):
+            joint = posterior(self.patterns[block], self._logs)[0] * self.weights
+            yield block, joint / np.maximum(joint.sum(axis=1, keepdims=True), TINY)
