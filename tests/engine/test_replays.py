@@ -18,7 +18,6 @@ import simstudy
 from simstudy import InputError, Study
 from simstudy.cli import main
 from simstudy.engine.reuse import replays
-from simstudy.engine.worker import evaluate
 from tests.support import LOGGED_STUDY, assert_same, calls, write
 
 
@@ -150,7 +149,7 @@ def test_a_crash_is_never_replayed(rerun):
 def test_rows_from_another_kind_of_cpu_are_reported_and_reused(rerun, monkeypatch):
     study = study_of(lambda rng: {"x": rng.normal(shift())})
     rerun(study)
-    monkeypatch.setattr(evaluate, "_kind_of_cpu", lambda _: "another")
+    monkeypatch.setattr("simstudy.cpu.kind_of_cpu", lambda _: "another")
     monkeypatch.setenv("SHIFT", "0.001")
     _, computed, said = rerun(study)
     assert computed == 0

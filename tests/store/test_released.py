@@ -30,9 +30,7 @@ def test_an_unchanged_study_recomputes_nothing(rerun, workers):
 def test_a_folder_that_was_run_once_can_move_to_another_kind_of_cpu(rerun, monkeypatch):
     study = simstudy.load("habits.py")
     rerun(study, 12, seed=7)
-    monkeypatch.setattr(
-        "simstudy.engine.worker.evaluate._kind_of_cpu", lambda _: "Linux x86_64 other"
-    )
+    monkeypatch.setattr("simstudy.cpu.kind_of_cpu", lambda _: "Linux x86_64 other")
     monkeypatch.setattr("simstudy.engine.pools.workers.Workers.can_send", lambda _: False)
     monkeypatch.setattr("simstudy.design.streams._word", lambda number: b"other draws")
     _, computed, said = rerun(study, 12, seed=7)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, MutableSequence
 from time import perf_counter
 from typing import Any
 
-import numpy as np
-
+from simstudy import cpu
 from simstudy.design.cells import Job
 from simstudy.design.program import Program
 from simstudy.engine.worker.calls import (
@@ -46,7 +45,7 @@ class Evaluator:
         survey = program.survey()
         self._caller = Caller(program, survey.files, self._marks)
         self._checker = DrawChecker(program, survey, self._caller)
-        self._cpu = _kind_of_cpu(self._caller.threads.info())
+        self._cpu = cpu.kind_of_cpu(self._caller.threads.info())
         self._planner = Planner(program, self._invoke_once)
         self._on_trial: frozenset[str] = frozenset()
         self._unrepeatable: set[str] = set()
@@ -258,11 +257,3 @@ def _source(lineage: Lineage) -> int | Result:
     if lineage.places:
         return next(reversed(lineage.places.values()))
     return next(reversed(lineage.kept.values())).result()
-
-
-def _kind_of_cpu(libraries: list[dict[str, Any]]) -> str:
-    """The system, and the instructions that NumPy and its linear algebra use on this machine."""
-    extensions = np.show_config(mode="dicts").get("SIMD Extensions", {})
-    widest = (extensions.get("baseline", []) + extensions.get("found", []))[-1:]
-    kernels = sorted({each["architecture"] for each in libraries if each.get("architecture")})
-    return " ".join([platform.system(), platform.machine(), *widest, *kernels])
