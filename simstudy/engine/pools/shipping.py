@@ -20,6 +20,8 @@ from simstudy.design.program import Program
 from simstudy.errors import InputError
 
 _registry_lock = threading.Lock()
+# The user's modules as this process has unpacked them, by name. They hold what the study reaches.
+received_modules: dict[str, ModuleType] = {}
 
 
 class Shipment(NamedTuple):
@@ -184,7 +186,8 @@ def _is_import_detail(name: str) -> bool:
 
 
 def _new_module(name: str) -> ModuleType:
-    return ModuleType(name)
+    received_modules[name] = ModuleType(name)
+    return received_modules[name]
 
 
 def _with_entries(module: ModuleType, entries: Namespace) -> Namespace:

@@ -17,6 +17,7 @@ from simstudy.engine.worker.copies import Copier, private_copy
 from simstudy.engine.worker.generators import GlobalGenerators
 from simstudy.engine.worker.inputs import FileWatcher
 from simstudy.engine.worker.notes import catch_warnings, error_note, inherit, with_warnings
+from simstudy.engine.worker.process import SHORTEST_PAUSE, Home, Pauses
 from simstudy.store.rows import Note
 
 # The marks say what is running, to whoever watches this process from outside.
@@ -68,11 +69,13 @@ class Caller:
         self.threads = ThreadpoolController()
         self._float_errors, self._batch_size = program.float_errors, program.batch_size
         self._warnings: list[str] = []
+        self._home, self._pauses = Home(), Pauses()
 
     @contextmanager
     def ready(self) -> Iterator[None]:
         # Cached bytecode would hide a quick edit of a module that a function imports late.
         before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+        self._home = Home()
         try:
             with (
                 self.generators.borrowed(),
@@ -80,9 +83,11 @@ class Caller:
                 np.errstate(**self._float_errors),
                 catch_warnings() as self._warnings,
                 self.files.listening(),
+                self._pauses.watching(),
             ):
                 yield
         finally:
+            self._home.restore(sys.exception())  # Ctrl-C may have come in the middle of a call.
             sys.dont_write_bytecode = before
 
     def invoke(
@@ -112,10 +117,14 @@ class Caller:
             began = perf_counter()
             value = function(**arguments) if watch is None else watch(function, arguments)
         except (Exception, SystemExit) as error:
+            self._home.restore(error)
             self.marks[CALL] = IDLE
             value, note = error, error_note(error, call.node.step)
         seconds = perf_counter() - began
+        self._home.restore(None)
         self.marks[CALL] = IDLE
+        if seconds > SHORTEST_PAUSE:
+            seconds = max(seconds - self._pauses.since(began), 0.0)
         if self.files.opened:
             call.files.update(self.files.collect())
         if self._warnings:

@@ -4,6 +4,7 @@ These are the global ones of NumPy, Python and Numba, and the entropy that NumPy
 generator with when it is given no seed. Each call starts them all from its own stream.
 """
 
+import os
 import random
 import sys
 import threading
@@ -63,6 +64,16 @@ _PYTHON = Global(
 )
 
 
+def _note_fork() -> None:
+    global _n_forks
+    _n_forks += 1
+
+
+_n_forks = 0
+if sys.platform != "win32":
+    os.register_at_fork(before=_note_fork)
+
+
 def present_globals() -> list[Global]:
     """NumPy's and Python's; and this thread's two of Numba's, once it is imported."""
     found = [_NUMPY, _PYTHON]
@@ -101,6 +112,7 @@ class GlobalGenerators:
         self._parked: list[Global] = []
         self._parked_probes: dict[str, object] = {}
         self._call = b"", 0
+        self._forks_when_parked = 0
 
     @contextmanager
     def borrowed(self) -> Iterator[None]:
@@ -137,6 +149,7 @@ class GlobalGenerators:
         self._seeded, self._parked = present_globals(), []
 
     def park_unused(self) -> None:
+        self._forks_when_parked = _n_forks
         self._parked = [each for each in self._seeded if each.name not in self.in_use]
         self._seeded = [each for each in self._seeded if each.name in self.in_use]
         for each in self._parked:
@@ -150,6 +163,8 @@ class GlobalGenerators:
         used = {
             each.name for each in self._parked if each.probe() != self._parked_probes[each.name]
         }
+        if _n_forks != self._forks_when_parked:  # A fork draws from its own copies, unseen.
+            used = {each.name for each in self._parked}
         self.in_use |= used
         self.seed_all()
         return not used

@@ -52,5 +52,7 @@ def catch_warnings() -> Iterator[list[str]]:
 
     with warnings.catch_warnings(action="always"):
         warnings.simplefilter("ignore", ResourceWarning)  # These come from the collector.
+        # Python counts simstudy's own threads when a function forks, and they hold no lock.
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded", DeprecationWarning)
         warnings.showwarning = show
         yield caught
