@@ -213,6 +213,12 @@ class Calibration:
         """Fit the same sample again, from these estimates, with other items differing by group."""
         return self._refitted(ParameterLayout(self.layout.sample, freed, self.layout.flexible))
 
+    def configural(self) -> "Calibration":
+        """The model in which the groups share nothing: each has its own items and its own scale."""
+        sample = self.layout.sample
+        freed = np.ones(len(sample.names), dtype=bool)
+        return self._refitted(ParameterLayout(sample, freed, self.layout.flexible, configural=True))
+
     def with_latent(self, latent: str) -> "Calibration":
         """The same model with another distribution of ability, named as `calibrate` takes it."""
         if latent not in LATENTS:
@@ -224,8 +230,9 @@ class Calibration:
             return flexible if _calls_for(flexible, normal) else normal
         if (latent == "flexible") == self.layout.flexible:
             return self
+        old = self.layout
         return self._refitted(
-            ParameterLayout(self.layout.sample, self.layout.freed, latent == "flexible")
+            ParameterLayout(old.sample, old.freed, latent == "flexible", old.configural)
         )
 
     def warn_of_runaways(self) -> None:

@@ -58,15 +58,21 @@ class ItemColumn(NamedTuple):
 
 
 class ParameterLayout:
-    """The columns of one model for one sample. `freed` marks the items that differ by group."""
+    """The columns of one model for one sample. `freed` marks the items that differ by group.
 
-    def __init__(self, sample: Sample, freed: BoolArray, flexible: bool = False) -> None:
-        if unlinked := sample.unlinked_groups(~freed):
+    In a `configural` model nothing links the groups, so each sets a scale of its own.
+    """
+
+    def __init__(
+        self, sample: Sample, freed: BoolArray, flexible: bool = False, configural: bool = False
+    ) -> None:
+        if not configural and (unlinked := sample.unlinked_groups(~freed)):
             raise InputError(
                 f'The model is not identified: no item held equal links group "{unlinked[0]}" to '
                 f'group "{sample.labels[0]}". Hold equal at least one item that both took.'
             )
         self.sample, self.freed, self.flexible = sample, freed, flexible
+        self.configural = configural
         self.columns = _columns(sample, freed)
         self.item = np.array([column.item for column in self.columns])
         self.n_categories = np.array([len(column.categories) for column in self.columns])
@@ -204,7 +210,8 @@ class ParameterLayout:
         start[np.flatnonzero(same), :shared] = values[source[same], :shared]
         guessing = np.flatnonzero(same & self.guesses)
         start[guessing, self.guessing_slot] = values[source[guessing], other.guessing_slot]
-        start[len(self.columns) :, :2] = values[len(other.columns) :, :2]
+        moments = np.s_[len(self.columns) :, :2]
+        start[moments] = np.where(self.free[moments], values[len(other.columns) :, :2], 0)
         if self.flexible and other.flexible:
             start[self.is_height] = values[other.is_height]
         return start
@@ -275,6 +282,8 @@ class ParameterLayout:
         items[self.constant] = False
         groups[1:, :2] = True
         groups[0, 0] = rasch.any()
+        if self.configural:
+            groups[:, 0], groups[:, 1] = (self.used & rasch).any(axis=1), False
         return free
 
 
