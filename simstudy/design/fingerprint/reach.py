@@ -24,6 +24,7 @@ from simstudy.design.digest import digest
 from simstudy.design.fingerprint.contents import ATOMS, contents, is_incidental
 from simstudy.design.fingerprint.source import global_paths, inner_imports, normal_form, strings
 from simstudy.design.folder import StudyFolder
+from simstudy.design.foreign import Foreign
 
 Namespace = dict[str, Any]
 
@@ -52,6 +53,8 @@ class Reach:
         The globals of the user's functions, by id.
     named
         The globals that are reached by name alone, which pickling a function would leave behind.
+    foreign
+        The functions and values of other languages, by id.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class Reach:
         self.inner_imports: set[str] = set()
         self.namespaces: dict[int, Namespace] = {}
         self.named: list[tuple[Namespace, str]] = []
+        self.foreign: dict[int, Foreign] = {}
         self._packages, self._folder = packages | {"simstudy"}, folder
         self._labels: dict[Hashable, str] = {}
         self._name_counts: Counter[str] = Counter()
@@ -103,6 +107,8 @@ class Reach:
             return self._definition(value)
         if isinstance(value, BuiltinFunctionType) and self._is_library(value.__module__):
             return _public_name(value)
+        if Foreign in type(value).__mro__:
+            return self._foreign(value)
         if id(value) not in self._described:
             self._described[id(value)] = value, f"<cycle {self._depth}>"
             self._depth += 1
@@ -112,6 +118,12 @@ class Reach:
             name = "" if is_incidental(value) else self._definition(kind)
             self._described[id(value)] = value, digest(name, *inside)
         return self._described[id(value)][1]
+
+    def _foreign(self, value: Foreign) -> str:
+        self.foreign[id(value)] = value
+        for name, content in value.parts.items():
+            self._part(name, (name, content), [content].copy)
+        return value.description
 
     def _atom(self, value: object) -> str:
         return repr(value)
