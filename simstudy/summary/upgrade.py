@@ -14,6 +14,7 @@ import xarray as xr
 from simstudy.design.digest import digest, file_digest
 from simstudy.summary.kinds import CUSTOM, REJECTION_RATE
 from simstudy.summary.measure import Measure
+from simstudy.summary.netcdf import read_netcdf
 from simstudy.summary.stored import Stored
 
 
@@ -57,7 +58,7 @@ def saved_custom_values(
     ]
     with suppress(OSError):
         if names and stamp.read_text() == digest(_old_state(stored), file_digest(path)):
-            saved = xr.load_dataset(path, engine="h5netcdf")
+            saved = read_netcdf(path)
             return {name + end: saved[name + end] for name in names for end in ("", "_mcse", "_n")}
     return {}
 
