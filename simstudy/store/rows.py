@@ -1,6 +1,9 @@
 """Results on their way from a task into the store."""
 
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray
 from simstudy.design.cells import Cell
@@ -44,7 +47,8 @@ class Rows(NamedTuple):
     seconds
         The method's own run time in each replication.
     outputs
-        Shape (replication, ...), with NaN where the method failed.
+        Shape (replication, ...), with NaN where the method failed. See `labels` for those that
+        are no numbers.
     notes
         Each with the replications that it is about.
     """
@@ -52,14 +56,19 @@ class Rows(NamedTuple):
     cell: Cell
     start: int
     seconds: FloatArray
-    outputs: dict[str, FloatArray]
+    outputs: dict[str, NDArray[Any]]
     notes: list[tuple[range, Note]]
     origin: Origin = Origin()
 
     @property
     def nbytes(self) -> int:
-        return 4 * self.seconds.nbytes + sum(values.nbytes for values in self.outputs.values())
+        return 4 * self.seconds.nbytes + sum(map(_nbytes, self.outputs.values()))
 
     @property
     def n_failed(self) -> int:
         return sum(len(where) for where, note in self.notes if note.error)
+
+
+def _nbytes(values: NDArray[Any]) -> int:
+    labels = set(values.flat) if values.dtype == object else ()
+    return values.nbytes + sum(map(sys.getsizeof, labels))

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,13 +15,15 @@ import pyarrow.parquet as pq
 from simstudy.atomic import replacing
 from simstudy.design.digest import bytes_digest, file_digest
 from simstudy.errors import InputError
+from simstudy.store.labels import LabelForm, form_of, numbers_in
 from simstudy.store.rows import Note, Origin, Rows
 from simstudy.store.version import FORMAT, check_format
 
-OUTPUT = "output."
+OUTPUT, LABEL = "output.", "label."
 NOTE_COLUMNS = Note._fields
 _INDEX_KEY = "simstudy"
 _ROW_GROUP_BYTES = 4 << 20
+_NO_LABELS: Mapping[str, LabelForm] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,8 @@ class Span(NamedTuple):
         Whether any of them may have an error or a warning.
     seconds
         The method's mean run time.
+    labelled
+        The outputs that have labels in any of them.
     """
 
     segment: Segment
@@ -55,6 +59,7 @@ class Span(NamedTuple):
     noted: bool
     seconds: float
     origin: Origin
+    labelled: Mapping[str, LabelForm]
 
     def within(self, start: int, stop: int) -> "Span":
         """The part that lies in a range, which it must overlap."""
@@ -84,8 +89,12 @@ def write_segment(folder: Path, writer: str, generation: int, batch: Sequence[Ro
         "replication": np.arange(len(owner)) + shifts[owner],
         "seconds": np.concatenate([rows.seconds for rows in batch]).astype(np.float32),
     }
+    labelled = [_labelled(rows) for rows in batch]
     for name in dict.fromkeys(name for rows in batch for name in rows.outputs):
-        numbers[OUTPUT + name] = _output_column(name, batch, counts)
+        blocks = [rows.outputs.get(name) for rows in batch]
+        numbers[OUTPUT + name] = _output_column(blocks, counts, _numbers)
+        if any(name in each for each in labelled):
+            labels[LABEL + name] = _output_column(blocks, counts, _label_texts)
     table = pa.table(labels | numbers)
     index = {
         "format": FORMAT,
@@ -100,8 +109,9 @@ def write_segment(folder: Path, writer: str, generation: int, batch: Sequence[Ro
         "noted": [bool(rows.notes) for rows in batch],
         "seconds": (np.add.reduceat(numbers["seconds"], first_rows[:-1]) / counts).tolist(),
         "origin": [rows.origin for rows in batch],
+        "labelled": labelled,
     }
-    return _publish(folder, table, index, list(labels))
+    return _publish(folder, table, index)
 
 
 def join_segments(paths: Sequence[Path]) -> Path:
@@ -116,8 +126,7 @@ def join_segments(paths: Sequence[Path]) -> Path:
         for key, value in indexes[0].items()
     }
     table = pa.concat_tables(tables, promote_options="default").replace_schema_metadata()
-    texts = [field.name for field in table.schema if field.type == pa.string()]
-    return _publish(paths[0].parent, table, index, [*texts, "generation"])
+    return _publish(paths[0].parent, table, index)
 
 
 def read_index(path: Path) -> Iterator[tuple[str, str, Span]]:
@@ -130,13 +139,15 @@ def read_index(path: Path) -> Iterator[tuple[str, str, Span]]:
         Origin(sys.intern(cpu), tuple(map(tuple, inputs)), cost, tuple(map(tuple, values)))
         for cpu, inputs, cost, values in index.get("origin", [Origin()] * len(index["start"]))
     ]
+    labelled = index.get("labelled", [{}] * len(origins))
     row = 0
     previous: Any = None
-    for settings, fingerprint, start, count, shapes, noted, seconds, origin in zip(
-        *(index[name] for name in columns), origins, strict=True
+    for settings, fingerprint, start, count, shapes, noted, seconds, origin, forms in zip(
+        *(index[name] for name in columns), origins, labelled, strict=True
     ):
         previous = previous if shapes == previous else shapes  # One shared copy saves memory.
-        span = Span(segment, row, start, start + count, previous, noted, seconds, origin)
+        forms = forms or _NO_LABELS
+        span = Span(segment, row, start, start + count, previous, noted, seconds, origin, forms)
         yield settings, fingerprint, span
         row += count
 
@@ -152,7 +163,7 @@ def read_spans(
     for number, span in enumerate(spans):
         by_segment.setdefault(span.segment, []).append(number)
     for segment, numbers in by_segment.items():
-        texts = [name for name in columns if name in NOTE_COLUMNS]
+        texts = [name for name in columns if name in NOTE_COLUMNS or name.startswith(LABEL)]
         with _opened(segment.path, texts) as file:
             size = file.metadata.row_group(0).num_rows
             groups: dict[int, list[tuple[int, Span]]] = {}
@@ -183,7 +194,13 @@ def _opened(path: Path, coded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
         ) from error
 
 
-def _publish(folder: Path, table: pa.Table, index: dict[str, Any], coded: list[str]) -> Path:
+def _publish(folder: Path, table: pa.Table, index: dict[str, Any]) -> Path:
+    # Only texts and the generation repeat themselves enough for a dictionary.
+    coded = [
+        f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
+        for field in table.schema
+        if field.name not in ("replication", "seconds") and not field.name.startswith(OUTPUT)
+    ]
     buffer = pa.BufferOutputStream()
     with pq.ParquetWriter(
         buffer,
@@ -219,15 +236,35 @@ def _note_columns(batch: Sequence[Rows], shifts: list[int], n_rows: int) -> dict
     return {name: _coded(each, owner) for name, each in texts.items()}
 
 
-def _output_column(name: str, batch: Sequence[Rows], counts: list[int]) -> pa.Array:
-    """Numbers; or for an array output, lists of its values with the last dimension fastest."""
-    blocks = [rows.outputs.get(name) for rows in batch]
+def _labelled(rows: Rows) -> dict[str, LabelForm]:
+    forms = {k: form_of(v.flat) for k, v in rows.outputs.items() if v.dtype == object}
+    return {name: form for name, form in forms.items() if form}
+
+
+def _output_column(
+    blocks: list[Any], counts: list[int], encode: Callable[[list[Any]], pa.Array]
+) -> pa.Array:
+    """One value a row; or for an array output, lists of them with the last dimension fastest."""
     if all(block is None or block.ndim == 1 for block in blocks):
-        filled = [
-            np.full(n, np.nan) if b is None else b for b, n in zip(blocks, counts, strict=True)
-        ]
-        return pa.array(np.concatenate(filled))
+        return encode(
+            [np.full(n, np.nan) if b is None else b for b, n in zip(blocks, counts, strict=True)]
+        )
     widths = [0 if block is None else block.size // len(block) for block in blocks]
     offsets = np.concatenate([[0], np.cumsum(np.repeat(widths, counts))])
-    values = np.concatenate([block.ravel() for block in blocks if block is not None])
-    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), pa.array(values))
+    values = encode([block.ravel() for block in blocks if block is not None])
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values)
+
+
+def _numbers(blocks: list[Any]) -> pa.Array:
+    return pa.array(np.concatenate([numbers_in(block) for block in blocks]))
+
+
+def _label_texts(blocks: list[Any]) -> pa.Array:
+    """JSON, which tells a label from a set of them; and null for a number or no value."""
+    values = np.concatenate(blocks).tolist()
+    texts = {
+        each: json.dumps(each, default=sorted, ensure_ascii=False, separators=(",", ":"))
+        for each in set(values)
+        if not isinstance(each, float)
+    }
+    return pa.array(list(map(texts.get, values)), pa.string())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from simstudy.errors import InputError
 
-FORMAT = 2
+FORMAT = 3
 
 
 def check_format(found: int, path: Path) -> None:

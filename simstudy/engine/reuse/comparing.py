@@ -1,15 +1,19 @@
 """Compare results with those that are stored."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simstudy.arrays import BoolArray, FloatArray
+from simstudy.arrays import BoolArray
+from simstudy.store.columns import read_labels
+from simstudy.store.labels import labels_in, numbers_in
 from simstudy.store.segments import Span
 from simstudy.store.store import read_output
 
 # Each output's values, with the replications along the first axis.
-Values = dict[str, FloatArray]
+Values = dict[str, NDArray[Any]]
 
 _ROUNDING = {"rtol": 1e-8, "atol": 1e-11}
 _SHORT_DIGITS = 6
@@ -18,13 +22,19 @@ _SHORT_DIGITS = 6
 def read_values(spans: Sequence[Span]) -> list[Values]:
     """The outputs in each span."""
     found: list[Values] = [
-        {name: np.empty((span.stop - span.start, *shape)) for name, shape in span.shapes.items()}
+        {
+            name: np.empty((span.stop - span.start, *shape), object if name in span.labelled else float)
+            for name, shape in span.shapes.items()
+        }
         for span in spans
     ]
     for name in {name for span in spans for name in span.shapes}:
         for number, start, block in read_output(spans, name):
             first = start - spans[number].start
             found[number][name][first : first + len(block)] = block
+        for number, start, block in read_labels(spans, name):
+            target = found[number][name][start - spans[number].start :][: len(block)]
+            np.copyto(target, block, where=np.isnan(numbers_in(target)))
     return found
 
 
@@ -33,15 +43,18 @@ def differences(first: Values, second: Values) -> dict[str, BoolArray]:
     found: dict[str, BoolArray] = {}
     for name in first | second:
         one, other = _alike_in_shape(first.get(name), second.get(name))
-        close = np.isclose(one, other, equal_nan=True, **_ROUNDING)
+        close = np.isclose(numbers_in(one), numbers_in(other), equal_nan=True, **_ROUNDING)
+        if object in (one.dtype, other.dtype):
+            close &= labels_in(one) == labels_in(other)
         if not close.all():
             found[name] = ~np.all(close.reshape(len(close), -1), axis=1)
     return found
 
 
-def is_precise(values: FloatArray | None) -> bool:
+def is_precise(values: NDArray[Any] | None) -> bool:
     """Whether there is a value with so many digits that it would not come up twice by chance."""
-    finite = [] if values is None else values[np.isfinite(values)][:100].tolist()
+    numbers = np.empty(0) if values is None else numbers_in(values)
+    finite = numbers[np.isfinite(numbers)][:100].tolist()
     return any(float(f"{each:.{_SHORT_DIGITS}g}") != each for each in finite)
 
 
@@ -58,12 +71,12 @@ def overlaps(first: Sequence[Span], second: Sequence[Span]) -> Iterator[tuple[Sp
             j += 1
 
 
-def _alike_in_shape(*arrays: FloatArray | None) -> list[FloatArray]:
+def _alike_in_shape(*arrays: NDArray[Any] | None) -> list[NDArray[Any]]:
     """Padded with NaN, as stored rows are to the longest of their neighbours."""
     shapes = [each.shape for each in arrays if each is not None]
     rank = max(map(len, shapes))
     shape = np.max([(*each, *[1] * (rank - len(each))) for each in shapes], axis=0)
-    padded = [np.full(shape, np.nan) for _ in arrays]
+    padded = [np.full(shape, np.nan, getattr(each, "dtype", float)) for each in arrays]
     for target, each in zip(padded, arrays, strict=True):
         if each is not None:
             whole = each.reshape(*each.shape, *[1] * (rank - each.ndim))

@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from simstudy.arrays import FloatArray, pick
+from simstudy.arrays import pick
 from simstudy.design.cells import Cell
 from simstudy.design.settings import as_label
 from simstudy.design.steps import Step
+from simstudy.store.labels import LabelParser, holds_labels
 from simstudy.store.rows import Note, Origin, Rows
 
 _NUMBERS = {float, int, bool, np.float64, np.float32, np.int64, np.int32, np.bool_}
+_LABELS = {str, np.str_, set, frozenset}
 
 
 class OutputError(Exception):
@@ -29,6 +32,8 @@ class Recorder:
         self._batch_size = batch_size
         self._labels = dict(cell.labels)
         self._sound_shapes: dict[str, tuple[int, ...]] = {}  # Checking takes longer than copying.
+        self._parser = LabelParser()
+        self._labelled: set[str] = set()
         self._blocks: list[dict[str, Any]] = []
         self._seconds: list[float] = []
         self._notes: list[tuple[int, Note]] = []
@@ -52,7 +57,7 @@ class Recorder:
             self.cell,
             self._start * size,
             np.repeat(np.array(self._seconds) / size, size),
-            {name: self._stack([block.get(name) for block in self._blocks]) for name in names},
+            {name: self._stack(name) for name in names},
             [(range(block * size, (block + 1) * size), note) for block, note in self._notes],
             origin,
         )
@@ -66,28 +71,33 @@ class Recorder:
                 name = _as_name(name)
             if type(each) in _NUMBERS and not self._batch_size and name not in self._step.dims:
                 outputs[name] = float(each)
+            elif type(each) in _LABELS and not self._batch_size and name not in self._step.dims:
+                outputs[name] = self._with_labels(name, each, 0).item()
             else:
                 outputs[name] = array = self._array(name, each)
                 self.nbytes += array.nbytes
         return outputs
 
-    def _array(self, name: str, value: Any) -> FloatArray:
+    def _array(self, name: str, value: Any) -> NDArray[Any]:
         is_plain = type(value) is np.ndarray and value.dtype == np.float64
         if is_plain and value.shape == self._sound_shapes.get(name):
             return np.array(value)
         array = self._checked_array(name, value)
-        if is_plain:
+        if is_plain and array.dtype == np.float64:
             self._sound_shapes[name] = value.shape
         return array
 
-    def _checked_array(self, name: str, value: Any) -> FloatArray:
+    def _checked_array(self, name: str, value: Any) -> NDArray[Any]:
         dims = self._step.dims.get(name, ())
         lead = (self._batch_size,) if self._batch_size else ()
         if value is None:
             return np.full((*lead, *(len(self._labels.get(dim, ())) for dim in dims)), np.nan)
         if set(getattr(value, "dims", ())) >= set(dims) > set():  # An xarray.DataArray.
             value = value.transpose(..., *dims)
-        array = _as_array(name, value)
+        if holds_labels(value, rank := len(lead) + len(dims)):
+            array = self._with_labels(name, value, rank)
+        else:
+            array = _as_numbers(name, value)
         shape = array.shape[len(lead) :]
         if array.shape[: len(lead)] != lead:
             raise OutputError(
@@ -99,16 +109,27 @@ class Recorder:
             raise OutputError(
                 f'The output "{name}" has shape {shape}, but is declared as '
                 f"{f'an array over {dims}' if dims else 'one number'}. If that shape is right, "
-                f'declare it: @study.method(dims={{"{name}": {example}}}).'
+                f'declare it: @study.method(dims={{"{name}": {example}}}). If it is a '
+                "selection, such as the numbers of some variables, return it as a set."
             )
-        own = own_labels(value)
+        own = own_labels(value)[: array.ndim]  # A further axis has become a set.
         for axis in range(-len(shape), 0):
             array = self._aligned(name, array, axis, dims[axis], own[axis] if own else None)
         return array
 
+    def _with_labels(self, name: str, value: Any, rank: int) -> NDArray[Any]:
+        before = self._parser.nbytes
+        try:
+            array = self._parser.array(value, rank)
+        except TypeError:
+            raise _unfit(name, value) from None
+        self.nbytes += self._parser.nbytes - before
+        self._labelled.add(name)
+        return array
+
     def _aligned(
-        self, name: str, array: FloatArray, axis: int, dim: str, own: list[Any] | None
-    ) -> FloatArray:
+        self, name: str, array: NDArray[Any], axis: int, dim: str, own: list[Any] | None
+    ) -> NDArray[Any]:
         """An axis in the order of its declared labels, with NaN for any that the value lacks."""
         labels = self._labels.get(dim)
         if own is None:
@@ -128,18 +149,26 @@ class Recorder:
         places = {label: k for k, label in enumerate(own)}
         return pick(array, axis, [places.get(label, -1) for label in labels])
 
-    def _stack(self, blocks: list[Any]) -> FloatArray:
+    def _stack(self, name: str) -> NDArray[Any]:
         """One array for all blocks, with NaN where one is missing or shorter than the others."""
+        blocks = [block.get(name) for block in self._blocks]
+        dtype = object if name in self._labelled else float
         shapes = {getattr(block, "shape", ()) for block in blocks if block is not None}
         if shapes == {()}:
-            return np.array(blocks, dtype=float)
+            if dtype is object:
+                blocks = [np.nan if each is None else _unwrapped(each) for each in blocks]
+            return np.array(blocks, dtype=dtype)
         rank = max(map(len, shapes))
         shape = np.max([each for each in shapes if len(each) == rank], axis=0)
-        stacked = np.full((len(blocks), *shape), np.nan)
+        stacked = np.full((len(blocks), *shape), np.nan, dtype)
         for target, block in zip(stacked, blocks, strict=True):
             if block is not None:
                 target[tuple(map(slice, np.shape(block)))] = block
         return stacked.reshape(len(blocks) * shape[0], *shape[1:]) if self._batch_size else stacked
+
+
+def _unwrapped(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray) else value
 
 
 def _as_mapping(value: Any) -> Mapping[Any, Any]:
@@ -171,7 +200,7 @@ def _as_name(name: Any) -> str:
     return str(name)
 
 
-def _as_array(name: str, value: Any) -> FloatArray:
+def _as_numbers(name: str, value: Any) -> NDArray[Any]:
     try:
         array = np.asanyarray(value)
         if array.dtype.kind in "biufO":
@@ -179,7 +208,11 @@ def _as_array(name: str, value: Any) -> FloatArray:
             return np.asarray(numbers.filled(np.nan) if hasattr(numbers, "filled") else numbers)
     except (TypeError, ValueError):
         pass
-    raise OutputError(
-        f'The output "{name}" is {value!r:.60}. Outputs are real numbers, true or false, or arrays '
-        "of them; record a category as a number, or as one flag for each."
+    raise _unfit(name, value)
+
+
+def _unfit(name: str, value: Any) -> OutputError:
+    return OutputError(
+        f'The output "{name}" is {value!r:.60}. Outputs are real numbers, true or false, labels '
+        "(text), sets of labels, or arrays of these."
     )
