@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from simstudy.atomic import replacing
-from simstudy.design.digest import bytes_digest, file_digest
+from simstudy.design.digest import bytes_digest
 from simstudy.errors import InputError
+from simstudy.store.disk import is_intact
 from simstudy.store.labels import LabelForm, form_of, numbers_in
 from simstudy.store.rows import Note, Origin, Rows
 from simstudy.store.version import FORMAT, check_format
@@ -32,10 +33,6 @@ class Segment:
     method: str
     writer: str
     generation: int
-
-    def is_intact(self) -> bool:
-        """A segment's name ends with the digest of its bytes."""
-        return self.path.stem.rpartition("-")[2] == file_digest(self.path)
 
 
 class Span(NamedTuple):
@@ -188,6 +185,8 @@ def _opened(path: Path, coded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
     except (FileNotFoundError, PermissionError):
         raise
     except (OSError, pa.ArrowInvalid) as error:
+        if is_intact(path):
+            raise OSError(getattr(error, "errno", None), str(error), str(path)) from error
         raise InputError(
             f"The segment {path} is damaged. Run the study again: that sets the segment aside, "
             "and recomputes what it held."

@@ -14,6 +14,7 @@ from simstudy.design.cells import Labels
 from simstudy.design.digest import digest
 from simstudy.design.settings import Label
 from simstudy.errors import InputError
+from simstudy.store.disk import patiently
 from simstudy.store.manifest import Manifest
 from simstudy.store.rows import Note
 from simstudy.store.segments import Span
@@ -261,12 +262,15 @@ class Stored:
         return rows, spans, origins
 
     def _retrying(self, job: Callable[[], T]) -> T:
-        while True:
+        def attempt() -> T:
             try:
                 return job()
             except FileNotFoundError:  # A running writer has just joined its small segments.
                 self.store.scan()
                 self._spans.clear()
+                raise
+
+        return patiently(attempt, self.store.segments_folder)
 
 
 def _mismatch(shape: Sequence[int], dims: Sequence[str]) -> InputError:

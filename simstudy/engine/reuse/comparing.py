@@ -23,7 +23,9 @@ def read_values(spans: Sequence[Span]) -> list[Values]:
     """The outputs in each span."""
     found: list[Values] = [
         {
-            name: np.empty((span.stop - span.start, *shape), object if name in span.labelled else float)
+            name: np.empty(
+                (span.stop - span.start, *shape), object if name in span.labelled else float
+            )
             for name, shape in span.shapes.items()
         }
         for span in spans
