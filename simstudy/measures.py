@@ -4,23 +4,27 @@ Each takes the names of recorded outputs, and is reported with its Monte Carlo S
 of replications used. `truth` is a number, or the name of a setting, a method or a step.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Set
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from simstudy.errors import InputError
+from simstudy.store.labels import LabelParser, number_label
 from simstudy.summary import kinds
-from simstudy.summary.measure import Measure
+from simstudy.summary.labels import set_label
+from simstudy.summary.measure import FAILED, SECONDS, Measure, names_of
 
 __all__ = [
     "Measure",
+    "accuracy",
     "bias",
     "bias_eliminated_coverage",
     "coverage",
     "custom",
     "difference",
     "empirical_sd",
+    "failure_rate",
     "interval_width",
     "mae",
     "mean",
@@ -28,12 +32,15 @@ __all__ = [
     "model_se",
     "mse",
     "power",
+    "proportions",
     "quantile",
+    "rank",
     "rejection_rate",
     "relative_bias",
     "relative_error",
     "relative_precision",
     "rmse",
+    "seconds",
 ]
 
 Truth = float | str | None
@@ -180,37 +187,104 @@ def power(
     return _measure(kinds.POWER, outputs, null=float(null), level=_proportion("level", level))
 
 
-def difference(of: str | Measure = "estimate", *, reference: str) -> Measure:
+def proportions(
+    output: str,
+    *,
+    labels: Iterable[Any] | None = None,
+    whole: bool = False,
+    dim: str = "label",
+) -> Measure:
+    """For each label, the share of replications in which an output is it, or is a set that has it.
+
+    Parameters
+    ----------
+    labels
+        The labels to show, in order. By default, all that occur.
+    whole
+        Take each set as one label, such as "{x1, x2}".
+    dim
+        The name of the summary's dimension for the labels.
+    """
+    if not isinstance(dim, str):
+        raise InputError(f"measures.proportions: dim is a name, in quotes; not {dim!r}.")
+    listed = None if labels is None else _listed_labels(labels, whole=whole)
+    options = {"labels": listed, "whole": bool(whole), "dim": dim}
+    return _measure(kinds.PROPORTIONS, {"estimate": output}, None, **options)
+
+
+def accuracy(output: str, *, truth: Truth = None) -> Measure:
+    """The share of replications with the right label, or with exactly the right set of labels."""
+    return _measure(kinds.ACCURACY, {"estimate": output}, truth)
+
+
+def seconds(*, q: float | None = None) -> Measure:
+    """The mean of a method's own time for a replication that succeeds; or its quantile `q`."""
+    return mean(SECONDS) if q is None else quantile(SECONDS, q)
+
+
+def failure_rate(output: str | None = None) -> Measure:
+    """The share of replications in which a method fails; or gives no value for an `output`."""
+    return _measure(kinds.FAILURE_RATE, {"estimate": FAILED if output is None else output})
+
+
+def rank(
+    of: str | Measure = "estimate", *, truth: Truth = None, highest_first: bool = False
+) -> Measure:
+    """A method's mean rank among the methods within a replication. The lowest value has rank 1.
+
+    `of` is an output, which with a `truth` is ranked by its absolute error; or it is one of the
+    measures `mean`, `seconds`, `mae`, `mse` and `rmse`. Ties share their ranks, and a method with
+    no value comes last.
+    """
+    first = "highest" if highest_first else "lowest"
+    if not isinstance(of, Measure):
+        return _measure(kinds.RANK, {"estimate": of}, truth, first=first)
+    if of.kind not in (kinds.MEAN, kinds.MAE, kinds.MSE, kinds.RMSE) or of.is_difference:
+        raise InputError(
+            "measures.rank orders the methods by an output, or by what each replication adds to "
+            "mean, seconds, mae, mse or rmse. For anything else, return it as an output."
+        )
+    measure = rank(of.outputs["estimate"], truth=of.truth if truth is None else truth)
+    return replace(measure, options={"first": first, "truth": of.kind.truth})
+
+
+def difference(of: str | Measure | Callable[..., Any] = "estimate", *, reference: str) -> Measure:
     """Each method less the method `reference`, paired by replication.
 
-    `of` is an output, whose means are compared, or a measure such as `rmse` or `coverage`.
+    `of` is an output, whose means are compared, or any measure, your own function included.
     """
-    measure = of if isinstance(of, Measure) else mean(of)
-    if measure.reference is not None:
+    measure = custom(of) if callable(of) else of
+    if not isinstance(measure, Measure):
+        measure = mean(measure)
+    if measure.is_difference:
         raise InputError(
             f'measures.difference was given a measure that is compared with "{measure.reference}" '
             "already. Use that measure as it is."
         )
-    if not measure.kind.can_be_paired:
-        raise InputError(
-            f"measures.difference cannot pair a {measure.kind.name} measure. Record what it needs "
-            "as an output, and compare that with a built-in measure."
-        )
-    outputs = dict(measure.outputs)
-    outputs.setdefault("estimate", next(iter(outputs.values())))  # the role that pairs the methods
-    return replace(measure, outputs=outputs, reference=reference, is_difference=True)
+    outputs, options = dict(measure.outputs), dict(measure.options)
+    if measure.kind is not kinds.CUSTOM:
+        outputs.setdefault("estimate", next(iter(outputs.values())))  # the role that pairs them
+    if measure.reference is not None:
+        options["baseline"] = measure.reference
+    return replace(
+        measure, outputs=outputs, options=options, reference=reference, is_difference=True
+    )
 
 
-def custom(function: Callable[..., Any], *, truth: Truth = None) -> Measure:
+def custom(
+    function: Callable[..., Any], *, truth: Truth = None, dims: str | Iterable[str] = ()
+) -> Measure:
     """A function from one cell's replications to a number. It gets a bootstrap SE.
 
-    Its parameters are named after outputs, settings or `truth`.
+    Its parameters are named after outputs, settings or `truth`. An array output keeps the
+    dimensions in `dims`, in that order, after a first axis for the replications.
     """
     name = getattr(function, "__name__", "")
     description = f"the function {name}" if name.isidentifier() else "the study's own function"
-    return Measure(
-        kinds.CUSTOM, options={"description": description}, truth=truth, function=function
-    )
+    options: dict[str, Any] = {"description": description}
+    if over := tuple(dict.fromkeys(names_of(dims))):
+        options["shaped"] = True
+    return Measure(kinds.CUSTOM, options=options, truth=truth, over=over, function=function)
 
 
 def _measure(
@@ -225,9 +299,27 @@ def _measure(
     if not isinstance(truth, Real | str | None):
         raise InputError(
             f"measures.{kind.name}: truth must be a number or a name, not {truth!r}. "
-            "For an array, return it from a step and give that step's name."
+            "For an array or a set, make it a constant or a step, and give that name."
         )
     return Measure(kind, outputs, options, truth)
+
+
+def _listed_labels(labels: Iterable[Any], *, whole: bool) -> list[str]:
+    listed = []
+    try:
+        for given in [labels] if isinstance(labels, str) else labels:
+            value = LabelParser().one(given)
+            value = number_label(value) if isinstance(value, float) else value
+            members = [value] if isinstance(value, str) else sorted(value)
+            listed += [set_label(members)] if whole else members
+    except TypeError:
+        listed = []
+    if not listed:
+        raise InputError(
+            f'measures.proportions: labels is a list such as ["x1", "x2"], not {labels!r:.60}.'
+        )
+    # A set has no order of its own that every process would agree on.
+    return sorted(set(listed)) if isinstance(labels, Set) else list(dict.fromkeys(listed))
 
 
 def _interval(

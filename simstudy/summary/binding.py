@@ -13,10 +13,12 @@ from simstudy.design.cells import Design
 from simstudy.design.fingerprint.reach import Reach
 from simstudy.design.grid import RESERVED
 from simstudy.design.steps import Step, check_supplied, recording_step
-from simstudy.engine.worker.recorder import own_labels
 from simstudy.errors import InputError, located, suggest
-from simstudy.summary.kinds import COVERAGE
+from simstudy.summary import truths
+from simstudy.summary.kinds import COVERAGE, FAILURE_RATE
 from simstudy.summary.measure import LEFT_OUT, Measure
+
+_OF_LABELS = {*dir(str), *dir(frozenset)}
 
 
 @dataclass
@@ -49,13 +51,13 @@ class Binding:
             flag = []
             if measure.where and recorder_name(measure, measure.where) not in design.nodes:
                 flag = [measure.where]
-            for method in visible.keys() & {*(measure.methods or ()), measure.reference}:
+            for method in visible.keys() & {*(measure.methods or ()), *measure.partners}:
                 needed = [*measure.required.values(), *flag]
                 _require(name, needed, f'"{method}" does not return', [visible[method]])
             # Some method must have even what the others may lack, or its name is mistyped.
             if visible and visible.keys() >= set(measure.methods or ()):
                 offers = [visible[method] for method in measure.methods or visible]
-                _require(name, [*measure.outputs.values(), *flag], "no method returns", offers)
+                _require(name, [*measure.returned.values(), *flag], "no method returns", offers)
             for role, source in measure.given.items():
                 if isinstance(source, str) and source in visible:
                     _check_method_as(role, name, measure, source, visible[source])
@@ -70,6 +72,8 @@ class Binding:
                 try:
                     functions[0](**arguments, **{"truth": numbers} if measure.needs_truth else {})
                 except (NameError, AttributeError, ImportError) as error:
+                    if isinstance(error, AttributeError) and error.name in _OF_LABELS:
+                        continue
                     raise InputError(f'The measure "{name}" fails: {located(error)}') from error
                 except Exception:  # It may be the numbers' fault.
                     continue
@@ -79,6 +83,8 @@ def _check_method_as(
     role: str, name: str, measure: Measure, method: str, outputs: set[str]
 ) -> None:
     """A method that serves as a truth or an alpha gives its output of the measure's own name."""
+    if role == "truth" and not measure.returned:  # It is ignored.
+        return
     output = primary_output(measure)
     _require(name, [output], f'its {role} "{method}" does not return', [outputs])
     limits = {measure.outputs.get("lower"), measure.outputs.get("upper")}
@@ -152,8 +158,11 @@ def bind(measures: Mapping[str, Measure], design: Design) -> Binding:
             if source not in design.program.defaults:
                 check_supplied(source, asker, design.grid, design.nodes)
             binding.settings_read.add(source)
+            if role == "truth" and not measure.uses_truth and source in binding.truths:
+                continue
+            use = f'{asker} takes its {role} from "{source}"'
             binding.truths[source] = design.grid.per_condition(
-                [source], partial(_setting_value, design, source, f"{asker} takes its {role}")
+                [source], partial(_setting_value, design, measure, source, use)
             )
         if measure.function is not None:
             parameters = inspect.signature(measure.function).parameters
@@ -194,6 +203,7 @@ def measure_dims(binding: Binding, design: Design) -> dict[str, list[str]]:
     return {
         name: [*design.grid.factors, "method"]
         + [dim for dim in output_dims(measure, _declared(design)) if dim not in measure.over]
+        + ([] if measure.label_dim is None else [measure.label_dim])
         for name, measure in binding.measures.items()
     }
 
@@ -209,14 +219,21 @@ def _declared(design: Design) -> dict[str, Mapping[str, tuple[str, ...]]]:
 def _check_variables(measures: Mapping[str, Measure], design: Design) -> None:
     """Each name in the summary must mean one thing, and be one that summary.nc can hold."""
     dims = {dim for each in _declared(design).values() for names in each.values() for dim in names}
-    for name in (*dims, *measures):
+    label_dims = {each.label_dim for each in measures.values() if each.label_dim is not None}
+    for name in (*dims, *label_dims, *measures):
         if name in ("", ".") or "/" in name or "\0" in name:
             raise InputError(
                 f'"{name}" cannot name a measure or a dimension in summary.nc. Use letters, '
                 "digits and underscores."
             )
+    taken = {*RESERVED, *design.grid.factors, *dims}
+    if clash := label_dims & taken:
+        raise InputError(
+            f'measures.proportions would put its labels along "{min(clash)}", but the summary '
+            "uses that name for something else. Give it another with dim=."
+        )
     # "value" heads a column of summary.csv, where a measure's name is only an entry.
-    taken = {*RESERVED, *design.grid.factors, *dims} - {"value"}
+    taken = (taken | label_dims) - {"value"}
     for name, measure in measures.items():
         own = {name, f"{name}_mcse", f"{name}_n"}
         if measure.where is not None:
@@ -235,8 +252,14 @@ def _check_names(name: str, measure: Measure, design: Design) -> None:
             f'The measure "{name}" needs the true value. Give truth= a number, or the name of a '
             "setting, a method or a step."
         )
+    is_own_flag = measure.where and recorder_name(measure, measure.where) not in design.nodes
+    if measure.kind is FAILURE_RATE and is_own_flag:
+        raise InputError(
+            f'The measure "{name}" would count no failure, as a method that fails gives no '
+            f'"{measure.where}". Leave out where=, or name a step.'
+        )
     methods = [each for each, node in design.methods.items() if not node.step.hidden]
-    for method in [*(measure.methods or ()), *filter(None, [measure.reference])]:
+    for method in [*(measure.methods or ()), *measure.partners]:
         if method not in methods:
             raise InputError(
                 f'The measure "{name}" names the method "{method}", which the study lacks. '
@@ -244,17 +267,10 @@ def _check_names(name: str, measure: Measure, design: Design) -> None:
             )
 
 
-def _setting_value(design: Design, name: str, use: str, position: Any) -> Any:
-    value = design.settings(position)[name].value
-    if any(own_labels(value)):
-        raise InputError(
-            f'{use} from "{name}", which has labels. Return it from a step, '
-            "and name that step: it is then lined up with the estimate by label."
-        )
-    try:
-        return np.asarray(value, dtype=float).tolist()
-    except (TypeError, ValueError):
-        raise InputError(f'{use} from "{name}", but {value!r} is no number.') from None
+def _setting_value(design: Design, measure: Measure, name: str, use: str, position: Any) -> Any:
+    output = primary_output(measure)
+    rank = max(len(dims.get(output, ())) for dims in _declared(design).values())
+    return truths.to_data(design.settings(position)[name].value, measure, rank, use)
 
 
 def _with_settings(

@@ -6,33 +6,54 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from simstudy.arrays import FloatArray
 from simstudy.errors import InputError, located
+from simstudy.summary.batches import by_batch
 from simstudy.summary.binding import output_dims
 from simstudy.summary.counts import mean_seconds
 from simstudy.summary.formulas import Arrays
-from simstudy.summary.kinds import CUSTOM
-from simstudy.summary.measure import LEFT_OUT, TIMINGS, Estimate, Measure, evaluate
+from simstudy.summary.kinds import CUSTOM, FAILURE_RATE, MEAN, PROPORTIONS
+from simstudy.summary.labels import MOST_LABELS, OTHER, Shares
+from simstudy.summary.measure import (
+    BUILT_IN_OUTPUTS,
+    LEFT_OUT,
+    SECONDS,
+    TIMINGS,
+    Estimate,
+    Measure,
+    evaluate,
+)
 from simstudy.summary.remarks import Remarks
-from simstudy.summary.slices import Slice, lacking_outputs, methods_of
+from simstudy.summary.resampling import Presentation
+from simstudy.summary.slices import Slice, label_forms, lacking_outputs, methods_of, truth_form
 from simstudy.summary.stored import Stored
 
 Functions = Mapping[str, Sequence[Callable[..., Any]]]
 
 # Values read at once: a slice of conditions, and the most before one condition is split too.
 _SLICE_SIZE, _LARGEST_SLICE = 1 << 21, 1 << 25
+_LUMPED = f"has its rarer labels counted as {OTHER}, since there are over {MOST_LABELS:,} in all"
 
 
 class _Measured:
-    """One measure's arrays, shaped (condition, method, its own `dims`), filled slice by slice."""
+    """One measure's arrays, shaped (condition, method, its own `dims`), filled slice by slice.
+
+    With `shares`, they have a last axis for its labels.
+    """
 
     def __init__(self, stored: Stored, measure: Measure) -> None:
         self.dims = free_dims(stored, measure)
         shape = len(stored.manifest), len(stored.manifest.visible), *stored.sizes(self.dims, {})
+        self.shares = None
+        if measure.kind is PROPORTIONS:
+            self.shares = Shares(measure, stored.vocabulary, _used_codes(stored, measure))
+            shape = *shape, len(self.shares.labels)
         self.estimate = Estimate.blank(shape)
         self.left_out = np.zeros(shape, np.int64)
         self.remarks = Remarks(measure)
@@ -41,6 +62,30 @@ class _Measured:
             # A method with none of the outputs is about something else, and needs no remark.
             if method not in covered and stored.shapes[method].keys() & measure.outputs.values():
                 self.remarks.lacks(method, lacking_outputs(stored, measure, method))
+        for method in covered:
+            if self.shares is not None and self.shares.lumps:
+                self.remarks.add(method, _LUMPED)
+            if texts := _labels_for_numbers(stored, measure, method):
+                remark = f"gets labels for {' and '.join(texts)}, which are left out as no numbers"
+                self.remarks.add(method, remark)
+
+
+def _used_codes(stored: Stored, measure: Measure) -> Iterator[FloatArray]:
+    for part in slices(stored, [measure], stored.disk_order):
+        for _, selection in part.select(measure):
+            yield selection.arrays["estimate"]
+            if measure.is_difference:
+                yield selection.arrays["reference"]
+
+
+def _labels_for_numbers(stored: Stored, measure: Measure, method: str) -> list[str]:
+    """What a measure reads as numbers, although it has labels."""
+    coded = measure.outputs if measure.kind is FAILURE_RATE else label_forms(stored, measure)
+    outputs = [output for role, output in measure.outputs.items() if role not in coded]
+    found = [each for each in (*outputs, measure.where) if each and stored.form([method], each)]
+    if measure.uses_truth and "truth" not in coded and truth_form(stored, measure):
+        found.append(str(measure.truth))
+    return list(dict.fromkeys(found))
 
 
 def summarise_store(
@@ -48,19 +93,48 @@ def summarise_store(
 ) -> xr.Dataset:
     """The summary. A custom measure that has no function is left blank."""
     variables: dict[str, Any] = {}
-    for name, each in _measure_all(stored, measures, functions).items():
+    measured = _measure_all(stored, measures, functions)
+    # Measures that put their labels along one dimension share it.
+    labels: dict[str, dict[str, int]] = {}
+    for name, each in measured.items():
+        for label in each.shares.labels if each.shares else ():
+            places = labels.setdefault(str(measures[name].label_dim), {})
+            places.setdefault(label, len(places))
+    for name, each in measured.items():
         dims, measure = [*stored.grid_dims(), "method", *each.dims], measures[name]
         # Failures have a note of their own, and the truth is not there to be measured.
         failed = [method for method, shapes in stored.shapes.items() if not shapes]
         attrs = each.remarks.attrs(exempt=[*failed, measure.truth])
-        variables[name] = dims, stored.on_grid(each.estimate.value, np.nan), attrs
-        variables[f"{name}_mcse"] = dims, stored.on_grid(each.estimate.mcse, np.nan)
-        variables[f"{name}_n"] = dims, stored.on_grid(each.estimate.n, 0)
+        if _is_share(measure, each.estimate):
+            attrs["rate"] = 1
+        value, mcse, n, _ = each.estimate
+        columns: list[Any] = [("", value, np.nan), ("_mcse", mcse, np.nan), ("_n", n, 0)]
         if measure.where is not None:
-            variables[name + LEFT_OUT] = dims, stored.on_grid(each.left_out, 0)
+            columns.append((LEFT_OUT, each.left_out, 0))
+        if measure.label_dim is not None:
+            dims.append(measure.label_dim)
+        for end, values, blank in columns:
+            if each.shares is not None:
+                values = _spread(values, each.shares.labels, labels[dims[-1]], blank)
+            variables[name + end] = dims, stored.on_grid(values, blank), {} if end else attrs
     for name, values in counts.items():
         variables[name] = [*stored.grid_dims(), "method"], stored.on_grid(values, 0)
+    variables |= {dim: ([dim], np.array(list(places))) for dim, places in labels.items()}
     return stored.dataset(variables)
+
+
+def _is_share(measure: Measure, estimate: Estimate) -> bool:
+    """Whether a measure is a share, or a difference of shares, and so may be shown in percent."""
+    if measure.kind is MEAN and not measure.is_difference:
+        return bool(estimate.n.any() and estimate.is_rate[estimate.n > 0].all())
+    return measure.kind.is_rate
+
+
+def _spread(values: Any, own: list[str], places: Mapping[str, int], blank: float) -> Any:
+    """From a measure's own labels, along the last axis, to those of all the measures."""
+    spread = np.full((*values.shape[:-1], len(places)), blank, values.dtype)
+    spread[..., [places[label] for label in own]] = values
+    return spread
 
 
 def with_timings(summary: xr.Dataset, stored: Stored) -> xr.Dataset:
@@ -79,7 +153,8 @@ def estimate_all(
     results = {}
     for name, each in _measure_all(stored, measures, functions).items():
         each.estimate.mcse[(each.estimate.n < 2) & (each.left_out > 0)] = np.inf
-        results[name] = each.dims, each.estimate
+        label_dim = measures[name].label_dim
+        results[name] = each.dims + ([label_dim] if label_dim else []), each.estimate
     return results
 
 
@@ -99,7 +174,9 @@ def slices(
     first = next(iter(measures))
     free, over = free_dims(stored, first), list(first.over)
     outputs = {output for measure in measures for output in measure.outputs.values()}
-    n_arrays = sum(len(outputs & shapes.keys()) for shapes in stored.shapes.values()) or 1
+    n_arrays = (
+        sum(len(outputs & {*shapes, *BUILT_IN_OUTPUTS}) for shapes in stored.shapes.values()) or 1
+    )
     replications = stored.manifest.replications[conditions]
     for n in np.unique(replications).tolist():
         alike = np.asarray(conditions)[replications == n].tolist()
@@ -155,38 +232,50 @@ def _measure_slice(
     own = [functions[name][k] for k in part.conditions] if name in functions else None
     for method, selection in part.select(measure):
         at: Any = part.conditions, stored.manifest.visible.index(method), *part.window.values()
-        into.left_out[at] = selection.left_out
+        into.left_out[at] = selection.left_out[..., None] if into.shares else selection.left_out
         into.remarks.saw(method, part.outputs(measure, method), normal=selection.normal)
-        if measure.kind is CUSTOM and own is None:
-            continue
-        exact = not stored.manifest.methods[method].random and selection.used.shape[-1] == 1
+        compute: Callable[[Arrays], Estimate] = partial(evaluate, measure)
+        if into.shares is not None:
+            compute = into.shares.evaluate
+        elif measure.kind is CUSTOM:
+            if own is None:
+                continue
+            sides = [part.presentations(measure, each) for each in (method, *measure.partners)]
+            compute = partial(_estimate_custom, measure, own, sides)
+        n = selection.used.shape[-1]
+        is_timed = SECONDS in measure.outputs.values()
+        exact = not stored.manifest.methods[method].random and n == 1 and not is_timed
         with _blaming(name, custom=own is not None):
-            estimate = (_estimate_exact if exact else _estimate)(measure, selection.arrays, own)
+            estimate = _exactly(compute, selection.arrays) if exact else compute(selection.arrays)
+        batches = stored.batches(n)
+        if batches is not None and (shared := part.shared_in_batches(measure, method)).any():
+            estimate = by_batch(measure, selection.arrays, estimate, batches, shared)
         for whole, values in zip(into.estimate, estimate, strict=True):
             whole[at] = values
 
 
-def _estimate(
-    measure: Measure, arrays: Arrays, functions: Sequence[Callable[..., Any]] | None
+def _estimate_custom(
+    measure: Measure,
+    functions: Sequence[Callable[..., Any]],
+    sides: Sequence[Sequence[Presentation]],
+    arrays: Arrays,
 ) -> Estimate:
-    if functions is None:
-        return evaluate(measure, arrays)
+    """A condition at a time, since each has its own function and presentations."""
     parts = [
         evaluate(
             replace(measure, function=function),
             {role: values[[min(k, len(values) - 1)]] for role, values in arrays.items()},
+            [side[k] for side in sides],
         )
         for k, function in enumerate(functions)
     ]
     return Estimate(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _estimate_exact(
-    measure: Measure, arrays: Arrays, functions: Sequence[Callable[..., Any]] | None
-) -> Estimate:
+def _exactly(compute: Callable[[Arrays], Estimate], arrays: Arrays) -> Estimate:
     """For a method that draws nothing. Two equal replications give it a spread of 0."""
     twice = {role: np.repeat(values[..., :1], 2, axis=-1) for role, values in arrays.items()}
-    result = _estimate(measure, twice, functions)
+    result = compute(twice)
     return result._replace(mcse=np.where(result.n > 0, 0.0, np.nan), n=result.n // 2)
 
 

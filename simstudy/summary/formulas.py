@@ -102,6 +102,10 @@ def excludes_null(arrays: Arrays, options: MeasureOptions) -> FloatArray:
     return 1 - _within(np.asarray(float(options["null"])), *interval(arrays, options))
 
 
+def matches_truth(arrays: Arrays, _: MeasureOptions) -> FloatArray:
+    return where_known(arrays["estimate"] == arrays["truth"], arrays["estimate"], arrays["truth"])
+
+
 def mean_of(scores: FloatArray, *, are_flags: bool = False) -> Estimate:
     """The mean score. It is a rate if they are known to be flags, or are all 0 or 1."""
     pooled = pool(scores)
@@ -175,6 +179,10 @@ def _log_ratio_mcse(above: Average, below: Average) -> FloatArray:
     return np.sqrt(total(np.square(terms(above) - terms(below))))
 
 
+def _log_ratio_influence(above: Average, below: Average) -> FloatArray:
+    return above.deviations / above.value[:, None] - below.deviations / below.value[:, None]
+
+
 def relative_precision(arrays: Arrays, options: MeasureOptions) -> Estimate:
     own, other = errors(arrays), errors(arrays, "reference")
     own_variance, other_variance = variance(own), variance(other)
@@ -184,6 +192,11 @@ def relative_precision(arrays: Arrays, options: MeasureOptions) -> Estimate:
     else:
         log_mcse = _log_ratio_mcse(other_variance, own_variance)
     return Estimate.no_rate(100 * (ratio - 1), 100 * ratio * log_mcse, n)
+
+
+def relative_precision_influence(arrays: Arrays, _: MeasureOptions) -> FloatArray:
+    own, other = variance(errors(arrays)), variance(errors(arrays, "reference"))
+    return 100 * (other.value / own.value)[:, None] * _log_ratio_influence(other, own)
 
 
 def _squared_correlation(first: FloatArray, second: FloatArray) -> FloatArray:
@@ -211,8 +224,7 @@ def relative_error(arrays: Arrays, options: MeasureOptions) -> Estimate:
 def relative_error_influence(arrays: Arrays, _: MeasureOptions) -> FloatArray:
     model, empirical = _model_and_empirical_variance(arrays)
     ratio = np.sqrt(model.value / empirical.value)[:, None]
-    above, below = (each.deviations / each.value[:, None] for each in (model, empirical))
-    return np.asarray(100 * ratio * (above - below) / 2)
+    return np.asarray(100 * ratio * _log_ratio_influence(model, empirical) / 2)
 
 
 class _Quantile(NamedTuple):

@@ -29,7 +29,7 @@ class Kind:
     formula
         Otherwise, the value with its SE.
     influence
-        Beside a formula, what each replication adds to the value. Differences need it.
+        Beside a formula, what each replication adds to the value. Differences pair that.
     truth
         Whether the value needs a truth, uses one if it is given, or ignores it.
     target
@@ -40,6 +40,10 @@ class Kind:
         Whether a replication cannot be used where the truth is 0.
     reads_estimates
         Whether its main output estimates the truth, as a p-value or an SE does not.
+    reads_labels
+        Whether its output and its truth are labels. It gets their codes, from a `Vocabulary`.
+    counts_failures
+        Whether a replication in which the method failed is used too.
     """
 
     name: str
@@ -53,6 +57,8 @@ class Kind:
     is_rate: bool = False
     divides_by_truth: bool = False
     reads_estimates: bool = True
+    reads_labels: bool = False
+    counts_failures: bool = False
 
     def __repr__(self) -> str:
         return self.name
@@ -61,21 +67,13 @@ class Kind:
         """Pickles and copies refer to the one constant below, so that `is` still holds."""
         return self.name.upper()
 
-    @property
-    def can_be_paired(self) -> bool:
-        return self.score is not None or self.influence is not None
-
     def estimate(self, arrays: Arrays, options: MeasureOptions) -> Estimate:
         if self.score is not None:
             return mean_of(self.score(arrays, options), are_flags=self.is_rate)
         assert self.formula is not None
         return self.formula(arrays, options)
 
-    def difference(self, own: Arrays, reference: Arrays, options: MeasureOptions) -> Estimate:
-        """One method's value less another's, with an SE that allows for their shared data."""
-        return mean_of(self._scores(own, options) - self._scores(reference, options))
-
-    def _scores(self, arrays: Arrays, options: MeasureOptions) -> FloatArray:
+    def scores(self, arrays: Arrays, options: MeasureOptions) -> FloatArray:
         """Numbers whose mean is the value, and whose spread gives its SE."""
         if self.score is not None:
             return self.score(arrays, options)
@@ -136,6 +134,7 @@ RELATIVE_PRECISION = Kind(
     "relative_precision",
     "percent gain in the precision of {estimate}",
     formula=formulas.relative_precision,
+    influence=formulas.relative_precision_influence,
     truth="optional",
     target=0.0,
 )
@@ -184,6 +183,40 @@ POWER = Kind(
     "share of replications in which {interval} excludes {null}",
     score=formulas.excludes_null,
     is_rate=True,
+)
+ACCURACY = Kind(
+    "accuracy",
+    "share of replications in which {estimate} is exactly the truth",
+    score=formulas.matches_truth,
+    truth="needed",
+    is_rate=True,
+    reads_labels=True,
+)
+# It has a value for each label, which `labels.Shares` computes.
+PROPORTIONS = Kind(
+    "proportions",
+    "share of replications with each label in {estimate}",
+    is_rate=True,
+    reads_estimates=False,
+    reads_labels=True,
+)
+# `Slice` puts flags in place of its output.
+FAILURE_RATE = Kind(
+    "failure_rate",
+    "share of replications {failing}",
+    score=lambda arrays, _: arrays["estimate"],
+    is_rate=True,
+    reads_estimates=False,
+    counts_failures=True,
+)
+# `select` puts ranks in place of its output.
+RANK = Kind(
+    "rank",
+    "mean rank by {ranked}, with the {first} first and failures last",
+    score=lambda arrays, _: arrays["estimate"],
+    truth="optional",
+    reads_estimates=False,
+    counts_failures=True,
 )
 # Its formula is the user's function, which the measure itself holds.
 CUSTOM = Kind("custom", "{description}, with a bootstrap SE", truth="optional")

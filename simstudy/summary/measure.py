@@ -2,23 +2,31 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from simstudy.arrays import FloatArray
 from simstudy.errors import InputError
-from simstudy.summary.formulas import Arrays, Estimate
-from simstudy.summary.kinds import CUSTOM, KINDS, Kind
-from simstudy.summary.resampling import bootstrap
+from simstudy.summary.averages import pool
+from simstudy.summary.formulas import Arrays, Estimate, mean_of
+from simstudy.summary.kinds import CUSTOM, KINDS, PROPORTIONS, Kind
+from simstudy.summary.resampling import Presentation, bootstrap
 
-__all__ = ["LEFT_OUT", "TIMINGS", "Estimate", "Measure", "evaluate", "names_of"]
+__all__ = [
+    "BUILT_IN_OUTPUTS", "FAILED", "LEFT_OUT", "SECONDS", "TIMINGS", "Estimate", "Measure",
+    "evaluate", "names_of", "scores",
+]  # fmt: skip
 
 _BLOCK_SIZE = 1 << 15  # values evaluated at once, so that the temporaries stay in the cache
 LEFT_OUT = "_left_out"  # ends the name of a measure's count of what `where` left out
 TIMINGS = "seconds"  # the variable that a summary gains for the report's table of times
+# What every method records, whatever it returns. A run's folder stores these names.
+SECONDS, FAILED = BUILT_IN_OUTPUTS = "the method's own seconds", "whether the method failed"
+_PLAIN = Presentation(), Presentation()
 
 
 @dataclass(frozen=True)
@@ -74,12 +82,17 @@ class Measure:
         chosen = self.methods if methods is None else names_of(methods)
         if chosen == ():
             raise InputError(f'The measure "{name}": methods= is empty. Leave it out to use all.')
+        if self.options.get("shaped") and not set(names_of(over)) <= set(self.over):
+            raise InputError(
+                f'The measure "{name}" has both dims= and over=. List all the dimensions that its '
+                "function is to see in dims=."
+            )
         return replace(
             self,
             truth=self.truth if truth is None else truth,
             methods=chosen,
             where=where or self.where,
-            over=names_of(over) or self.over,
+            over=self.over if self.options.get("shaped") else names_of(over) or self.over,
             common=bool(common) or self.common,
         )
 
@@ -87,12 +100,12 @@ class Measure:
     def needs_truth(self) -> bool:
         if self.function is not None:
             return "truth" in inspect.signature(self.function).parameters
-        return self.kind.truth == "needed"
+        return bool(self.options.get("truth", self.kind.truth) == "needed")
 
     @property
     def uses_truth(self) -> bool:
         """Whether a truth, if there is one, enters the value."""
-        return self.kind.truth != "ignored"
+        return bool(self.options.get("truth", self.kind.truth) != "ignored")
 
     @property
     def given(self) -> dict[str, float | str]:
@@ -108,9 +121,30 @@ class Measure:
         return set() if self.kind is CUSTOM else self.outputs.keys() & {"df"}
 
     @property
+    def returned(self) -> dict[str, str]:
+        """The outputs, by role, that are the methods' own."""
+        return {role: name for role, name in self.outputs.items() if name not in BUILT_IN_OUTPUTS}
+
+    @property
     def required(self) -> dict[str, str]:
         """The outputs, by role, that a method must have."""
-        return {role: name for role, name in self.outputs.items() if role not in self.optional}
+        return {role: name for role, name in self.returned.items() if role not in self.optional}
+
+    @property
+    def partners(self) -> list[Any]:
+        """The methods that each is paired with: the reference, and that of a measure within."""
+        return [each for each in (self.reference, self.options.get("baseline")) if each is not None]
+
+    @property
+    def label_dim(self) -> str | None:
+        """The dimension along which it has a value for each label, if it does."""
+        return self.options["dim"] if self.kind is PROPORTIONS else None
+
+    def reference_role(self, role: str) -> str:
+        """The role of one of the reference method's outputs."""
+        if self.kind is CUSTOM:  # Its own roles may be any words.
+            return f"reference.{role}"
+        return "reference" if role == "estimate" else f"reference_{role}"
 
     @property
     def target(self) -> float | None:
@@ -158,12 +192,19 @@ class Measure:
 
     def describe(self) -> str:
         """One sentence for a report."""
-        words = {"description": "the study's own function"}
+        words: dict[str, Any] = {"description": "the study's own function"}
         words |= {**self.outputs, **self.options, "interval": self._interval()}
+        truth_matters = self.truth is not None and self.uses_truth
+        output = self.returned.get("estimate")
+        words["failing"] = f"that give no {output}" if output else "in which the method fails"
+        words["ranked"] = (
+            f"the absolute error of {output}" if truth_matters else words.get("estimate")
+        )
         phrase = self.kind.phrase.format_map(words)
+        if baseline := self.options.get("baseline"):
+            phrase += f" over {baseline}"
         if self.is_difference:
             phrase = f"paired difference in the {phrase}"
-        truth_matters = self.truth is not None and self.uses_truth
         clauses = [
             phrase[0].upper() + phrase[1:],
             truth_matters and f"the truth is {self.truth}".removesuffix(".0"),
@@ -192,15 +233,19 @@ def names_of(given: str | Iterable[str]) -> tuple[str, ...]:
     return names
 
 
-def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
+def evaluate(
+    measure: Measure, arrays: Arrays, presentations: Sequence[Presentation] = _PLAIN
+) -> Estimate:
     """Compute a measure in every cell. A cell's bits do not depend on the other cells.
 
     Parameters
     ----------
     arrays
         By role, each broadcastable to (..., pooled element, replication), with NaN for a value
-        that is not used. Beside the measure's outputs: its `given`, and the reference method's
-        "estimate" as "reference" and any other role of it as "reference_<role>".
+        that is not used. Beside the measure's outputs: its `given`, the reference method's under
+        their `reference_role`, and the estimate of a second partner as "baseline".
+    presentations
+        For a custom measure: that of the method, and that of any reference.
     """
     if measure.needs_truth and "truth" not in arrays:
         raise InputError(f"{measure.kind.name} needs the true value. Give it as truth=.")
@@ -222,7 +267,8 @@ def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
             index = (*(axis[0] for axis in index), None)  # a view, as one cell may be huge
         block = {role: np.asarray(values[index], dtype=float) for role, values in whole.items()}
         with np.errstate(all="ignore"):
-            for column, part in zip(result, _evaluate_block(measure, block), strict=True):
+            estimate = _evaluate_block(measure, block, presentations)
+            for column, part in zip(result, estimate, strict=True):
                 column[start:stop] = part
     result.value[result.n == 0] = np.nan
     result.mcse[np.isnan(result.value)] = np.nan
@@ -231,17 +277,43 @@ def evaluate(measure: Measure, arrays: Arrays) -> Estimate:
     return Estimate._make(column.reshape(cells) for column in result)
 
 
-def _evaluate_block(measure: Measure, arrays: Arrays) -> Estimate:
+def scores(measure: Measure, arrays: Arrays) -> FloatArray | None:
+    """Numbers for each replication whose spread gives the SE; None if the measure has none.
+
+    The arrays are shaped (cell, pooled element, replication), and the result (cell, replication).
+    """
+    if measure.kind in (CUSTOM, PROPORTIONS):
+        return None
+    return pool(_scores(measure, arrays))
+
+
+def _evaluate_block(
+    measure: Measure, arrays: Arrays, presentations: Sequence[Presentation]
+) -> Estimate:
+    if measure.kind is CUSTOM:
+        if measure.function is None:
+            raise InputError("A custom measure needs its function. Run the study's file again.")
+        return bootstrap(measure.function, _sides(measure, arrays), presentations)
     if measure.is_difference:
-        return measure.kind.difference(*_own_and_reference(arrays), measure.options)
-    if measure.kind is not CUSTOM:
-        return measure.kind.estimate(arrays, measure.options)
-    if measure.function is None:
-        raise InputError("A custom measure needs its function. Run the study's file again.")
-    return bootstrap(measure.function, arrays)
+        return mean_of(_scores(measure, arrays))
+    return measure.kind.estimate(arrays, measure.options)
 
 
-def _own_and_reference(arrays: Arrays) -> tuple[Arrays, Arrays]:
-    own = {role: values for role, values in arrays.items() if not role.startswith("reference")}
-    theirs = {role: arrays.get(f"reference_{role}", values) for role, values in own.items()}
-    return own, theirs | {"estimate": arrays["reference"]}
+def _scores(measure: Measure, arrays: Arrays) -> FloatArray:
+    """For a difference, each is less the reference's, which allows for their shared data."""
+    own, *reference = (
+        measure.kind.scores(each, measure.options) for each in _sides(measure, arrays)
+    )
+    return own - reference[0] if reference else own
+
+
+def _sides(measure: Measure, arrays: Arrays) -> list[Arrays]:
+    """A method's arrays; and for a difference, the reference's in the same roles."""
+    if not measure.is_difference:
+        return [arrays]
+    paired = {measure.reference_role(role) for role in arrays}
+    own = {role: values for role, values in arrays.items() if role not in paired}
+    theirs = {role: arrays.get(measure.reference_role(role), each) for role, each in own.items()}
+    if "baseline" in measure.options:
+        own["reference"] = theirs["reference"] = arrays["baseline"]
+    return [own, theirs]

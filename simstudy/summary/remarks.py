@@ -19,9 +19,14 @@ class Remarks:
         self._measure = measure
         self._lacking: dict[Any, list[str]] = {}
         self._normal: set[Any] = set()
+        self._others: dict[Any, str] = {}
 
     def lacks(self, method: Any, outputs: Sequence[str]) -> None:
         self._lacking[method] = list(outputs)
+
+    def add(self, method: Any, remark: str) -> None:
+        """A remark that takes the place of any other on the method."""
+        self._others[method] = remark
 
     def saw(self, method: Any, outputs: Arrays, *, normal: bool) -> None:
         """Some cells of a method. An output is lacking until one of them has a value for it."""
@@ -46,6 +51,7 @@ class Remarks:
         for method, outputs in self._lacking.items():
             if outputs and method not in exempt:
                 remarks[str(method)] = f"has no {' or '.join(outputs)}, so it is left out"
+        remarks |= {str(method): remark for method, remark in self._others.items()}
         attrs = {
             "where": measure.where,
             "common": int(measure.common),

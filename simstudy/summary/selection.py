@@ -12,7 +12,9 @@ import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.summary.formulas import Arrays
+from simstudy.summary.kinds import RANK
 from simstudy.summary.measure import Measure
+from simstudy.summary.ranks import rank_methods
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,15 @@ class Recorded:
         The values of the measure's `where`.
     applies
         Where the method is meant to have values at all.
+    done
+        Where it has been run, with or without success. Only ranks need it.
     """
 
     outputs: Arrays
     given: Arrays = field(default_factory=dict)
     flags: Sequence[FloatArray] = ()
     applies: BoolArray | bool = True
+    done: BoolArray | bool = True
 
 
 class Selection(NamedTuple):
@@ -59,10 +64,11 @@ class Selection(NamedTuple):
 def select(
     measure: Measure, methods: Sequence[Any], recorded: Mapping[Any, Recorded], *, pair: bool = True
 ) -> Iterator[tuple[Any, Selection]]:
-    """What the measure uses of each of its methods. `recorded` holds its reference too.
+    """What the measure uses of each of its methods. `recorded` holds its partners too.
 
     A value is used if it is complete and its flags are true, in the method itself and in all that
-    it is paired with: the reference, and with `common` every other method that applies.
+    it is paired with: its partners, and with `common` every other method that applies.
+    Ranks take the place of the values that they are made from.
 
     Parameters
     ----------
@@ -75,11 +81,13 @@ def select(
         name: _all([complete[name], *(np.abs(flag) > 0 for flag in each.flags)])
         for name, each in recorded.items()
     }
+    if measure.kind is RANK:
+        entered = _entered(measure, recorded, kept)
+        outputs = _ranked(measure, recorded, kept, entered)
+        complete, kept = _entered(measure, recorded, complete), entered
 
     def demanded_of_all(masks: Mapping[Any, BoolArray]) -> list[BoolArray]:
-        demands = []
-        if measure.reference is not None and pair:
-            demands.append(masks[measure.reference])
+        demands = [masks[partner] for partner in measure.partners if pair]
         if measure.common:
             demands.append(_all(masks[m] | np.logical_not(recorded[m].applies) for m in methods))
         return demands
@@ -91,13 +99,42 @@ def select(
         if measure.reference is not None:
             theirs = used if pair else _all([kept[measure.reference], *kept_in_others])
             for role, values in _masked(outputs[measure.reference], theirs).items():
-                arrays["reference" if role == "estimate" else f"reference_{role}"] = values
+                arrays[measure.reference_role(role)] = values
+        if (baseline := measure.options.get("baseline")) is not None:
+            arrays["baseline"] = _masked(outputs[baseline], used)["estimate"]
         left_out = np.zeros(used.shape[:-2], np.int64)
         if measure.where is not None:
             usable = _all([complete[name], *complete_in_others])
             left_out = np.count_nonzero(usable.any(axis=-2) & ~used.any(axis=-2), axis=-1)
         normal = "df" in measure.optional and (_no_df(recorded[name].outputs) & used).any()
         yield name, Selection(arrays, used, left_out, bool(normal))
+
+
+def _entered(
+    measure: Measure, recorded: Mapping[Any, Recorded], usable: Mapping[Any, BoolArray]
+) -> dict[Any, BoolArray]:
+    """Where each method is ranked: all have been run, and one (with `common`, each) has a value."""
+    demanded = usable if measure.common else {k: np.asarray(v.done) for k, v in recorded.items()}
+    ready = _all(demanded[name] | np.logical_not(each.applies) for name, each in recorded.items())
+    contested = ready & reduce(np.logical_or, usable.values())
+    return {name: contested & each.applies for name, each in recorded.items()}
+
+
+def _ranked(
+    measure: Measure,
+    recorded: Mapping[Any, Recorded],
+    usable: Mapping[Any, BoolArray],
+    entered: Mapping[Any, BoolArray],
+) -> dict[Any, Arrays]:
+    values = {name: each.outputs["estimate"] for name, each in recorded.items()}
+    truths = {
+        name: each.given["truth"]
+        for name, each in recorded.items()
+        if measure.uses_truth and "truth" in each.given
+    }
+    highest_first = measure.options["first"] == "highest"
+    ranks = rank_methods(values, truths, usable, entered, highest_first=highest_first)
+    return {name: {"estimate": each} for name, each in ranks.items()}
 
 
 def _no_df(outputs: Arrays) -> BoolArray:

@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray
 from simstudy.design.steps import RECORDED
+from simstudy.store.labels import LabelForm
+from simstudy.summary import truths
 from simstudy.summary.binding import primary_output, recorder_name
-from simstudy.summary.measure import Measure
+from simstudy.summary.kinds import CUSTOM, FAILURE_RATE, RANK
+from simstudy.summary.measure import FAILED, SECONDS, Measure
+from simstudy.summary.resampling import Presentation
 from simstudy.summary.selection import Recorded, Selection, select
 from simstudy.summary.stored import Stored, Window
 
@@ -25,7 +30,38 @@ def methods_of(stored: Stored, measure: Measure) -> list[str]:
     """The methods that were named for a measure, or else all that have its outputs."""
     if measure.methods:
         return list(measure.methods)
-    return [name for name in stored.manifest.visible if not lacking_outputs(stored, measure, name)]
+    able = [name for name in stored.manifest.visible if not lacking_outputs(stored, measure, name)]
+    if measure.kind is RANK and measure.uses_truth:  # The truth would always win.
+        return [name for name in able if name != measure.truth]
+    return able
+
+
+def label_forms(stored: Stored, measure: Measure) -> dict[str, LabelForm]:
+    """The roles that a measure reads as labels, with what those are."""
+    if measure.kind is not CUSTOM and not measure.kind.reads_labels:
+        return {}
+    methods = [*methods_of(stored, measure), *measure.partners]
+    forms = {role: stored.form(methods, output) for role, output in measure.outputs.items()}
+    if "truth" in measure.given and measure.uses_truth:
+        forms["truth"] = truth_form(stored, measure)
+    if measure.kind.reads_labels:
+        return {role: form or "label" for role, form in forms.items()}
+    return {role: form for role, form in forms.items() if form}
+
+
+def truth_form(stored: Stored, measure: Measure) -> LabelForm | None:
+    if not isinstance(source := measure.truth, str):
+        return None
+    if (recorded := _recorded_as(stored, measure, source)) is not None:
+        return stored.form(recorded[:1], recorded[1])
+    return stored.truth_forms[source]
+
+
+def _recorded_as(stored: Stored, measure: Measure, source: str) -> tuple[str, str] | None:
+    """The method and the output that hold a truth or an alpha; None if it is a setting."""
+    if (step := recorder_name(measure, source)) in stored.manifest.methods:
+        return step, RECORDED
+    return (source, primary_output(measure)) if source in stored.manifest.methods else None
 
 
 class Slice:
@@ -48,17 +84,76 @@ class Slice:
     def read(self, measure: Measure) -> dict[str, Recorded]:
         """What a measure's methods and its reference recorded. The store is read only once."""
         methods = methods_of(self._stored, measure)
-        if methods and measure.reference is not None:
-            methods.append(measure.reference)
+        if methods:
+            methods += measure.partners
         return {name: self._recorded(measure, name) for name in dict.fromkeys(methods)}
 
     def outputs(self, measure: Measure, method: str) -> dict[str, FloatArray]:
-        return {role: self._output(method, output) for role, output in measure.outputs.items()}
+        if measure.kind is FAILURE_RATE:
+            return {"estimate": self._failures(method, primary_output(measure))}
+        coded = label_forms(self._stored, measure)
+        return {
+            role: self._output(method, output, coded=role in coded)
+            for role, output in measure.outputs.items()
+        }
+
+    def shared_in_batches(self, measure: Measure, method: str) -> BoolArray:
+        """Over the cells, where the replications of a batch share what the measure reads."""
+        shared = np.full((1,) * (len(self.window) + 1), SECONDS in measure.outputs.values())
+        rivals = methods_of(self._stored, measure) if measure.kind is RANK else [method]
+        for name in [*rivals, *measure.partners] if measure.kind.counts_failures else ():
+            shared = shared | (self._output(name, FAILED) == 1).any(axis=(-2, -1))
+        return shared
+
+    def presentations(self, measure: Measure, method: str) -> list[Presentation]:
+        """For each condition, how a custom measure's function gets a method's values."""
+        stored = self._stored
+        decoders = {
+            role: partial(stored.vocabulary.decode, form=form)
+            for role, form in label_forms(stored, measure).items()
+        }
+        if not measure.options.get("shaped"):
+            return [Presentation(decoders)] * len(self.conditions)
+        lacking = {
+            role: tuple(
+                k for k, dim in enumerate(self._over) if dim not in stored.dims(method, name)
+            )
+            for role, name in measure.outputs.items()
+        }
+        sizes = stored.sizes(self._over, {})
+        numbers = np.arange(math.prod(sizes)).reshape(sizes)
+        places = {
+            dim: {label: k for k, label in enumerate(stored.labels[dim])} for dim in self._over
+        }
+        found = []
+        for condition in self.conditions:
+            own = [
+                [places[dim][label] for label in stored.own_labels(method, condition, dim)]
+                for dim in self._over
+            ]
+            found.append(Presentation(decoders, numbers[np.ix_(*own)], lacking))
+        return found
 
     def _recorded(self, measure: Measure, method: str) -> Recorded:
-        given = {role: self._given(each, measure, method) for role, each in measure.given.items()}
-        applies = self._applies(method) if measure.common else True
-        return Recorded(self.outputs(measure, method), given, self._flags(measure, method), applies)
+        coded, is_rank = label_forms(self._stored, measure), measure.kind is RANK
+        given = {
+            role: self._given(source, measure, method, coded=role in coded)
+            for role, source in measure.given.items()
+            if role != "truth" or measure.uses_truth or not truth_form(self._stored, measure)
+        }
+        applies = self._applies(method) if measure.common or is_rank else True
+        done = ~np.isnan(self._output(method, FAILED)) if is_rank else True
+        outputs, flags = self.outputs(measure, method), self._flags(measure, method)
+        return Recorded(outputs, given, flags, applies, done)
+
+    def _failures(self, method: str, output: str) -> FloatArray:
+        """1 where a method was run but gave no value for an output, and 0 where it gave one."""
+        failed = self._output(method, FAILED)
+        if output == FAILED:
+            return failed
+        has_labels = self._stored.form([method], output) is not None
+        lacks = np.isnan(self._output(method, output, coded=has_labels))
+        return np.where(self._applies(method) & ~np.isnan(failed), lacks, np.nan)
 
     def _flags(self, measure: Measure, method: str) -> list[FloatArray]:
         if (where := measure.where) is None:
@@ -77,25 +172,27 @@ class Slice:
         """The conditions that a method is run in, and the labels that it has there."""
         cells = [self._methods[method].cells[k] for k in self.conditions]
         applies = self._arranged(np.array([[cell is not None] for cell in cells], float), ()) > 0
-        own = [dict(cell.labels) if cell else {} for cell in cells]
-        for dim, part in self.window.items():
-            labels = self._stored.labels[dim][part]
-            sets = [set(each.get(dim, labels)) for each in own]
+        for dim in (*self.window, *self._over):
+            labels = self._stored.labels[dim][self.window.get(dim, slice(None))]
+            sets = [set(self._stored.own_labels(method, k, dim)) for k in self.conditions]
             has = np.array([[label in each for label in labels] for each in sets], float)
             applies = applies & (self._arranged(has[..., None], [dim]) > 0)
         return applies
 
-    def _given(self, source: float | str, measure: Measure, method: str) -> FloatArray:
+    def _given(
+        self, source: float | str, measure: Measure, method: str, *, coded: bool
+    ) -> FloatArray:
         """A truth or an alpha: a number, or the values of a step, a method or a setting."""
         output = primary_output(measure)
         stored, dims = self._stored, self._stored.dims(method, output)
         if not isinstance(source, str):
-            return self._arranged(np.full((1, 1), float(source)), ())
-        if recorder_name(measure, source) in self._methods:
-            return self._output(recorder_name(measure, source), RECORDED)
-        if source in self._methods:
-            return self._output(source, output)
+            number = stored.vocabulary.code(float(source)) if coded else float(source)
+            return self._arranged(np.full((1, 1), number), ())
+        if (recorded := _recorded_as(stored, measure, source)) is not None:
+            return self._output(*recorded, coded=coded)
         given = [stored.manifest.truths[source][k] for k in self.conditions]
+        if coded:
+            given = [stored.vocabulary.encode(truths.from_data(each)).tolist() for each in given]
         if not any(isinstance(each, list) for each in given):
             return self._arranged(np.array(given)[:, None], ())
         values = np.full((len(given), *stored.sizes(dims, self.window), 1), np.nan)
@@ -104,10 +201,13 @@ class Slice:
                 stored.place(np.array([each]), target, dims, cell.labels, self.window)
         return self._arranged(values, dims)
 
-    def _output(self, method: str, output: str) -> FloatArray:
-        if (key := (method, output)) not in self._read:
+    def _output(self, method: str, output: str, *, coded: bool = False) -> FloatArray:
+        if (key := (method, output, coded)) not in self._read:
             stored = self._stored
-            values = stored.read(method, output, self.conditions, range(self._n), self.window)
+            vocabulary = stored.vocabulary if coded else None
+            values = stored.read(
+                method, output, self.conditions, range(self._n), self.window, vocabulary
+            )
             self._read[key] = self._arranged(values, stored.dims(method, output))
         return self._read[key]
 

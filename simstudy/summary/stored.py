@@ -1,9 +1,9 @@
 """The stored replications that a manifest asks for, as arrays aligned by label."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,13 +14,18 @@ from simstudy.design.cells import Labels
 from simstudy.design.digest import digest
 from simstudy.design.settings import Label
 from simstudy.errors import InputError
+from simstudy.store.columns import Blocks, read_failures, read_labels, read_seconds
 from simstudy.store.disk import patiently
+from simstudy.store.labels import LabelForm, form_of
 from simstudy.store.manifest import Manifest
 from simstudy.store.rows import Note
 from simstudy.store.segments import Span
 from simstudy.store.store import Store, read_notes, read_output
+from simstudy.summary import truths
 from simstudy.summary.keywords import guarded
+from simstudy.summary.labels import Vocabulary
 from simstudy.summary.lazy_dask import defer_dask
+from simstudy.summary.measure import FAILED, SECONDS
 from simstudy.version import VERSION
 
 # The part of each output dimension to read; all of any that is not named.
@@ -28,7 +33,8 @@ Window = Mapping[str, slice]
 T = TypeVar("T")
 _NOTES_AT_ONCE = 2000
 # Raise this when the same rows come to give other outputs, so that saved ones are made again.
-_EDITION = 2
+_EDITION = 3
+_BUILT_IN = {SECONDS: read_seconds, FAILED: read_failures}
 
 
 class Stored:
@@ -44,6 +50,7 @@ class Stored:
         defer_dask()
         self.manifest, self.store, self._sizing = manifest, store, sizing
         self._spans: dict[str, list[list[Span]]] = {}
+        self.vocabulary = Vocabulary()
 
     def spans(self, method: str) -> list[list[Span]]:
         """A method's rows in each condition."""
@@ -98,6 +105,28 @@ class Stored:
         return largest
 
     @cached_property
+    def _forms(self) -> dict[tuple[str, str], set[LabelForm | None]]:
+        found: dict[tuple[str, str], set[LabelForm | None]] = {}
+        for method in self.manifest.methods:
+            for span in (span for spans in self.spans(method) for span in spans):
+                for output, form in span.labelled.items():
+                    found.setdefault((method, output), set()).add(form)
+        return found
+
+    def form(self, methods: Iterable[str], output: str) -> LabelForm | None:
+        """What an output's labels are in some methods; None if it has only numbers."""
+        forms = {form for name in methods for form in self._forms.get((name, output), ())}
+        return "set" if "set" in forms else next(iter(forms), None)
+
+    @cached_property
+    def truth_forms(self) -> dict[str, LabelForm | None]:
+        """The same for each setting that is a truth."""
+        return {
+            name: form_of(value for each in values for value in truths.from_data(each).flat)
+            for name, values in self.manifest.truths.items()
+        }
+
+    @cached_property
     def labels(self) -> dict[str, list[Label]]:
         """For each output dimension, the labels of all conditions together, or else positions."""
         lists: dict[str, dict[tuple[Label, ...], None]] = {}
@@ -135,6 +164,26 @@ class Stored:
     def dims(self, method: str, output: str) -> tuple[str, ...]:
         return self.manifest.methods[method].dims.get(output, ())
 
+    def own_labels(self, method: str, condition: int, dim: str) -> Sequence[Label]:
+        """The part of a dimension that a method has in a condition; all, if nothing tells."""
+        declared = self.manifest.methods[method]
+        cell = declared.cells[condition]
+        if cell is not None and dim in (own := dict(cell.labels)):
+            return own[dim]
+        lengths = [
+            span.shapes[output][dims.index(dim)]
+            for output, dims in declared.dims.items()
+            for span in self.spans(method)[condition]
+            if dim in dims and output in span.shapes
+        ]
+        return range(max(lengths)) if lengths else self.labels[dim]
+
+    def batches(self, count: int) -> range | None:
+        """Of that many replications, the first of each whole batch; None without batches."""
+        if (size := self.manifest.batch_size or 1) == 1 or count == 1:
+            return None
+        return range(count % size if self._sizing else 0, count - size + 1, size)
+
     def sizes(self, dims: Sequence[str], window: Window) -> list[int]:
         return [len(self.labels[dim][window.get(dim, slice(None))]) for dim in dims]
 
@@ -145,20 +194,22 @@ class Stored:
         conditions: Sequence[int],
         replications: range,
         window: Window,
+        vocabulary: Vocabulary | None = None,
     ) -> FloatArray:
         """Shape (condition, the output's dimensions, replication), with NaN for what is missing.
 
-        A method that draws nothing has one replication.
+        A method that draws nothing has one replication. A label counts as missing, unless there is
+        a vocabulary: then every value is read as a label, and stands by its code.
         """
         dims = self.dims(method, output)
         if not self.manifest.methods[method].random:
             replications = range(1)
         shape = len(conditions), *self.sizes(dims, window), len(replications)
 
-        def fill() -> FloatArray:
+        def fill(reader: Callable[[list[Span]], Blocks]) -> FloatArray:
             values = np.full(shape, np.nan)
             rows, spans, origins = self._select(method, conditions, replications)
-            for number, first, block in read_output(spans, output):
+            for number, first, block in reader(spans):
                 start = first - origins[number]
                 target = values[rows[number], ..., start : start + len(block)]
                 if dims:
@@ -168,7 +219,15 @@ class Stored:
                     target[:] = block
             return values
 
-        return self._retrying(fill)
+        reader = _BUILT_IN.get(output, partial(read_output, output=output))
+        numbers = self._retrying(partial(fill, reader))
+        if vocabulary is None:
+            return numbers
+        codes = vocabulary.encode(numbers)
+        if self.form([method], output) is None:
+            return codes
+        reader = partial(read_labels, output=output, code=vocabulary.code)
+        return np.fmax(codes, self._retrying(partial(fill, reader)))
 
     def place(
         self,
