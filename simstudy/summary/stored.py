@@ -296,6 +296,7 @@ class Stored:
         coords |= {dim: _coordinate(labels) for dim, labels in self.labels.items() if dim in used}
         factors = json.dumps(list(manifest.factors))
         attrs = {"study": manifest.name, "seed": str(manifest.seed), "factors": factors}
+        attrs |= manifest.conditions.layout.attrs()
         return guarded(xr.Dataset(dict(variables), coords, attrs))
 
     def _range(self, method: str, count: int) -> tuple[int, int]:
