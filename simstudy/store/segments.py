@@ -160,7 +160,7 @@ def read_spans(
     for number, span in enumerate(spans):
         by_segment.setdefault(span.segment, []).append(number)
     for segment, numbers in by_segment.items():
-        texts = [name for name in columns if name in NOTE_COLUMNS or name.startswith(LABEL)]
+        texts = [name for name in columns if name in NOTE_COLUMNS]
         with _opened(segment.path, texts) as file:
             size = file.metadata.row_group(0).num_rows
             groups: dict[int, list[tuple[int, Span]]] = {}

@@ -232,8 +232,9 @@ def _check_variables(measures: Mapping[str, Measure], design: Design) -> None:
             f'measures.proportions would put its labels along "{min(clash)}", but the summary '
             "uses that name for something else. Give it another with dim=."
         )
-    # "value" heads a column of summary.csv, where a measure's name is only an entry.
-    taken = (taken | label_dims) - {"value"}
+    # "value" heads a column of summary.csv, and "seconds" one of the status. A measure's name is
+    # only an entry there.
+    taken = (taken | label_dims) - ({"value", "seconds"} - dims)
     for name, measure in measures.items():
         own = {name, f"{name}_mcse", f"{name}_n"}
         if measure.where is not None:

@@ -23,7 +23,8 @@ __all__ = [
 
 _BLOCK_SIZE = 1 << 15  # values evaluated at once, so that the temporaries stay in the cache
 LEFT_OUT = "_left_out"  # ends the name of a measure's count of what `where` left out
-TIMINGS = "seconds"  # the variable that a summary gains for the report's table of times
+# The variable that a summary gains for the report's table of times. No measure's name has a slash.
+TIMINGS = "seconds/replication"
 # What every method records, whatever it returns. A run's folder stores these names.
 SECONDS, FAILED = BUILT_IN_OUTPUTS = "the method's own seconds", "whether the method failed"
 _PLAIN = Presentation(), Presentation()

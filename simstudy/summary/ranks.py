@@ -41,7 +41,7 @@ def rank_methods(
     n_entered = np.zeros(shape, np.int16)
     for each in entered.values():
         n_entered += each
-    doubled = dict.fromkeys(values, n_entered + 1)
+    doubled = {name: np.add(n_entered, 1) for name in values}
     for one, other in combinations(values, 2):
         behind = (low[one] > high[other]).astype(np.int16) - (low[other] > high[one])
         doubled[one] += behind

@@ -81,7 +81,7 @@ def test_a_reserved_name_is_refused_before_any_computing(name, quick):
     as_dimension, as_measure = mean_study(), mean_study()
     as_dimension.method(lambda draw: {"x": draw}, name="m", dims={"x": name})
     as_measure.measure(name, measures.mean())
-    for study in [as_dimension] if name == "value" else [as_dimension, as_measure]:
+    for study in [as_dimension] if name in ("value", "seconds") else [as_dimension, as_measure]:
         with pytest.raises(InputError, match=name):
             study.run(2, seed=1, out="out", workers=0)
     assert not (quick / "out").exists()
