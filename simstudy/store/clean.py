@@ -24,10 +24,12 @@ def find_obsolete(store: Store) -> tuple[list[Path], Counter[str]]:
     renewed = defaultdict(set)
     for name, settings, new, _ in (each for record in store.records for each in record.kept):
         renewed[name, settings].add(new)
+    # Until a method has been run again, as after --methods, nothing has replaced its older rows.
+    methods = {name: each for name, each in manifest.methods.items() if store.has_rows(each)}
     live: set[Path] = set()
     for (name, settings), stored in store.index.items():
         for fingerprint in {*stored, *renewed[name, settings]}:
-            if _is_valid(fingerprint, manifest.methods.get(name), cells.get((name, settings))):
+            if _is_valid(fingerprint, methods.get(name), cells.get((name, settings))):
                 spans = store.spans(Cell(name, settings, fingerprint, ()))
                 live.update(span.segment.path for span in spans)
     rows: Counter[str] = Counter()

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -35,8 +35,9 @@ def merge_stores(folders: Sequence[Path], out: Path) -> list[Path]:
     stores = [Store(folder) for folder in folders]
     if target.manifest_path.exists():
         stores.append(target)
-    manifest, *others = [store.read_manifest() for store in stores]
+    manifests = [store.read_manifest() for store in stores]
     twins = find_twins(record for store in stores for record in store.scan().records)
+    manifest, *others = _without_code_never_run(manifests, stores)
     for store, other in zip(stores[1:], others, strict=True):
         try:
             manifest = _union(manifest, other, twins)
@@ -58,6 +59,17 @@ def merge_stores(folders: Sequence[Path], out: Path) -> list[Path]:
     target.scan().set_aside_damaged()
     manifest.save(target.manifest_path)
     return list(dict.fromkeys(damaged))
+
+
+def _without_code_never_run(manifests: list[Manifest], stores: list[Store]) -> Iterator[Manifest]:
+    """A method that one run left out may have been mended for another, whose code then counts."""
+    pairs = zip(manifests, stores, strict=True)
+    stored = [{n: m for n, m in each.methods.items() if store.has_rows(m)} for each, store in pairs]
+    code = {name: method.code for each in manifests for name, method in each.methods.items()}
+    code |= {name: method.code for each in stored for name, method in each.items()}
+    for manifest, own in zip(manifests, stored, strict=True):
+        kept = {n: m for n, m in manifest.methods.items() if n in own or m.code == code[n]}
+        yield replace(manifest, methods=kept)
 
 
 class _MismatchError(Exception):

@@ -17,7 +17,7 @@ from simstudy.design.spellings import History
 from simstudy.errors import InputError
 from simstudy.store.agreements import Agreements
 from simstudy.store.disk import is_intact, listing, patiently
-from simstudy.store.manifest import Manifest
+from simstudy.store.manifest import Manifest, Method
 from simstudy.store.provenance import RunRecord, read_records
 from simstudy.store.rows import Note
 from simstudy.store.segments import NOTE_COLUMNS, OUTPUT, Segment, Span, read_index, read_spans
@@ -177,6 +177,9 @@ class Store:
                 if digest != present and file_tag(name, digest) not in kept:
                     found.setdefault(writer, set()).add((name, digest))
         return found
+
+    def has_rows(self, method: Method) -> bool:
+        return any(self.spans(cell) for cell in method.cells if cell)
 
     def spans(
         self, cell: Cell, start: int = -_ALL, stop: int = _ALL, *, despite: Set[FileVersion] = _NONE

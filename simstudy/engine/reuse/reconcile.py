@@ -1,6 +1,6 @@
 """Before a run reuses stored results: settle which of them today's study would still give."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.engine.reuse.changes import Changes, listed
@@ -49,8 +49,12 @@ class Reconciler:
         self.messages: list[str] = []
         self.found_changed_files = False
 
-    def reconcile(self, jobs: Sequence[Job]) -> None:
-        """Raises InputError if stored results are out of date and nothing says which."""
+    def reconcile(self, jobs: Sequence[Job], left_out: Container[str] = ()) -> None:
+        """Raises InputError if stored results are out of date and nothing says which.
+
+        The methods that the run has `left_out` may be broken, so they are replayed only after a
+        change that would otherwise hide their rows or vouch for them.
+        """
         by_method: dict[str, list[Job]] = {}
         for job in jobs:
             if job.cell[:2] in self._store.index:
@@ -59,9 +63,9 @@ class Reconciler:
         for method, own in by_method.items():
             self._keep_unedited(method, own)
         if self._options.keep:
-            self._keep_on_request(by_method)
-        self._explain_recomputing(by_method)
-        self._check_reuse(by_method)
+            self._keep_on_request({m: own for m, own in by_method.items() if m not in left_out})
+        self._explain_recomputing(by_method, left_out)
+        self._check_reuse(by_method, left_out)
 
     def _follow_files(self, by_method: dict[str, list[Job]]) -> None:
         """Put out of date the rows that rest on a file which has changed."""
@@ -152,7 +156,9 @@ class Reconciler:
                 return Claim(job, spans), why, entries
         return None
 
-    def _explain_recomputing(self, by_method: dict[str, list[Job]]) -> None:
+    def _explain_recomputing(
+        self, by_method: dict[str, list[Job]], left_out: Container[str]
+    ) -> None:
         counts: dict[tuple[str, str], int] = {}
         for method, jobs in by_method.items():
             borrowed = self._design.speller.borrowed & self._design.nodes[method].reads.keys()
@@ -164,13 +170,14 @@ class Reconciler:
         for (method, why), count in counts.items():
             total = len(by_method[method])
             share = f" in {count:,} of {total:,} cells" if count < total else ""
-            self.messages.append(f'Recomputing "{method}"{share}: {why}.')
+            action = "A later run must recompute" if method in left_out else "Recomputing"
+            self.messages.append(f'{action} "{method}"{share}: {why}.')
         if counts:
             self.messages.append(
                 "The older results stay in the store. If the change was harmless, use --keep."
             )
 
-    def _check_reuse(self, by_method: dict[str, list[Job]]) -> None:
+    def _check_reuse(self, by_method: dict[str, list[Job]], left_out: Container[str]) -> None:
         """The net under all that is observed: replay a few of the rows that are to be reused."""
         versions = self._record.versions
         doubted = {record.writer: record for record in unconfirmed(self._store.records, versions)}
@@ -182,7 +189,7 @@ class Reconciler:
             met |= writers
             moves = describe_moves([doubted[writer] for writer in writers], versions)
             claims = [claim for claim in claims if claim.job.cell not in self._checked]
-            if not claims:
+            if not claims or (method in left_out and not writers):
                 continue
             if writers:
                 verdict = self._replays(method).after_an_upgrade(_written_by(writers, claims))

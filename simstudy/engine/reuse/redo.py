@@ -9,6 +9,7 @@ import numpy as np
 
 from simstudy.design.cells import Cell, Design
 from simstudy.design.choices import parse_choice
+from simstudy.design.variants import methods_named
 from simstudy.engine.reuse.changes import listed
 from simstudy.engine.reuse.comparing import differences, overlaps, read_values
 from simstudy.errors import InputError
@@ -21,7 +22,7 @@ _VALUES_AT_ONCE = 1 << 22
 def chosen_cells(design: Design, selection: str | Mapping[str, Any]) -> set[Cell]:
     wanted = parse_choice(selection, {**design.grid.conditions.factors, "method": design.methods})
     methods = wanted.pop("method", list(design.methods))
-    methods = [methods] if isinstance(methods, str) else methods
+    methods = methods_named([methods] if isinstance(methods, str) else methods, design.methods)
     chosen = np.flatnonzero(design.grid.matching(wanted, "--redo")).tolist()
     if unknown := set(methods) - design.methods.keys():
         raise InputError(f'--redo: there is no method "{unknown.pop()}".')
