@@ -4,7 +4,7 @@ import inspect
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from functools import cached_property, wraps
 from numbers import Real
@@ -91,6 +91,8 @@ class Options:
         Stop any one call after this long (seconds, 90m or 01:30:00), and record it as failed.
     max_time
         Stop the run cleanly after this long.
+    methods
+        Run only these. What is stored of the others stays, and a later run adds what they lack.
     keep
         Accept results stored by older code, if replaying some gives the same values.
     redo
@@ -113,6 +115,7 @@ class Options:
     shard: str | None = field(default=None, metadata=PLACE)
     timeout: float | str | None = field(default=None, metadata=LIMITS)
     max_time: float | str | None = field(default=None, metadata=LIMITS)
+    methods: str | Sequence[str] | None = field(default=None, metadata=LIMITS)
     keep: bool = field(default=False, metadata=LIMITS)
     redo: str | Mapping[str, Any] | None = field(default=None, metadata=LIMITS)
     retry_failed: bool = field(default=False, metadata=LIMITS)

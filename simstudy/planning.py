@@ -3,6 +3,7 @@
 import math
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,9 +52,13 @@ class Plan:
 
 
 def make_plan(
-    blueprint: Blueprint, counts: IntArray, workers: int, overview: dict[str, str]
+    blueprint: Blueprint,
+    counts: IntArray,
+    workers: int,
+    overview: dict[str, str],
+    methods: str | Sequence[str] | None,
 ) -> Plan:
-    options = Options().in_one_sandbox()  # Its memory can be measured.
+    options = Options(methods=methods).in_one_sandbox()  # Its memory can be measured.
     with (
         tempfile.TemporaryDirectory(prefix="simstudy-") as scratch,
         Runner(blueprint, counts, Store(Path(scratch)), options) as runner,
@@ -65,6 +70,10 @@ def make_plan(
         rows = _sample(runner, backlog)
         on_disk = sum(write_segment(Path(scratch), "", 0, each).stat().st_size for each in rows)
         memory = runner.workers.local.peak_memory
+    if others := runner.subset.others:
+        overview = overview | {
+            "Methods": f"{', '.join(runner.subset.chosen)}; not {', '.join(others)}"
+        }
     in_memory = sum(each.nbytes for batch in rows for each in batch)
     seconds, nbytes = (float(units @ costs) for costs in backlog.costs())
     longest = np.nanmax(backlog.seconds, initial=0)

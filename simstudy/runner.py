@@ -30,6 +30,7 @@ from simstudy.store.disk import patiently
 from simstudy.store.manifest import Manifest
 from simstudy.store.segments import Span
 from simstudy.store.store import Store
+from simstudy.subset import Subset
 from simstudy.summary.measure import Estimate
 
 if TYPE_CHECKING:
@@ -115,7 +116,8 @@ class Runner(ExitStack):
                 )
         to_redo: set[Cell] = set()
         if is_first and self.options.redo is not None:
-            to_redo = redo.chosen_cells(self.blueprint.design, self.options.redo)
+            chosen = redo.chosen_cells(self.blueprint.design, self.options.redo)
+            to_redo = self.subset.cells_to_redo(chosen)
 
         record, deadline = self.ledger.record, self.dispatcher.deadline
         n_accepted = record.n_accepted
@@ -150,6 +152,7 @@ class Runner(ExitStack):
             sizing=sizing,
             shard=self.options.own_shard,
             retry_failed=self.options.retry_failed,
+            left_out=self.subset.left_out,
         )
         return Backlog(needs, self._seconds_per_unit)
 
@@ -217,6 +220,7 @@ class Runner(ExitStack):
 
     def _adopt(self, blueprint: Blueprint, counts: IntArray) -> None:
         self.blueprint, self.counts = blueprint, counts
+        self.subset = Subset.of(blueprint, self.options.methods)
         self._manifest = blueprint.manifest(counts)
         self._families = find_families(blueprint.design)
         self._jobs = [job for family in self._families for job in family.jobs]
@@ -228,11 +232,13 @@ class Runner(ExitStack):
             for span in self.store.spans(job.cell):
                 if span.shapes or not span.noted:
                     outputs.setdefault(job.cell.method, set()).update(span.shapes)
+        # An output that the measures need may be one of a method that has never run.
+        can_check = outputs.keys() >= set(self.subset.others)
         return Pilot(
             self.blueprint.design,
             backlog,
             outputs,
-            self.blueprint.check_outputs,
+            self.blueprint.check_outputs if can_check else lambda _: None,
             whole=self.options.shard is None,
             replicated=counts.max() > 1,
         )
@@ -281,7 +287,7 @@ class Runner(ExitStack):
                 on_process_matters=self._leave_this_process,
             )
             try:
-                reconciler.reconcile(jobs)
+                reconciler.reconcile(jobs, self.subset.left_out)
             except OSError:
                 record.kept, record.implied = kept.copy(), implied.copy()
                 self.store.scan()
@@ -292,7 +298,8 @@ class Runner(ExitStack):
 
     def _compare_with_a_worker(self) -> None:
         # Where rows are stored, their replays show a difference.
-        jobs = [job for job in self._jobs if not self.store.spans(job.cell)]
+        own = (job for job in self._jobs if job.cell.method not in self.subset.left_out)
+        jobs = [job for job in own if not self.store.spans(job.cell)]
         program, can_send = self.blueprint.design.program, self.workers.can_send
         if jobs and (method := differs_from_a_worker(program, jobs, self.dispatcher, can_send)):
             self._leave_this_process(method)

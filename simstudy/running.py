@@ -1,12 +1,15 @@
 """A whole run, as a few rounds of a runner; and what it says at the end."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
+from simstudy.design.choices import parse_methods
 from simstudy.engine.schedule.dispatch import OutOfTimeError
 from simstudy.engine.schedule.progress import duration, say
 from simstudy.imports import import_quickly
@@ -25,6 +28,7 @@ _FOR_THE_SUMMARY = ["pandas", "xarray", "h5netcdf", "simstudy.results", "simstud
 def run(runner: Runner, precision: Precision | None) -> "Results":
     """Compute what the store lacks, write the outputs, and say how it went."""
     runner.blueprint.binding.check_functions()
+    runner.subset.check_targets(precision.targets if precision else ())
     if runner.options.shard is None:
         later = _FOR_THE_SUMMARY + (list(FOR_FIGURES) if runner.blueprint.measures else [])
         runner.dispatcher.idle_work += [partial(import_quickly, name) for name in later]
@@ -37,8 +41,7 @@ def run(runner: Runner, precision: Precision | None) -> "Results":
             runner.workers.warm_up()
             runner.reconcile()
             if precision is not None:
-                pilot = partial(_sizing_round, runner, precision)
-                runner.counts, is_sized = precision.size(len(runner.counts), pilot), True
+                runner.counts, is_sized = _sized(runner, precision), True
             runner.compute(runner.counts, when_sound=runner.publish)
             runner.compare_redone()
     except OutOfTimeError:
@@ -55,9 +58,30 @@ def run(runner: Runner, precision: Precision | None) -> "Results":
     return results
 
 
+def is_done(results: "Results", methods: str | Sequence[str] | None) -> bool:
+    """Whether a run has all that it was asked for, which may be only some methods."""
+    if methods is None:
+        return results.finished
+    every = results.summary["method"].to_numpy().tolist()
+    return _unfinished(results).isdisjoint(parse_methods(methods, every))
+
+
+def _unfinished(results: "Results") -> set[str]:
+    short = results.summary["n_done"] < results.summary["n_planned"]
+    short = short.any([dim for dim in short.dims if dim != "method"])
+    return set(short["method"].to_numpy()[short.to_numpy()].tolist())
+
+
+def _sized(runner: Runner, precision: Precision) -> IntArray:
+    counts = precision.size(len(runner.counts), partial(_sizing_round, runner, precision))
+    # The methods that are left out may have needed more, and their results are to stay in view.
+    stored = np.minimum(runner.subset.stored_counts(runner.store), precision.maximum)
+    return np.maximum(counts, stored)
+
+
 def _sizing_round(runner: Runner, precision: Precision, sizes: IntArray) -> dict[str, Estimate]:
     runner.compute(sizes, sizing=True)
-    return runner.estimate(precision.targets, sizes, sizing=True)
+    return runner.subset.own_part(runner.estimate(precision.targets, sizes, sizing=True))
 
 
 def _work_done(runner: Runner) -> str:
@@ -80,17 +104,22 @@ def _write_outputs(runner: Runner, results: "Results", precision: Precision | No
     say(f"{results!r}\n{_work_done(runner)}. See {results.folder / 'report.html'}")
     for remark in results.remarks:
         say(remark)
-    if runner.ledger.n_computed:
+    waiting = list(runner.subset.remarks(_unfinished(results)))
+    for remark in waiting:
+        say(remark)
+    if runner.ledger.n_computed and not waiting:
         for method in _unmeasured(runner.blueprint, results):
             say(f'No measure has a value for "{method}". Check the names of its outputs.')
     if results.status["n_failed"].any():
         command = f"`simstudy replay {results.folder}`"
         replay = command if runner.blueprint.file else "study.replay(...)"
         say(f"{replay} shows a failure; --retry-failed tries again.")
-    if not results.finished:
+    if not is_done(results, runner.options.methods):
         say("Stopped at the time limit. Run the same command again to go on.")
     elif precision is not None:
-        for shortfall in precision.shortfalls(results.summary):
+        for shortfall in precision.shortfalls(
+            results.summary.sel({"method": runner.subset.chosen})
+        ):
             say(shortfall)
 
 

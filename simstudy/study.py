@@ -277,7 +277,13 @@ class Study:
                 options = options.in_one_sandbox()
             store.scan()
 
-    def plan(self, replications: int | None = None, *, workers: int | None = None) -> "Plan":
+    def plan(
+        self,
+        replications: int | None = None,
+        *,
+        workers: int | None = None,
+        methods: str | Sequence[str] | None = None,
+    ) -> "Plan":
         """Check the design, and estimate core-hours, memory, disk and wall time from a pilot."""
         from simstudy.engine.pools.processes import available_cpus
         from simstudy.planning import make_plan
@@ -291,7 +297,7 @@ class Study:
             overview["Seed"] = "drawn at the first run"
         for name in blueprint.design.program.defaults.keys() - set(self._grid.names):
             overview[f"Constant {name}"] += "  (default)"
-        return make_plan(blueprint, counts, workers, overview)
+        return make_plan(blueprint, counts, workers, overview, methods)
 
     def replay(
         self,

@@ -1,7 +1,18 @@
 """`simstudy plan`."""
 
+from typing import Annotated
 
-def plan(file: str, /, *, replications: int | None = None, workers: int | None = None) -> None:
+from cyclopts import Parameter
+
+
+def plan(
+    file: str,
+    /,
+    *,
+    replications: int | None = None,
+    workers: int | None = None,
+    methods: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
+) -> None:
     """Check a design, show its settings, and estimate what a run will need.
 
     Parameters
@@ -12,7 +23,9 @@ def plan(file: str, /, *, replications: int | None = None, workers: int | None =
         For each condition.
     workers
         The number of workers to estimate the wall time for.
+    methods
+        Try and count only these.
     """
     from simstudy.loading import load
 
-    print(load(file).plan(replications, workers=workers))
+    print(load(file).plan(replications, workers=workers, methods=methods))

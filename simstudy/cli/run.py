@@ -17,6 +17,7 @@ _AS_TYPED = {
     "scheduler": str | None,
     "timeout": str | None,
     "max_time": str | None,
+    "methods": Annotated[list[str] | None, Parameter(consume_multiple=True)],
     "redo": str | None,
 }
 
@@ -62,7 +63,9 @@ def run(
         return
     with workers_starting(options["workers"] is None):
         results = load(file).run(**options)
-    if options["shard"] is None and not results.finished:
+    from simstudy.running import is_done  # Late, so that the workers are started first.
+
+    if options["shard"] is None and not is_done(results, options["methods"]):
         raise UnfinishedError
 
 

@@ -55,6 +55,7 @@ class Design:
     def __init__(self, program: Program, grid: Grid, speller: Speller) -> None:
         self.program, self.grid, self.speller = program, grid, speller
         self.nodes, self.methods = program.nodes, program.methods
+        self.visible = [name for name, node in self.methods.items() if not node.step.hidden]
         self._n_held = [len(levels) for levels in program.factors.values()]
         self._has_new_levels = self._n_held != [len(levels) for levels in grid.factors.values()]
 

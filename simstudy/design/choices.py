@@ -1,12 +1,13 @@
 """The one syntax for choosing levels, as in "n=10,20 method=welch" or "n=10|20, method=welch"."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from simstudy.design.levels import identity, identity_as_typed
 from simstudy.design.settings import Label
-from simstudy.errors import InputError
+from simstudy.design.variants import methods_named
+from simstudy.errors import InputError, suggest
 
 _BETWEEN_NAMES = re.compile(r"[,\s]+(?=\w+\s*=)")
 _BETWEEN_LEVELS = re.compile(r"\s*[,|]\s*")
@@ -43,6 +44,19 @@ def parse_choice(
             )
         chosen.setdefault(name, []).extend(levels)
     return chosen
+
+
+def parse_methods(given: str | Iterable[str], methods: Sequence[str]) -> list[str]:
+    """The chosen methods, in the study's order. A text may name several, as in "welch,student"."""
+    texts = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError(f"methods takes the names of methods, as in {list(methods[:2])}.")
+    known = {name: name for name in methods}
+    names = methods_named((str(name) for text in texts for name in _levels(text, known)), methods)
+    for name in names or [""]:
+        if name not in methods:
+            raise InputError(f'The study has no method "{name}". {suggest(name, methods)}')
+    return [name for name in methods if name in names]
 
 
 def _levels(text: str, known: Mapping[str, Label]) -> list[Label]:

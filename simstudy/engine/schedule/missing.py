@@ -1,6 +1,6 @@
 """Subtract what is stored from what is asked for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 from simstudy.arrays import IntArray
@@ -61,6 +61,7 @@ def find_needs(
     sizing: bool = False,
     shard: Shard | None = None,
     retry_failed: bool = False,
+    left_out: Container[str] = (),
 ) -> Iterator[Need]:
     """For each family, the blocks that the store lacks.
 
@@ -70,6 +71,8 @@ def find_needs(
         The replications wanted in each condition; none where it is 0.
     sizing
         Whether they are those that size a run, which count down from -1.
+    left_out
+        Methods that need nothing. The families keep their numbers, and so their shards.
     """
     wanted = counts.tolist()
     for number, family in enumerate(families):
@@ -77,7 +80,7 @@ def find_needs(
         jobs_lacking: dict[tuple[tuple[int, int], ...], list[Job]] = {}
         n_units = 0
         for job, conditions in zip(family.jobs, family.conditions, strict=True):
-            if not (count := max(wanted[k] for k in conditions)):
+            if job.cell.method in left_out or not (count := max(wanted[k] for k in conditions)):
                 continue
             n_blocks = -(-count // size) if family.random else 1
             start, stop = shard.share(number, n_blocks) if shard else (0, n_blocks)

@@ -1,5 +1,6 @@
 """Watch the first results of a run, so that mistakes show in seconds."""
 
+import shlex
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -193,8 +194,13 @@ class Pilot:
         detail = f"{note.error}: {note.message}"
         if note.traceback and note.error != "InputError":
             detail = f"\n{note.traceback.rstrip()}"
+        failing = self._first_failures.keys() - self._outputs.keys()
+        others = [m for m in self._design.visible if m in self._blocks_left and m not in failing]
+        way_on = ""
+        if self._outputs.keys() & set(others) and method in self._design.visible:
+            way_on = f"To run the others meanwhile, add --methods {shlex.join(others)}. "
         return (
             f"The {self._design.nodes[method].step} failed in every one of the pilot's "
-            f"{self._tries[method]} tries, so the run was stopped. "
+            f"{self._tries[method]} tries, so the run was stopped. {way_on}"
             f"The first failure{place and f', at {place}'}: {detail}"
         )
