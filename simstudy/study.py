@@ -29,6 +29,8 @@ from simstudy.summary.measure import Measure, names_of
 from simstudy.summary.precision import Precision
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from simstudy.blueprint import Blueprint
     from simstudy.planning import Plan
     from simstudy.results import Results
@@ -330,6 +332,37 @@ class Study:
         replication = whole_number("replication", replication, 0, MAX_REPLICATIONS)
         return debugging.replay(design, store, number, replication, method, debug=debug)
 
+    def export(
+        self,
+        step: str,
+        out: Folder,
+        *,
+        format: str = "csv",
+        conditions: str | Mapping[str, Any] | None = None,
+        replications: int | str | Iterable[int] | None = None,
+        seed: int | None = None,
+        results: Folder | None = None,
+    ) -> "pd.DataFrame":
+        """Write a step's data sets to `out` without running a method, and return their index.
+
+        Parameters
+        ----------
+        format
+            "csv", "parquet" or "stata".
+        conditions, replications
+            Some levels, as in {"n": [10, 20]}; and a count, or numbers from 0. By default, all.
+        seed
+            By default, that of this study's last run, or its own.
+        results
+            The folder of the run whose data are wanted. A step that has changed since is refused.
+        """
+        from simstudy.exporting import Export, find_source
+
+        last_seed, last_out = self._last_run or (self.seed, self.out)
+        source = find_source(results, seed, last_out, last_seed, int(self._counts(None).max()))
+        blueprint = self._blueprint(source.seed, source.history, needs_method=False)
+        return Export(step, Path(out), format, conditions, replications).run(blueprint, source)
+
     def _analysis_of(self, stored: "Manifest", store: "Store") -> tuple["Manifest", "Functions"]:
         """A folder's manifest with this study's measures, tables and figures, for `open`."""
         from simstudy.engine.reuse.changes import Changes
@@ -392,10 +425,12 @@ class Study:
         self._blueprint(0)  # A mistake should leave no folder behind.
         return store.drawn_seed()
 
-    def _blueprint(self, seed: int, history: History | None = None) -> "Blueprint":
+    def _blueprint(
+        self, seed: int, history: History | None = None, *, needs_method: bool = True
+    ) -> "Blueprint":
         from simstudy.blueprint import Blueprint
 
-        if not any(step.recorded for step in self._steps.values()):
+        if needs_method and not any(step.recorded for step in self._steps.values()):
             raise InputError("The study has no method. Declare one with @study.method.")
         steps = with_variants(self._steps, self._varied)
         settings = [*self._grid.names, *find_defaults(steps)]

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -95,6 +96,11 @@ class Design:
             for name in set(node.settings) - self.program.defaults.keys():
                 check_supplied(name, f"The {node.step}", grid)
         return Design(self.program, self.speller.respell(grid), self.speller), places
+
+    def with_method(self, step: Step) -> "Design":
+        steps = {name: node.step for name, node in self.nodes.items()} | {step.name: step}
+        nodes = wire(steps, self.grid, self.program.batch_size)
+        return Design(replace(self.program, nodes=nodes), self.grid, self.speller)
 
     def settings(self, position: Position) -> dict[str, Setting]:
         return {**self.program.defaults, **self.grid.settings(position)}

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 from simstudy.design.levels import identity, identity_as_typed
 from simstudy.design.settings import Label
 from simstudy.design.variants import methods_named
-from simstudy.errors import InputError, suggest
+from simstudy.errors import InputError, suggest, whole_number
+from simstudy.options import MAX_REPLICATIONS
 
+MOST_CHOSEN = 1_000_000
+_STRETCH = re.compile(r"\s*(\d{1,18})\s*(?:-\s*(\d{1,18})\s*)?")
 _BETWEEN_NAMES = re.compile(r"[,\s]+(?=\w+\s*=)")
 _BETWEEN_LEVELS = re.compile(r"\s*[,|]\s*")
 
@@ -57,6 +61,25 @@ def parse_methods(given: str | Iterable[str], methods: Sequence[str]) -> list[st
         if name not in methods:
             raise InputError(f'The study has no method "{name}". {suggest(name, methods)}')
     return [name for name in methods if name in names]
+
+
+def parse_replications(given: int | str | Iterable[int]) -> list[int]:
+    """Their numbers, in order: from a count, from the numbers, or from text such as "3,10-19"."""
+    if isinstance(given, str) and re.fullmatch(r"\s*\d{1,18}\s*", given):
+        given = int(given)
+    if not isinstance(given, Iterable):
+        return list(range(whole_number("replications", given, 1, MOST_CHOSEN)))
+    if isinstance(given, str):
+        parts = [_STRETCH.fullmatch(part) for part in given.strip(", ").split(",")]
+        stretches = [range(int(p[1]), int(p[2] or p[1]) + 1) if p else range(0) for p in parts]
+        given = chain.from_iterable(stretches) if all(stretches) else ()
+    numbers = list(islice(given, MOST_CHOSEN + 1))
+    if not 0 < len(numbers) <= MOST_CHOSEN:
+        raise InputError(
+            f"Choose 1 to {MOST_CHOSEN:,} replications: a count, or numbers from 0, as in 100-199 "
+            "or 3,17."
+        )
+    return sorted({whole_number("A replication", k, 0, MAX_REPLICATIONS) for k in numbers})
 
 
 def _levels(text: str, known: Mapping[str, Label]) -> list[Label]:

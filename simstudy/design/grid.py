@@ -111,24 +111,26 @@ class Grid:
                 results[key] = job(position)
         return [results[key] for key in keys]
 
-    def matching(self, wanted: Mapping[str, Any], place: str) -> BoolArray:
+    def matching(
+        self, wanted: Mapping[str, Any], place: str, numbers: Sequence[int] = ()
+    ) -> BoolArray:
         """Which conditions have, for each named factor, the level or one of the levels given.
 
-        Where the results have a `condition` dimension, its numbers can be given too.
+        A `condition` can also be given by its number: its place here, or else one of `numbers`.
         """
         match = np.ones(len(self), dtype=bool)
         for factor, given in wanted.items():
-            if factor == "condition" and self.explicit:
+            if factor == "condition":
                 column: IntArray = np.arange(len(self))
-                numbers = _find(factor, given, list(map(str, column)), place)
+                found = _find(factor, given, list(map(str, numbers or column)), place)
             elif factor in self.factors:
                 column = self.positions[:, list(self.factors).index(factor)]
-                numbers = self._level_numbers(factor, given, place)
+                found = self._level_numbers(factor, given, place)
             else:
                 raise InputError(
                     f'{place}: "{factor}" is not a factor. {suggest(factor, self.factors)}'
                 )
-            match &= np.isin(column, numbers)
+            match &= np.isin(column, found)
         return match
 
     def _level_numbers(self, factor: str, given: Any, place: str) -> list[int]:

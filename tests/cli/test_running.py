@@ -138,7 +138,7 @@ def test_a_conditions_file_has_the_last_word(command, here):
 def test_a_mistake_in_a_file_gets_one_message(command, here, text, message):
     said = command("run", write(here / "d.toml", text).name, status=2)
     assert message in said
-    assert said.count("\n") == 1
+    assert said.count("\n") == (3 if "TOML" in message else 1)  # With the line, and its cause.
     assert not (here / "results").exists()
 
 

@@ -1,0 +1,224 @@
+"""A step's data sets as files for other software."""
+
+from collections import namedtuple
+from dataclasses import make_dataclass
+
+import numpy as np
+import pandas as pd
+import pyarrow.csv
+import pytest
+from scipy import sparse, stats
+
+import simstudy
+from simstudy import InputError, Study, datasets
+from simstudy.cli import main
+from tests.support import mean_study, write
+
+pytestmark = pytest.mark.usefixtures("quick")
+
+REGRESSION = """
+import os
+from pathlib import Path
+
+import numpy as np
+import simstudy
+
+study = simstudy.Study("regression", {"n": [4, 6], "shrink": [0.0, 0.5]})
+
+@study.step(fixed=True)
+def beta(rng):
+    return rng.normal(size=2) + float(Path("shift.txt").read_text())
+
+@study.step
+def data(rng, n, beta, noise=1.0):
+    x = np.random.normal(size=(n, 2))
+    errors = sum(len(word) * rng.normal(size=n) for word in {"a", "bb", "ccc", "dddd"})
+    return {"x": x, "y": x @ beta + noise * errors}
+
+@study.method
+def last(data, shrink):
+    if "FORBIDDEN" in os.environ:
+        os._exit(1)
+    return {"x": data["x"][-1, 1], "y": data["y"][-1]}
+"""
+
+
+def read(path):
+    if path.suffix == ".csv":
+        return pyarrow.csv.read_csv(path).to_pandas()  # Older pandas drop a number's last bit.
+    return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_stata(path)
+
+
+@pytest.fixture
+def regression(here):
+    write(here / "shift.txt", "1")
+    return simstudy.load(write(here / "s.py", REGRESSION)).run(3, out="run", workers=0)
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet", "stata"])
+def test_the_files_hold_what_the_methods_saw(regression, here, monkeypatch, form):
+    monkeypatch.setenv("FORBIDDEN", "1")
+    assert main(["export", "run", "data", "--out", "sets", "--format", form]) == 0
+    index = pd.read_csv("sets/index.csv")
+    assert list(index) == ["condition", "n", "shrink", "replication", "file", "error"]
+    assert len(index) == 12
+    assert index["file"].nunique() == 6  # The data do not depend on `shrink`.
+    for row in index.itertuples():
+        data = read(here / "sets" / row.file)
+        seen = regression.replications.sel(n=row.n, shrink=row.shrink, replication=row.replication)
+        assert list(data) == ["x_1", "x_2", "y"]
+        assert len(data) == row.n
+        assert (data["x_2"].iloc[-1], data["y"].iloc[-1]) == (seen["x"].values, seen["y"].values)
+
+
+def test_a_choice_before_any_run_has_the_data_of_the_later_run(regression, here, capsys):
+    choice = ["data", "--conditions", "n=6", "--replications", "0,2-2"]
+    assert main(["export", "s.py", *choice, "--out", "a"]) == 2
+    assert "--seed" in capsys.readouterr().err
+    assert main(["export", "s.py", *choice, "--out", "a", "--seed", str(regression.seed)]) == 0
+    assert main(["export", "run", *choice, "--out", "b"]) == 0
+    names = sorted(path.name for path in here.glob("a/*.csv"))
+    assert names == ["data_c2_r0.csv", "data_c2_r2.csv", "index.csv"]
+    assert all((here / "a" / n).read_bytes() == (here / "b" / n).read_bytes() for n in names)
+
+    assert main(["export", "run", "beta", "--out", "fixed"]) == 0
+    index = pd.read_csv("fixed/index.csv")
+    assert index["file"].tolist() == ["beta_c0.csv"] * 4
+    assert index["replication"].isna().all()
+
+
+def test_a_step_that_has_changed_since_the_run_is_refused(regression, here, capsys):
+    def export(old, new):
+        write(here / "s.py", REGRESSION.replace(old, new))
+        status = main(["export", "run", "data", "--out", "sets", "--replications", "1"])
+        return status, capsys.readouterr().err
+
+    edits = [("noise * ", "2 * noise * "), ("size=2", "2, size=2"), ("]})", "]}, batch_size=2)")]
+    for edit in [*edits, ("]})", ']}, constants={"noise": 2})')]:
+        status, said = export(*edit)
+        assert (status, "no longer give the data" in said) == (2, True)
+    write(here / "shift.txt", "2")
+    assert "shift.txt changed" in export("", "")[1]
+    assert not (here / "sets").exists()
+    write(here / "shift.txt", "1")
+    assert export('data["y"][-1]', "0")[0] == 0  # Only a method is another.
+
+
+def test_a_batch_is_cut_into_its_replications_and_failures_are_listed(here):
+    study = Study("batched", {"n": [3, 0]}, batch_size=4)
+
+    @study.step
+    def samples(rng, n, batch_size):
+        return rng.normal(size=(batch_size, n)), rng.normal(size=(batch_size, 5)), 1 / n
+
+    @study.method
+    def ends(samples):
+        return {"a": samples[0][:, -1], "b": samples[1][:, -1]}
+
+    stored = study.run(6, seed=1, workers=0).replications.sel(n=3).squeeze()
+    index = study.export("samples", "sets")
+    good, bad = index[index["n"] == 3], index[index["n"] == 0]
+    for part, output in {"samples_1": "a", "samples_2": "b"}.items():
+        files = good.loc[good["part"] == part, "file"]
+        assert [read(here / "sets" / f)[part].iloc[-1] for f in files] == list(
+            stored[output].values
+        )
+    assert bad["file"].isna().all()
+    assert bad["error"].str.contains("ZeroDivisionError").tolist() == [True] * 6
+
+
+def test_a_batch_that_cannot_be_cut_is_refused():
+    study = Study("flat", batch_size=4, seed=1)
+    study.step(lambda rng, batch_size: rng.normal(size=3 * batch_size), name="data")
+    with pytest.raises(InputError, match="leading axis"):
+        study.export("data", "sets", replications=2)
+
+
+def test_no_file_of_the_user_is_replaced(here):
+    study = mean_study(seed=1)
+    own = write(here / "sets/draw_c1_r1.csv", "mine")
+    with pytest.raises(InputError, match="no record of writing"):
+        study.export("draw", "sets", replications=2)
+    assert list((here / "sets").iterdir()) == [own]
+    study.export("draw", "sets", replications=[0, 2])
+    study.export("draw", "sets", replications=1)
+    names = sorted(path.name for path in here.glob("sets/[!.]*"))
+    assert names == ["draw_c0_r0.csv", "draw_c1_r0.csv", "draw_c1_r1.csv", "index.csv"]
+    assert own.read_text() == "mine"
+    write(here / "other/index.csv", "mine")
+    with pytest.raises(InputError, match="not from an export"):
+        study.export("draw", "other")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"step": "drew"}, 'Did you mean "draw"'),
+        ({"step": "average"}, "is a method"),
+        ({"format": "xlsx"}, "csv, parquet, stata"),
+        ({"conditions": "n=4"}, "no level 4"),
+        ({"replications": "5-2"}, "as in 100-199"),
+        ({"replications": "0-99999999999"}, "1,000,000"),
+        ({"replications": 600_000}, "the limit is"),
+        ({"replications": [-1]}, "from 0"),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_nothing(here, options, message):
+    with pytest.raises(InputError, match=message):
+        mean_study(seed=1).export(**{"step": "draw", "out": "sets"} | options)
+    assert not list(here.iterdir())
+
+
+def test_a_collaborators_results_are_read_back_as_a_method(here):
+    index = mean_study(seed=1).export("draw", "sets", replications=4, format="stata")
+    index["estimate"] = [read(here / "sets" / file)["draw"].max() for file in index["file"]]
+    index.iloc[::-1].to_csv("theirs.csv", index=False)
+    study = mean_study(seed=1)
+
+    @study.step
+    def theirs():
+        return read(here / "theirs.csv").set_index(["n", "replication"])
+
+    @study.method
+    def stata(theirs, n, replication):
+        return {"estimate": theirs.loc[(n, replication), "estimate"]}
+
+    study.method(lambda draw: {"estimate": draw.max()}, name="ours")
+    estimate = study.run(4, workers=0).replications["estimate"]
+    assert (estimate.sel({"method": "stata"}) == estimate.sel({"method": "ours"})).all()
+
+
+FRAME = pd.DataFrame({"g": pd.Categorical([10, 20]), "t": ["é", "=b"]})
+TWO = np.array([1.5, 2.5])
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        (0.5, [{"v": [0.5]}]),
+        ([1, 2], [{"v": [1, 2]}]),
+        ([[1, 2], [3, 4]], [{"v_1": [1, 3], "v_2": [2, 4]}]),
+        (np.arange(2).reshape(1, 1, 2), [{"v_1_1": [0], "v_1_2": [1]}]),
+        (np.float32([0.1]), [{"v": [float(np.float32(0.1))]}]),
+        ((TWO, np.ones(3)), [{"v_1": [1.5, 2.5]}, {"v_2": [1, 1, 1]}]),
+        ({"cut": 3, "y": TWO, "law": stats.norm()}, [{"y": [1.5, 2.5], "cut": [3, 3]}]),
+        ({"a": {"y": TWO}, "b": {"y": -TWO}}, [{"a_y": [1.5, 2.5], "b_y": [-1.5, -2.5]}]),
+        (namedtuple("N", "a b")(TWO, ["x", "y"]), [{"a": [1.5, 2.5], "b": ["x", "y"]}]),
+        (make_dataclass("D", ["a"])(sparse.csr_array([[1, 0]])), [{"a_1": [1], "a_2": [0]}]),
+        ((FRAME, pd.Series(TWO, [7, 3])), [{"g": [10, 20], "t": ["é", "=b"], "v_2": [1.5, 2.5]}]),
+        ([FRAME[["g"]], FRAME[["g"]]], [{"g": [10, 20]}] * 2),
+        (FRAME.set_index("t"), [{"t": ["é", "=b"], "g": [10, 20]}]),
+    ],
+)
+def test_values_become_tables_in_every_format(tmp_path, value, expected):
+    found = datasets.members("v", value)
+    tables = datasets.arrange([datasets.shapes(found)]).values()
+    for form in datasets.FORMATS.values():
+        for names, columns in zip(tables, expected, strict=True):
+            form.write(datasets.table(found, names), path := tmp_path / f"a{form.suffix}")
+            assert read(path).to_dict("list") == columns
+
+
+def test_all_data_sets_have_one_layout():
+    groups = [datasets.members("v", (np.ones(3), np.ones(n))) for n in (3, 4)]
+    assert datasets.arrange(map(datasets.shapes, groups)) == {"v_1": ["v_1"], "v_2": ["v_2"]}
