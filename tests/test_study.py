@@ -385,7 +385,7 @@ def declare(study, **functions):
         ({"m": lambda n, batch_size: {}}, "has none"),
         ({"a": lambda n: 1}, "no method"),
         ({"m": lambda rng, n: 1.0}, "by name"),
-        ({"m": lambda rng, n: {"x": "text"}}, "real numbers"),
+        ({"m": lambda rng, n: {"x": 1j}}, "real numbers"),
         ({"m": lambda rng, n: {"x": np.ones(n)}}, "declare it"),
         ({"m": lambda rng, n: {}["key"]}, r"(?s)failed in every one.*n=3.*test_study.*KeyError"),
         ({"a": lambda n: os.urandom(8), "m": lambda a: {}}, 'step "a" gave two'),
