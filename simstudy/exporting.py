@@ -176,7 +176,8 @@ class Export:
                     found = saved.members(each.cell, k)
                     written[each.cell, k] = _write_tables(found, tables, form, scratch, stem)
                 error = saved.error(each.cell, k)
-                for part, file in list(written[each.cell, k].items()) or [(None, None)]:
+                files: list[tuple[str | None, str | None]] = list(written[each.cell, k].items())
+                for part, file in files or [(None, None)]:
                     rows.append((each, k if is_random else None, part, file, error))
         return _index(design, rows, with_parts=len(tables) > 1)
 
