@@ -24,7 +24,7 @@ app = App(
 )
 _COMMANDS = (
     "run", "plan", "new", "replay", "status", "report", "merge", "clean", "table", "fit",
-    "consistency", "subscores", "example",
+    "consistency", "subscores", "export", "example",
 )  # fmt: skip
 for _name in _COMMANDS:
     app.command(getattr(import_module(f"simstudy.cli.{_name}"), _name))
