@@ -151,5 +151,9 @@ def fit_frame(calibrations: Mapping[str, Calibration]) -> tuple[pd.DataFrame, li
         its = ("c2", "df", "p", "rmsea", "rmsea_low", "rmsea_high", "cfi", "tli")
         row = {"model": name} | {each: getattr(calibration, each) for each in ours}
         row |= {each: getattr(fit, each) for each in (*its, "srmsr")}
+        if len(calibration.groups) > 1:
+            by_group = fit.srmsr_by_group or [np.nan] * len(calibration.groups)
+            for group, srmsr in zip(calibration.groups, by_group, strict=True):
+                row[f"srmsr_{group.label}"] = srmsr
         rows.append(row | {"latent": "flexible" if calibration.layout.flexible else "normal"})
     return pd.DataFrame(rows), notes
