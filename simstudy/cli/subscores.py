@@ -31,6 +31,8 @@ def subscores(
     adjust: Annotated[bool, _IN_FLAGGING] = False,
     standard: Annotated[float | None, _IN_FLAGGING] = None,
     standard_score: Annotated[float | None, _IN_FLAGGING] = None,
+    norm_group: Annotated[str | None, _IN_FLAGGING] = None,
+    min_flaggable: Annotated[float, _IN_FLAGGING] = 0.0,
     prior: Annotated[tuple[float, float] | None, _IN_FLAGGING] = None,
     permutations: Annotated[int, _IN_FLAGGING] = 250,
     seed: Annotated[int, _IN_FLAGGING] = 2020,
@@ -71,6 +73,10 @@ def subscores(
         Compare everyone with this ability, such as the passing standard, instead of their own.
     standard_score
         The same, given as a total score.
+    norm_group
+        The same, as the mean ability of the people with this value in a column, as in year=2024.
+    min_flaggable
+        Report a subscale to examinees only if it is long enough to flag this percent of them.
     prior
         The mean and SD of ability for the posterior rule. By default they are fitted.
     permutations
@@ -94,6 +100,8 @@ def subscores(
         adjust=adjust,
         standard=standard,
         standard_score=standard_score,
+        norm_group=norm_group,
+        min_flaggable=min_flaggable,
         prior=prior,
         permutations=permutations,
         seed=seed,

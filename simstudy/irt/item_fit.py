@@ -8,7 +8,6 @@ from scipy import special
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.irt.calibration import Calibration
-from simstudy.irt.forms import Forms
 from simstudy.irt.residuals import ItemPairs, mean_squares, q3
 from simstudy.irt.score_fit import ScoreFit, score_fit
 from simstudy.irt.selection import are_selected
@@ -92,12 +91,12 @@ def _over_forms(
     sums = np.zeros((len(ScoreFit._fields), n_items))
     n_used, n_selected = 0.0, 0.0
     for group, place in zip(groups, places, strict=True):
-        forms = Forms.find(group.patterns)
+        forms = group.forms
         sizes, lengths = np.bincount(forms.of_person, group.counts), forms.lengths
         usable = np.flatnonzero(sizes >= _FEWEST_ON_A_FORM)
         for form in usable[np.argsort(-sizes[usable], kind="stable")][:_MOST_FORMS]:
             members, taken = forms.of_person == form, forms.items[form, : lengths[form]]
-            if are_selected(group, members):
+            if are_selected(group, members, taken):
                 n_selected += sizes[form]
             elif len(taken) > 2:
                 answers = group.items[taken], group.patterns[members][:, taken]

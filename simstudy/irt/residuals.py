@@ -1,4 +1,4 @@
-"""Indices built on an answer less its expectation: infit, outfit, and Yen's (1984) Q3.
+"""Indices built on an answer less its expectation: infit, outfit, Yen's (1984) Q3, and lz.
 
 Answers are categories from 0. `places` gives each group's items their positions among all items.
 """
@@ -7,18 +7,19 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
-from simstudy.irt.forms import Forms
 from simstudy.irt.items import MISSING, Items
+from simstudy.irt.likelihood import log_table
 from simstudy.irt.takers import Takers
 
 EXCESS_THAT_MATTERS = 0.2  # of a Q3 over the mean of all pairs
 _LEVEL = 0.05  # over all pairs
 _FEWEST_FOR_A_PAIR = 20
 _MOST_ITEMS = 3000  # whose pairs are examined: those that the most people took
-_BLOCK = 512  # people
+_BLOCK = 1024  # people
 _LEAST_VARIANCE = 1e-9  # under which an answer is certain, and says nothing about fit
 
 
@@ -77,18 +78,18 @@ def q3(groups: Sequence[Takers], places: Sequence[IntArray], n_items: int) -> It
     slot = np.full(n_items, -1)
     slot[chosen] = range(len(chosen))
 
-    sums = np.zeros((5, len(chosen), len(chosen)))
+    sums = np.zeros((len(chosen), len(chosen), 5))
     for group, place in zip(groups, places, strict=True):
         for rows, taken, theta in _blocks(group):
             taken = taken[slot[place[taken]] >= 0]
             if len(taken) > 1:
                 answers, at = group.patterns[rows][:, taken], slot[place[taken]]
                 expected = group.items[taken].at_least(theta).sum(axis=2)
-                sums[:, at[:, None], at] += _pair_sums(answers, expected, group.counts[rows])
+                sums[at[:, None], at] += _pair_sums(answers, expected, group.counts[rows])
 
-    first, second = np.nonzero(np.triu(sums[0] >= _FEWEST_FOR_A_PAIR, 1))
-    n, sum_1, squares_1, products, squared_products = sums[:, first, second]
-    sum_2, squares_2 = sums[1:3, second, first]
+    first, second = np.nonzero(np.triu(sums[..., 0] >= _FEWEST_FOR_A_PAIR, 1))
+    n, sum_1, squares_1, products, squared_products = sums[first, second].T
+    sum_2, squares_2 = sums[second, first, 1:3].T
     covariance = products - sum_1 * sum_2 / n
     variances = np.array([squares_1 - sum_1**2 / n, squares_2 - sum_2**2 / n])
     varies = np.flatnonzero((variances > n * _LEAST_VARIANCE).all(axis=0))
@@ -111,14 +112,31 @@ def _pair_sums(answers: IntArray, expected: FloatArray, counts: FloatArray) -> F
     weighted = [power.T * counts for power in powers]
     took = powers[0][:, :1] if taken.all() else powers[0]
     sums = [left @ took for left in weighted] + [weighted[1] @ powers[1], weighted[2] @ powers[2]]
-    return np.array(np.broadcast_arrays(*sums))
+    return np.stack(np.broadcast_arrays(*sums), axis=2)
+
+
+def lz(items: Items, responses: ArrayLike, theta: ArrayLike) -> FloatArray:
+    """Each person's standardised log-likelihood at their ability (Drasgow et al., 1985).
+
+    It assumes one ability, so a real strength lowers it. `subscores.person_fit` allows for those.
+    """
+    categories, table = items.categories(responses), items.probabilities(theta)
+    logs, taken = log_table(table), categories != MISSING
+    logs -= (table * logs).sum(axis=2, keepdims=True)
+    own = np.take_along_axis(logs, categories[..., None], axis=2)[..., 0]
+    variance = (table * logs**2).sum(axis=2).sum(axis=1, where=taken)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(own.sum(axis=1, where=taken) / np.sqrt(variance))
 
 
 def _blocks(group: Takers) -> Iterator[tuple[IntArray, IntArray, FloatArray]]:
     """Some rows with finite abilities, the items that any of them took, and those abilities."""
     theta = group.posterior_moments[0] if group.abilities is None else group.abilities
-    by_form = np.argsort(Forms.find(group.patterns).of_person, kind="stable")
-    by_form = by_form[np.isfinite(theta[by_form])]
-    for start in range(0, len(by_form), _BLOCK):
-        rows = by_form[start : start + _BLOCK]
-        yield rows, np.flatnonzero((group.patterns[rows] != MISSING).any(axis=0)), theta[rows]
+    form = group.forms.of_person
+    # A form that many took has blocks of its own, which hold no blanks. The rest share theirs.
+    kind = np.where(np.bincount(form)[form] >= _BLOCK // 8, form, -1)
+    for own in np.unique(kind):
+        members = np.flatnonzero((kind == own) & np.isfinite(theta))
+        for start in range(0, len(members), _BLOCK):
+            rows = members[start : start + _BLOCK]
+            yield rows, np.flatnonzero((group.patterns[rows] != MISSING).any(axis=0)), theta[rows]

@@ -4,13 +4,12 @@ The statistic is Orlando and Thissen's (2000), as Kang and Chen (2008) extend it
 Scores here are sums of categories from 0. A table is laid out (summed score, category).
 """
 
-import operator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from simstudy.arrays import FloatArray
+from simstudy.irt._kernels.jit import jit
 from simstudy.irt.curves import TINY
 from simstudy.irt.items import Items
 from simstudy.irt.likelihood import Patterns
@@ -42,11 +41,11 @@ def score_fit(
     first_cell = patterns.sum(axis=1, dtype=np.intp) * chances.shape[2]
     tallies = [np.bincount(first_cell + own, counts, chances[0].size) for own in patterns.T]
     observed = np.array(tallies, dtype=float).reshape(chances.shape)
-    expected = chances * observed.sum(axis=2, keepdims=True)
+    cells = np.stack([observed, chances * observed.sum(axis=2, keepdims=True)], axis=3)
     x2, df = np.zeros((2, len(items)))
     for item, n in enumerate(items.n_categories.tolist()):
         # The lowest and the highest score leave an item no choice.
-        x2[item], df[item] = _merged_x2(observed[item, 1:-1, :n], expected[item, 1:-1, :n])
+        x2[item], df[item] = _merged_x2(cells[item, 1:-1, :n].copy())
     gaps = _squared_gaps(observed, chances) / (items.n_categories - 1)
     return ScoreFit(x2, df, gaps, np.full(len(items), counts.sum()))
 
@@ -88,50 +87,81 @@ def _squared_gaps(observed: FloatArray, chances: FloatArray) -> FloatArray:
     return np.asarray((excess / np.maximum(n, 1)).sum(axis=(1, 2)))
 
 
-def _merged_x2(observed: FloatArray, expected: FloatArray) -> tuple[float, int]:
-    """Pearson's X2 and its df, from one item's tables. Categories merge within each score."""
-    starts = _score_groups(observed.sum(axis=1), expected)
+@jit
+def _merged_x2(cells: FloatArray) -> tuple[float, int]:
+    """Pearson's X2 and its df. `cells` is one item's observed and expected table, on a last axis.
+
+    Scores are merged first, and then the categories within each score.
+    """
+    n_rows = _merge_sparse_scores(cells)
     x2, df = 0.0, 0
-    tables = (np.add.reduceat(table, starts).tolist() for table in (observed, expected))
-    for found, due in zip(*tables, strict=True):
-        while len(due) > 1 and min(due) < _LEAST_EXPECTED:
-            at = due.index(min(due))
-            into = _smaller_neighbour(due, at)
-            for counts in (found, due):
-                counts[into] += counts[at]
-                del counts[at]
-        if len(due) > 1:
-            x2 += sum((o - e) ** 2 / e for o, e in zip(found, due, strict=True))
-            df += len(due) - 1
+    for row in range(n_rows):
+        own, n = cells[row], cells.shape[1]
+        while n > 1:
+            rarest = 0
+            for at in range(n):
+                if own[at, 1] < own[rarest, 1]:
+                    rarest = at
+            if own[rarest, 1] >= _LEAST_EXPECTED:
+                break
+            down = rarest == n - 1 or (rarest > 0 and own[rarest - 1, 1] <= own[rarest + 1, 1])
+            n = _join(own, n, rarest - down)
+        if n > 1:
+            for at in range(n):
+                x2 += (own[at, 0] - own[at, 1]) ** 2 / own[at, 1]
+            df += n - 1
     return x2, df
 
 
-def _score_groups(sizes: FloatArray, expected: FloatArray) -> list[int]:
-    """The first of each run of scores that are taken together."""
+@jit
+def _merge_sparse_scores(cells: FloatArray) -> int:
+    """Merge rows in place, and return how many are left."""
+    n_scores, n_categories, _ = cells.shape
+    rows = cells.reshape(n_scores, 2 * n_categories)
     # A score too near an end to allow every category joins the nearest one that allows them all.
-    reach = expected.shape[1] - 2
-    edges = [0, *range(reach + 1, len(sizes) - reach), len(sizes)]
-    people = [0.0, *np.cumsum(sizes).tolist()]
     # A lone person joins the next score, or at the top the one below.
-    kept = [0]
-    for edge in edges[1:]:
-        if people[edge] - people[kept[-1]] > 1:
-            kept.append(edge)
-    edges = [*(kept[:-1] or [0]), len(sizes)]
-    # A run that cannot be split into two sides that expect enough joins its smaller neighbour.
-    below = np.vstack([0 * expected[0], expected.cumsum(axis=0)]).cumsum(axis=1).tolist()
+    reach, n = n_categories - 2, 0
+    for score in range(n_scores):
+        is_new = score == 0 or (reach < score < n_scores - reach and _size(cells[n - 1]) > 1)
+        n += is_new
+        for place in range(2 * n_categories):
+            rows[n - 1, place] = rows[score, place] + (0.0 if is_new else rows[n - 1, place])
+    if n > 1 and _size(cells[n - 1]) <= 1:
+        n = _join(rows, n, n - 2)
+    # A row that cannot be split into two sides that expect enough joins its smaller neighbour.
     at = 0
-    while at < len(edges) - 1 and len(edges) > 2:
-        *sides, total = map(operator.sub, below[edges[at + 1]], below[edges[at]])
-        if any(_LEAST_EXPECTED <= side <= total - _LEAST_EXPECTED for side in sides):
+    while at < n and n > 1:
+        if _can_split(cells[at]):
             at += 1
         else:
-            runs = [people[end] - people[start] for start, end in pairwise(edges)]
-            del edges[max(at, _smaller_neighbour(runs, at))]
-    return edges[:-1]
+            down = at == n - 1 or (at > 0 and _size(cells[at - 1]) <= _size(cells[at + 1]))
+            n = _join(rows, n, at - down)
+    return n
 
 
-def _smaller_neighbour(sizes: list[float], at: int) -> int:
-    if at == len(sizes) - 1 or (at > 0 and sizes[at - 1] <= sizes[at + 1]):
-        return at - 1
-    return at + 1
+@jit
+def _size(row: FloatArray) -> float:
+    people = 0.0
+    for category in range(len(row)):
+        people += row[category, 0]
+    return people
+
+
+@jit
+def _can_split(row: FloatArray) -> bool:
+    below, people = 0.0, _size(row)
+    for category in range(len(row)):
+        below += row[category, 1]
+        if _LEAST_EXPECTED <= below <= people - _LEAST_EXPECTED:
+            return True
+    return False
+
+
+@jit
+def _join(rows: FloatArray, n: int, first: int) -> int:
+    """Make one row of `first` and the next, among the `n` in use. Return how many are left."""
+    for place in range(rows.shape[1]):
+        rows[first, place] += rows[first + 1, place]
+        for row in range(first + 1, n - 1):
+            rows[row, place] = rows[row + 1, place]
+    return n - 1

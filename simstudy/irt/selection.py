@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy.arrays import BoolArray, FloatArray
+from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.irt.curves import TINY
 from simstudy.irt.takers import Takers
 
@@ -16,11 +16,11 @@ _NEGLIGIBLE_IN_AN_ITEM = 0.015  # SDs of its residuals
 _BEYOND_CHANCE = 3.5  # standard errors
 
 
-def are_selected(group: Takers, members: BoolArray) -> bool:
-    """Whether these rows differ from all in ability, or in an answer given ability."""
+def are_selected(group: Takers, members: BoolArray, taken: IntArray) -> bool:
+    """Whether these rows differ from all in ability, or in a `taken` item given ability."""
     if members.all():
         return False
-    return _differ_in_ability(group, members) or _differ_in_an_item(group, members)
+    return _differ_in_ability(group, members) or _differ_in_an_item(group, members, taken)
 
 
 def _differ_in_ability(group: Takers, members: BoolArray) -> bool:
@@ -35,19 +35,18 @@ def _differ_in_ability(group: Takers, members: BoolArray) -> bool:
     return bool((np.abs(shift) > np.maximum(_NEGLIGIBLE_IN_ABILITY, _BEYOND_CHANCE * se)).any())
 
 
-def _differ_in_an_item(group: Takers, members: BoolArray) -> bool:
-    form = replace(group, patterns=group.patterns[members], counts=group.counts[members])
-    own, every = _residual_sums(form), _residual_sums(group)
-    taken = own[0] > 0.5
-    (n, total, _), (n_all, total_of_all, squares) = own[:, taken], every[:, taken]
+def _differ_in_an_item(group: Takers, members: BoolArray, taken: IntArray) -> bool:
+    items, patterns = group.items[taken], group.patterns[members][:, taken]
+    form = replace(group, items=items, patterns=patterns, counts=group.counts[members])
+    expected = items.at_least(group.nodes).sum(axis=2).T
+    n, total, _ = _residual_sums(form.expected_counts, expected)
+    n_all, total_of_all, squares = _residual_sums(group.expected_counts[:, taken], expected)
     shift = (total / n - total_of_all / n_all) / np.sqrt(squares / n_all + TINY)
     se = np.sqrt(np.maximum(1 / n - 1 / n_all, 0))
     return bool((np.abs(shift) > np.maximum(_NEGLIGIBLE_IN_AN_ITEM, _BEYOND_CHANCE * se)).any())
 
 
-def _residual_sums(group: Takers) -> FloatArray:
+def _residual_sums(counts: FloatArray, expected: FloatArray) -> FloatArray:
     """For each item, the sums of 1, the residual and its square, over people's posteriors."""
-    counts = group.expected_counts
-    expected = group.items.at_least(group.nodes).sum(axis=2).T
     residuals = np.arange(len(counts))[:, None, None] - expected
     return np.array([(counts * residuals**power).sum(axis=(0, 2)) for power in range(3)])

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray
 from simstudy.irt.curves import TINY
+from simstudy.irt.forms import Forms
 from simstudy.irt.items import MISSING, Items
 from simstudy.irt.likelihood import Patterns, add_counts, blocks, log_table, posterior, zero_table
 from simstudy.irt.quadrature import NodeRange
@@ -58,6 +59,10 @@ class Takers:
         for _ in range(_N_STEPS):
             weights = weights * ((share / (likelihood @ weights)) @ likelihood)
         return replace(self, weights=np.maximum(weights, 1e-12))
+
+    @cached_property
+    def forms(self) -> Forms:
+        return Forms.find(self.patterns)
 
     @cached_property
     def posterior_moments(self) -> tuple[FloatArray, FloatArray]:

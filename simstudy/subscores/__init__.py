@@ -14,6 +14,7 @@ from simstudy.subscores.flags import (
     flags_from,
     percentages,
 )
+from simstudy.subscores.patterns import PersonFit, person_fit
 from simstudy.subscores.prior import Prior, fit_prior
 from simstudy.subscores.rules import Rule, exact_rule, point_rule, posterior_rule
 from simstudy.subscores.sitting import Sitting
@@ -21,6 +22,7 @@ from simstudy.subscores.sitting import Sitting
 __all__ = [
     "FLAGS",
     "Comparison",
+    "PersonFit",
     "Prior",
     "Rule",
     "Sitting",
@@ -30,6 +32,7 @@ __all__ = [
     "fit_prior",
     "flags_from",
     "percentages",
+    "person_fit",
     "point_rule",
     "posterior_rule",
     "shifted_correlations",

@@ -69,12 +69,22 @@ class ScoreTable:
 
     def at_anchors(self, sets: ItemSets) -> FloatArray:
         """P(summed score), with shape (set, anchor, score). Row i has the anchor `anchor[i]`."""
-        picked, scores = _gather(self._table, self._tops, sets, self._form, self._column)
-        return convolve_items(picked.T, scores).reshape(len(sets), len(self._form), -1)
+        return convolve_sets(self._table, self._tops, sets, self._form, self._column)
 
     def weights(self, sets: ItemSets) -> FloatArray:
         """Proportional to P(summed score), with shape (set, row, score)."""
         return _tilted(self.at_anchors(sets), self.anchor, self._tilt)
+
+
+def convolve_sets(
+    table: FloatArray, tops: IntArray, sets: ItemSets, form: IntArray, column: IntArray
+) -> FloatArray:
+    """The recursion for rows that are each a form and a column of an `ItemPool`'s table.
+
+    The result has shape (set, row, score).
+    """
+    picked, scores = _gather(table, tops, sets, form, column)
+    return convolve_items(picked.T, scores).reshape(len(sets), len(form), -1)
 
 
 def scores_are_categories(items: Items) -> bool:

@@ -35,6 +35,16 @@ class Comparison:
     def flags(self, level: float) -> NDArray[np.int8]:
         return flags_from(self.p_low, self.p_high, level, self.n_items > 0)
 
+    def percent_flaggable(self, level: float, weights: IntArray | None = None) -> FloatArray:
+        """For each subtotal, the percent of those judged on it whom some score would have flagged.
+
+        It is NaN where nobody was judged, as when every total is zero or perfect.
+        """
+        flaggable = (self.least_p_low < level) | (self.least_p_high < level)
+        judged = count_people(self.least_p_low < 1, weights)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(100 * (count_people(flaggable, weights) / judged))
+
 
 def flags_from(
     p_low: FloatArray, p_high: FloatArray, level: float, taken: BoolArray | None = None

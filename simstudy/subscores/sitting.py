@@ -15,6 +15,7 @@ from simstudy.irt._kernels.jit import jit
 from simstudy.irt.abilities import abilities_from_categories
 from simstudy.irt.forms import NO_ITEM, Forms, Points, group_by, tally
 from simstudy.irt.jml import fit_jml
+from simstudy.irt.takers import Takers
 from simstudy.subscores.distributions import ItemPool, ItemSets, ScoreTable, scores_are_categories
 
 # What one block of people may hold: item probabilities, and items on its forms.
@@ -127,6 +128,18 @@ class Sitting:
     def _by_ability(self) -> IntArray:
         return np.argsort(self.abilities, kind="stable")
 
+    def takers(self) -> Takers:
+        """The people as item fit needs them. By custom, Rasch items go by ML abilities."""
+        finite = self.abilities[np.isfinite(self.abilities)]
+        mean = np.median(finite) if finite.size else np.nanmedian(self.items.b)
+        sd = 1.5 / np.median(np.abs(self.items.a))  # only to place the nodes
+        categories = _categories(self.items, self.points)
+        takers = Takers.of(self.items, categories, self.counts, float(mean), sd)
+        if self.pool.rasch_slope:
+            answered = self.forms.lengths[self.forms.of_person] > 0
+            takers = replace(takers, abilities=self.abilities[answered])
+        return takers.with_own_distribution()
+
     def subscores(self, sets: ItemSets) -> IntArray:
         """Each person's points on each set of items, with shape (set, person)."""
         if len(self.forms) == 1 and self.points.flags.f_contiguous:  # as simulated responses are
@@ -152,10 +165,14 @@ class Sitting:
         return first, group, ScoreTable(self.pool, self.forms.of_person[first], theta)
 
 
+def _categories(items: Items, points: Points) -> Points:
+    if scores_are_categories(items):
+        return points
+    return items.categories(np.where(points == MISSING, np.float32("nan"), points))
+
+
 def _ml_abilities(items: Items, points: Points) -> FloatArray:
-    if not scores_are_categories(items):
-        points = items.categories(np.where(points == MISSING, np.float32("nan"), points))
-    parts = np.array_split(points, 1 + len(points) // _MOST_ABILITIES)
+    parts = np.array_split(_categories(items, points), 1 + len(points) // _MOST_ABILITIES)
     with ThreadPoolExecutor(2) as threads:
         found = threads.map(lambda part: abilities_from_categories(items, part, "ml").theta, parts)
     return np.concatenate(list(found))

@@ -8,6 +8,7 @@ import pytest
 from simstudy.irt import Items, estimate_abilities, normal_quadrature, simulate_responses
 from simstudy.irt.calibration import calibrate
 from simstudy.irt.item_fit import item_fit
+from simstudy.irt.residuals import lz
 from simstudy.irt.score_fit import chances_given_score
 
 
@@ -87,6 +88,14 @@ def test_q3_and_mean_squares_with_blanks_and_groups_agree_with_their_definitions
     assert len(fit.pairs.q3) == 10
     assert fit.infit == pytest.approx(sums[0] / sums[1], rel=1e-4)
     assert fit.outfit == pytest.approx(sums[2] / sums[3], rel=1e-4)
+
+
+def test_lz_is_mirts_zh(case):
+    answers, responses, _ = case("more_timss11")
+    items = calibrate(responses, "2pl").items
+    theta = estimate_abilities(items, responses[:20], "eap").theta
+    theirs = answers["person_fit_Zh_2pl_first_20"]
+    assert lz(items, responses[:20], theta) == pytest.approx(theirs, abs=0.005)
 
 
 def test_weights_count_as_repeated_rows():

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.applied.readers.cells import NameList, key, listing, split_codes, tidy
+from simstudy.applied.readers.cells import NameList, choose, key, listing, split_codes, tidy
 from simstudy.applied.readers.columns import find_items
 from simstudy.applied.readers.keying import refuse_a_broken_test
 from simstudy.applied.readers.options import Reading
-from simstudy.applied.readers.people import read_people
+from simstudy.applied.readers.people import People, read_people
 from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import Responses, in_bank, item_columns, score_answers
 from simstudy.applied.readers.sheet import SheetColumn
@@ -31,6 +31,13 @@ from simstudy.irt.forms import Points
 from simstudy.irt.items import MISSING, MOST_CATEGORIES, Items
 
 
+class NormGroup(NamedTuple):
+    """The people whose ability sets the standard."""
+
+    name: str
+    members: BoolArray
+
+
 @dataclass(frozen=True, eq=False)
 class SubscaleResponses:
     """Scored responses. An item's score is its `lowest` score plus the points."""
@@ -44,6 +51,7 @@ class SubscaleResponses:
     reversed_from: dict[str, int]  # for a reversed item, what its answers were subtracted from
     subscales: tuple[str, ...]
     membership: BoolArray  # (subscale, item)
+    norm_group: NormGroup | None
     notes: tuple[str, ...]
 
 
@@ -56,13 +64,17 @@ def read_subscale_responses(
     answer_key: "Listing | None" = None,
     pretest: NameList = (),
     omit: NameList | float = (),
+    norm_group: str | None = None,
 ) -> SubscaleResponses:
     """Read a wide or a long table of responses. `analyse_subscores` explains the arguments."""
     mapped = read_subscale_map(subscales, reading)
     keyed = NO_KEY if answer_key is None else read_answer_key(answer_key, reading)
+    group_column, norm_labels = _column_and_labels(norm_group)
     people = read_people(
         responses,
         reading,
+        group=group_column,
+        keeps_ungrouped=True,
         known_items=[*mapped.items, *keyed.items, *(bank.names if bank else ())],
         finds_id=True,
         has_choices=answer_key is not None,
@@ -124,8 +136,28 @@ def read_subscale_responses(
         reversed_from=scored.reversed_from,
         subscales=tuple(kept),
         membership=membership,
+        norm_group=None if group_column is None else _norm_group(people, group_column, norm_labels),
         notes=tuple(notes),
     )
+
+
+def _column_and_labels(norm_group: str | None) -> tuple[str | None, str]:
+    if norm_group is None:
+        return None, ""
+    column, _, labels = map(tidy, str(norm_group).partition("="))
+    if not column or not labels:
+        raise InputError(
+            f'--norm-group is "{norm_group}". Give a column and the value that marks the group, '
+            'as in "year=2024".'
+        )
+    return column, labels
+
+
+def _norm_group(people: People, column: str, labels: str) -> NormGroup:
+    lacking = f"{people.sheet[column].place}: nobody has the value"
+    chosen = choose(people.group_names, labels, lacking)
+    members = np.isin(people.groups, [people.group_names.index(name) for name in chosen])
+    return NormGroup(f"{people.sheet[column].name} = {listing(chosen)}", members)
 
 
 def _require(source: str, needed: Mapping[str, str], place: str, names: Sequence[str]) -> None:

@@ -1,9 +1,6 @@
 """The CPI paper's operational analysis, on a user's own test."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
 from typing import Unpack
 
 import numpy as np
@@ -11,28 +8,24 @@ from threadpoolctl import threadpool_limits
 
 from simstudy.applied.keywords import for_python
 from simstudy.applied.outputs import paths_among
-from simstudy.applied.readers.cells import NameList
+from simstudy.applied.readers.cells import NameList, listing
 from simstudy.applied.readers.options import Reading, ReadingKeywords
 from simstudy.applied.readers.parameters import EVERYONE, Bank, read_parameters
 from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.subscale_map import Listing
 from simstudy.applied.readers.subscale_responses import SubscaleResponses, read_subscale_responses
 from simstudy.applied.subscores import tables
+from simstudy.applied.subscores.choice import Choice
 from simstudy.applied.subscores.model import AUTO, calibrated, from_bank, model_name
 from simstudy.applied.subscores.saving import SubscoreAnalysis
 from simstudy.consistency.population import Population
-from simstudy.errors import InputError, real_number, suggest, whole_number
-from simstudy.irt import Items, ability_at_score
+from simstudy.errors import InputError, real_number, whole_number
+from simstudy.irt import Items
 from simstudy.irt.forms import sum_over
 from simstudy.subscores import (
-    Prior,
-    Rule,
     Sitting,
     compare,
-    exact_rule,
-    fit_prior,
-    point_rule,
-    posterior_rule,
+    person_fit,
 )
 
 # The permutation null takes a sample of people when there are more of them than this, or more
@@ -40,7 +33,6 @@ from simstudy.subscores import (
 _NULL_PEOPLE = 10_000
 _NULL_FORMS = {"point": 1000, "posterior": 100, "exact": 400}
 _MOST_PERMUTATIONS = 5000
-_FEWEST_FOR_PRIOR = 20
 
 
 @for_python
@@ -59,6 +51,8 @@ def analyse_subscores(
     adjust: bool = False,
     standard: float | None = None,
     standard_score: float | None = None,
+    norm_group: str | None = None,
+    min_flaggable: float = 0.0,
     prior: tuple[float, float] | None = None,
     permutations: int = 250,
     seed: int = 2020,
@@ -89,6 +83,11 @@ def analyse_subscores(
         Each tail is tested at alpha / 2, which `adjust` divides by the number of subscales.
     standard, standard_score
         Compare everyone with this ability, or with the ability at this expected total score.
+    norm_group
+        Compare everyone with the mean ability of some of the people, named as in "year=2024".
+    min_flaggable
+        A subscale is not reported to examinees unless it is long enough to flag this percent of
+        them. One that can flag nobody is never reported.
     prior
         The mean and SD of ability for the posterior rule, in place of those fitted to the sample.
     permutations, seed
@@ -97,8 +96,9 @@ def analyse_subscores(
         How the files are read: items, id, missing, reverse, weights and more (docs/files.md).
     """
     reading = Reading.of(options)
-    choice = _Choice(rule.strip().lower(), standard, standard_score, prior)
+    choice = Choice(rule.strip().lower(), standard, standard_score, norm_group, prior)
     alpha = real_number("--alpha", alpha, above=0, below=1)
+    min_flaggable = _percent("--min-flaggable", min_flaggable)
     permutations = whole_number("--permutations", permutations, 0, _MOST_PERMUTATIONS)
     seed = whole_number("--seed", seed, 0, 2**63)
     model = model_name(model)
@@ -116,6 +116,7 @@ def analyse_subscores(
         answer_key=key,
         pretest=pretest,
         omit=omit,
+        norm_group=norm_group,
     )
     if file is not None:
         file.check_reversals(answers.items, answers.reversed_from)
@@ -139,11 +140,22 @@ def analyse_subscores(
         drawn = beside.submit(
             tables.Null.draw, seed, sitting, sample, membership, judge, level, permutations
         )
+        patterns = beside.submit(person_fit, sitting, membership)
         comparison = compare(sitting, membership, judge)
         flags = comparison.flags(level)
-        by_person = beside.submit(tables.flags, answers, sitting, comparison, level)
+        flaggable = comparison.percent_flaggable(level, answers.weights)
+        reported = ~((flaggable == 0) | (flaggable < min_flaggable))
         by_form, pooled = tables.value_added(answers, sitting, flags, notes)
+        fit = patterns.result()
+        by_person = beside.submit(tables.flags, answers, sitting, comparison, level, fit, reported)
+        checks = scoring.item_checks()
         null = drawn.result()
+    if not reported.all():
+        whom = f"{min_flaggable:g}% of people" if min_flaggable else "anyone"
+        notes.append(
+            f"Too short to flag {whom}, and so not reported on examinees' pages: "
+            f"{listing(np.array(answers.subscales)[~reported], 20)}."
+        )
     if permutations and len(sample) < sitting.n_people:
         notes.append(
             f"The null rates are from {len(sample):,} people, evenly spread in order of ability."
@@ -165,14 +177,18 @@ def analyse_subscores(
         facts["Null"] = f"{permutations:,} random item sets for each subscale, seed {seed}"
     return SubscoreAnalysis(
         flags=by_person.result(),
-        subscales=tables.subscales(answers, comparison, level, pooled, null),
+        subscales=tables.subscales(answers, comparison, level, pooled, null).assign(
+            percent_flaggable=flaggable, reported=reported
+        ),
+        odd_patterns=tables.OddPatterns.of(fit, flags, answers.weights),
+        checks=checks,
         forms=by_form,
         by_length=null.by_length,
         by_ability=tables.by_ability(sitting, flags, null),
         items=None if bank else _on_own_coding(sitting.items, answers),
         reversed_from=answers.reversed_from,
         level=level,
-        against_standard=choice.has_standard,
+        yardstick=choice.yardstick,
         facts=facts,
         misfit=scoring.misfit,
         notes=tuple(notes),
@@ -181,101 +197,10 @@ def analyse_subscores(
     )
 
 
-@dataclass(frozen=True)
-class _Choice:
-    """The rule, and the options that belong to one rule only."""
-
-    rule: str
-    standard: float | None
-    standard_score: float | None
-    prior: tuple[float, float] | None
-
-    def __post_init__(self) -> None:
-        if self.rule not in _NULL_FORMS:
-            raise InputError(f'There is no rule "{self.rule}". {suggest(self.rule, _NULL_FORMS)}')
-        if self.standard is not None and self.standard_score is not None:
-            raise InputError("Give --standard or --standard-score, not both.")
-        if self.has_standard and self.rule != "point":
-            raise InputError(
-                f"The {self.rule} rule starts from each person's own total, so it cannot compare "
-                "with a standard. Use --rule point."
-            )
-        if self.prior is not None and self.rule != "posterior":
-            raise InputError("Only the posterior rule has a prior. Add --rule posterior.")
-
-    @property
-    def has_standard(self) -> bool:
-        return self.standard is not None or self.standard_score is not None
-
-    @property
-    def needs_rasch(self) -> str:
-        """The option, if any, whose meaning a change of model would alter."""
-        if self.rule == "exact":
-            return "--rule exact"
-        if self.standard is not None:
-            return "--standard"
-        return "" if self.prior is None else "--prior"
-
-    def prepare(
-        self, answers: SubscaleResponses, sitting: Sitting, bank: Population | None
-    ) -> tuple[Rule, str]:
-        """The rule, and what it compares a subscore with, in words."""
-        if self.rule == "exact":
-            return exact_rule, "others with the same total on the same items"
-        if self.rule == "posterior":
-            if self.prior is not None:
-                prior, origin = _stated_prior(self.prior, sitting.items), "as stated"
-            elif bank and sitting.n_people < _FEWEST_FOR_PRIOR:
-                prior, origin = Prior(bank.mean, bank.sd), "assumed, with too few people to fit it"
-            else:
-                prior, origin = fit_prior(sitting), "fitted to the sample"
-            return partial(posterior_rule, prior=prior), (
-                "the posterior of ability given the total, under a normal prior with mean "
-                f"{prior.mean:z.3f} and SD {prior.sd:.3f} ({origin})"
-            )
-        if self.standard_score is not None:
-            score = real_number("--standard-score", self.standard_score)
-            ability = _ability_at(score, answers, sitting)
-            words = f"a standard of {self.standard_score:g} points (ability {ability:z.3f})"
-            return partial(point_rule, standard=ability), words
-        if self.standard is not None:
-            ability = real_number("--standard", self.standard, *_scale_limits(sitting.items))
-            return partial(point_rule, standard=ability), f"a standard at ability {ability:g}"
-        return point_rule, "each person's own ML ability"
-
-
-def _scale_limits(items: Items) -> tuple[float, float]:
-    """Abilities beyond these are surely on some other scale, such as that of the total score."""
-    reach, centre = 15 / np.abs(items.a).mean(), np.nanmedian(items.b)
-    return float(np.floor(centre - reach)), float(np.ceil(centre + reach))
-
-
-def _stated_prior(stated: Sequence[float], items: Items) -> Prior:
-    if np.shape(stated) != (2,):
-        raise InputError("--prior needs two numbers: the mean and the SD of ability.")
-    low, high = _scale_limits(items)
-    mean = real_number("The mean in --prior", stated[0], low, high)
-    return Prior(mean, real_number("The SD in --prior", stated[1], 1e-6, (high - low) / 2))
-
-
-def _ability_at(score: float, answers: SubscaleResponses, sitting: Sitting) -> float:
-    """The ability with this expected total on the one form that most people took."""
-    shares = sitting.form_sizes / sitting.n_people
-    if shares.max() < 0.5 or (shares > 0.1).sum() > 1:
-        raise InputError(
-            "A total score means another ability on each form, and these data have several. "
-            "Give the standard as an ability, with --standard."
-        )
-    form = sitting.forms.items[shares.argmax(), : sitting.forms.lengths[shares.argmax()]]
-    items, lowest = sitting.items[form], int(answers.lowest[form].sum())
-    ability = float(ability_at_score(items, [score - lowest])[0])
-    if not np.isfinite(ability):
-        low, high = lowest + np.sort(items.expected_score([-1e6, 1e6]))
-        raise InputError(
-            f"--standard-score is {score:g}, which no ability leads one to expect. "
-            f"Give a total above {low:.4g} and under {high:.4g}."
-        )
-    return ability
+def _percent(name: str, value: float) -> float:
+    if not 0 <= (percent := real_number(name, value)) <= 100:
+        raise InputError(f"{name} is {percent:g}. Give a percent from 0 to 100.")
+    return percent
 
 
 def _read_bank(

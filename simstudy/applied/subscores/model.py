@@ -4,18 +4,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from simstudy.applied.calibration.item_fit import ItemChecks
 from simstudy.applied.readers.cells import key, listing
 from simstudy.applied.readers.subscale_responses import SubscaleResponses
 from simstudy.arrays import BoolArray
 from simstudy.errors import InputError, suggest
 from simstudy.irt import MISSING, MODELS, Items
 from simstudy.irt.forms import Forms, tally
+from simstudy.irt.item_fit import fit_to
 from simstudy.irt.jml import fit_jml
 from simstudy.subscores import Sitting
 from simstudy.subscores.marginal import CalibrationRows, fit_marginal
 from simstudy.subscores.misfit import Misfit, find_misfit
 
 AUTO = "auto"
+_PEOPLE_FOR_FIT, _FORMS_FOR_FIT = 10_000, 5000  # the most that item fit uses
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,18 @@ class Scoring:
     notes: tuple[str, ...] = ()
     misfit: str = ""
     """A warning, when the items are Rasch items although that model will not do."""
+    is_calibrated: bool = True
+    """On these people, and not from a bank."""
+
+    def item_checks(self) -> ItemChecks:
+        """Item fit and Q3, from a sample when there are very many people."""
+        sitting, notes = self.sitting, []
+        if len(people := sitting.sample(_PEOPLE_FOR_FIT, _FORMS_FOR_FIT)) < sitting.n_people:
+            notes = [f"Item fit is from {len(people):,} people, evenly spread in order of ability."]
+        items = sitting.items
+        n_estimated = items.n_categories - 1 + (items.models != "rasch") + (items.models == "3pl")
+        counts = dict(zip(items.names, (n_estimated * self.is_calibrated).tolist(), strict=True))
+        return ItemChecks.of(fit_to([sitting.one_each(people).takers()], counts), *notes)
 
 
 def model_name(model: str) -> str:
@@ -46,7 +61,7 @@ def from_bank(answers: SubscaleResponses, bank: Items) -> Scoring:
     sitting = Sitting.from_bank(items, answers.points, answers.weights)
     misfit = find_misfit(sitting, answers.membership) if items.is_rasch_family else None
     warning = _warning(answers, misfit, "Leave out --parameters")
-    return Scoring(sitting, "from the bank", misfit=warning)
+    return Scoring(sitting, "from the bank", misfit=warning, is_calibrated=False)
 
 
 def calibrated(answers: SubscaleResponses, model: str, needs_rasch: str) -> Scoring:

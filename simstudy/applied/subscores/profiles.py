@@ -13,6 +13,41 @@ from simstudy.arrays import FloatArray
 from simstudy.proportions import wilson_interval
 
 
+class Yardstick(NamedTuple):
+    """What a subscore is compared with, in the words of an examinee's page."""
+
+    headings: dict[str, str]
+    """What each flag is called."""
+    than: str
+    """It completes "you did better than"."""
+    no_flag: str
+    explanation: str
+
+
+OWN_RESULT = Yardstick(
+    {"L": "Lower than expected", "NS": "As expected", "H": "Higher than expected"},
+    "your overall result would lead us to expect",
+    "You did about as well in every area as your overall result would lead us to expect.",
+    "Each area is compared with your own overall result, not with other people or a pass mark. An "
+    "area can be “higher than expected” and still need work, or “lower than expected” and still be "
+    "good.",
+)
+STANDARD = Yardstick(
+    {"L": "Below the standard", "NS": "No clear difference", "H": "Above it"},
+    "someone who just meets the standard is expected to",
+    "In no area was your result clearly above or below the standard.",
+    "Each area is compared with what someone who just meets the standard would score on the same "
+    "questions.",
+)
+NORM_GROUP = Yardstick(
+    {"L": "Below the group", "NS": "No clear difference", "H": "Above it"},
+    "an average member of the comparison group is expected to",
+    "In no area was your result clearly above or below the comparison group's average.",
+    "Each area is compared with what an average member of the comparison group would score on the "
+    "same questions.",
+)
+
+
 class Area(NamedTuple):
     """A subscale that the person took. `share` is of its points, with a band of 1 SE each way."""
 
@@ -33,7 +68,9 @@ class PersonProfile:
     areas: tuple[Area, ...]
     overall_share: float
     level: float
-    against_standard: bool
+    yardstick: Yardstick
+    withheld: tuple[str, ...]
+    """The subscales that the person took, but that are too short to report."""
 
     @classmethod
     def of(
@@ -42,46 +79,42 @@ class PersonProfile:
         shares: FloatArray,
         overall_share: float,
         level: float,
-        against_standard: bool,
+        yardstick: Yardstick,
     ) -> Self:
         """From the person's rows of the flags table."""
         names = ("subscale", "n_items", "flag", "low_possible", "high_possible")
         columns = zip(*(rows[name].tolist() for name in names), shares.tolist(), strict=True)
-        areas = tuple(
+        taken = [
             Area(name, n, flag, low, high, share, _band(share, n))
             for name, n, flag, low, high, share in columns
             if n
-        )
-        return cls(str(rows["person"][0]), areas, overall_share, level, against_standard)
+        ]
+        withheld = tuple(rows["subscale"][(rows["n_items"] > 0) & ~rows["reported"]].tolist())
+        areas = tuple(area for area in taken if area.name not in withheld)
+        return cls(str(rows["person"][0]), areas, overall_share, level, yardstick, withheld)
 
     @property
     def headings(self) -> dict[str, str]:
         """What each flag is called."""
-        if self.against_standard:
-            return {"L": "Below the standard", "NS": "No clear difference", "H": "Above it"}
-        return {"L": "Lower than expected", "NS": "As expected", "H": "Higher than expected"}
+        return self.yardstick.headings
 
     @property
     def sentences(self) -> list[str]:
         """What the flags mean for this person."""
-        if not self.areas:
+        if not self.areas and not self.withheld:
             return ["No answers of yours were recorded in these areas."]
         low, high = (_joined(a.name for a in self.areas if a.flag == flag) for flag in "LH")
-        if self.against_standard:
-            than = "someone who just meets the standard is expected to"
-            neither = "In no area was your result clearly above or below the standard."
-        else:
-            than = "your overall result would lead us to expect"
-            neither = "You did about as well in every area as " + than + "."
-        said = []
+        than, said = self.yardstick.than, []
         if high:
             said.append(f"In {high}, you did better than {than}.")
         if low:
             said.append(f"In {low}, you did less well than {than}.")
-        if not said:
-            said.append(neither)
+        if self.areas and not said:
+            said.append(self.yardstick.no_flag)
         elif any(area.flag == "NS" for area in self.areas):
             said.append("Elsewhere, any difference is small enough to be chance.")
+        if self.withheld:
+            said.append(f"There are too few questions to report on {_joined(self.withheld)}.")
         return [*said, self._advice(low)]
 
     def _advice(self, low: str) -> str:

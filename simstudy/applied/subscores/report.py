@@ -6,6 +6,7 @@ import numpy as np
 
 from simstudy.applied.readers.cells import listing
 from simstudy.applied.subscores import figures
+from simstudy.applied.subscores.profiles import OWN_RESULT
 from simstudy.applied.subscores.results import SubscoreResults
 from simstudy.applied.subscores.tables import summary_table
 from simstudy.report.figures.style import Figure
@@ -40,6 +41,7 @@ def page(analysis: SubscoreResults, images: Mapping[str, bytes]) -> Page:
     _length(report, analysis, images)
     _ability(report, images)
     _profiles(report, analysis, images)
+    _fit(report, analysis)
     return report
 
 
@@ -70,7 +72,7 @@ def _findings(analysis: SubscoreResults) -> list[str]:
 
 def _distinct(analysis: SubscoreResults) -> list[str]:
     """The subscales flagged clearly more often than the level, which no rule exceeds by chance."""
-    if analysis.misfit or analysis.against_standard:
+    if analysis.misfit or analysis.yardstick != OWN_RESULT:
         return []
     table, alpha = analysis.subscales, 2 * analysis.level
     se = np.sqrt(alpha * (1 - alpha) / table["n_persons"])
@@ -107,11 +109,14 @@ def _length(report: Page, analysis: SubscoreResults, images: Mapping[str, bytes]
     report.heading("Subscale length")
     report.paragraph(
         "On a short subscale even a perfect score may be too likely to earn an H, or a zero too "
-        "likely to earn an L. For those people NS says nothing. flags.csv marks each case."
+        "likely to earn an L. For those people NS says nothing. flags.csv marks each case. A "
+        "subscale that can flag nobody, or fewer than --min-flaggable, is not reported to "
+        "examinees."
     )
     names = {
         "percent_low_possible": "L is possible (%)",
         "percent_high_possible": "H is possible (%)",
+        "percent_flaggable": "Either, if judged (%)",
     }
     possible = analysis.subscales.set_index("subscale")[list(names)].rename(columns=names)
     caption = "People for whom each flag is possible"
@@ -122,6 +127,18 @@ def _length(report: Page, analysis: SubscoreResults, images: Mapping[str, bytes]
             "Percent NS against subscale length, with 95% Monte Carlo intervals. A subscale "
             "below the line is flagged more often than random sets of as many items.",
         )
+
+
+def _fit(report: Page, analysis: SubscoreResults) -> None:
+    report.heading("Fit of the people")
+    report.paragraph(
+        "A real strength raises a subscore and leaves the easier items the likelier to be right. "
+        "Luck, carelessness or knowing some items beforehand does not. So each person's answers "
+        "are compared with those of people who have the same subscores."
+    )
+    report.bullets([analysis.odd_patterns.finding])
+    report.heading("Fit of the items")
+    analysis.checks.add_to(report)
 
 
 def _ability(report: Page, images: Mapping[str, bytes]) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.applied.calibration.item_fit import ItemChecks
 from simstudy.applied.readers.cells import tidy
-from simstudy.applied.subscores.profiles import PersonProfile
-from simstudy.applied.subscores.tables import Shares, summary_table
+from simstudy.applied.subscores.profiles import PersonProfile, Yardstick
+from simstudy.applied.subscores.tables import OddPatterns, Shares, summary_table
 from simstudy.errors import InputError, suggest
 from simstudy.irt import Items
 from simstudy.report.tables.model import Table
@@ -27,6 +28,8 @@ class SubscoreResults:
         A row for each person and subscale; for each subscale; for each form and subscale.
     by_length, by_ability
         Null rates by subscale length, and the number of flags by ability quintile.
+    item_fit, item_pairs
+        S-X2, infit and outfit for each item, and Q3 for each pair.
     items
         The estimates, or None where a bank was given.
     level
@@ -43,12 +46,22 @@ class SubscoreResults:
     items: Items | None
     reversed_from: Mapping[str, int]
     level: float
-    against_standard: bool
+    yardstick: Yardstick
+    odd_patterns: OddPatterns
+    checks: ItemChecks
     facts: Mapping[str, str]
     misfit: str
     notes: tuple[str, ...]
     shares: Shares
     inputs: tuple[Path, ...]
+
+    @property
+    def item_fit(self) -> pd.DataFrame:
+        return self.checks.item_fit
+
+    @property
+    def item_pairs(self) -> pd.DataFrame:
+        return self.checks.item_pairs
 
     @property
     def persons(self) -> Any:
@@ -68,7 +81,7 @@ class SubscoreResults:
         rows = slice(position * n_subscales, (position + 1) * n_subscales)
         own = {name: np.asarray(column[rows]) for name, column in self._columns.items()}
         return PersonProfile.of(
-            own, *self.shares.of(position, own["score"]), self.level, self.against_standard
+            own, *self.shares.of(position, own["score"]), self.level, self.yardstick
         )
 
     @cached_property
@@ -79,7 +92,7 @@ class SubscoreResults:
         """
         flags, n_subscales = self.flags, len(self.subscales)
         low, high, taken = (
-            marked.to_numpy().reshape(-1, n_subscales).any(axis=1)
+            (marked & flags["reported"]).to_numpy().reshape(-1, n_subscales).any(axis=1)
             for marked in (flags["flag"] == "L", flags["flag"] == "H", flags["n_items"] > 0)
         )
         ability = flags["ability"][::n_subscales].clip(-1e6, 1e6)
@@ -93,7 +106,7 @@ class SubscoreResults:
         """Arrays, which are far quicker to slice than the frame is."""
         names = ("person", "subscale", "n_items", "flag", "low_possible", "high_possible")
         score = self.flags["score"].to_numpy(dtype=float, na_value=np.nan)
-        return {"score": score, **{name: self.flags[name].values for name in names}}
+        return {"score": score, **{name: self.flags[name].values for name in (*names, "reported")}}
 
     def positions(self, names: Iterable[object]) -> list[int]:
         """Where people stand in the data, from 0. A name may be several, with commas."""

@@ -15,7 +15,7 @@ from simstudy.atomic import replacing
 from simstudy.design.digest import file_digest
 from simstudy.report.folder import REPORT, OutputFolder, holds_our_report
 
-_TABLES = ("flags", "subscales", "forms", "by_length", "by_ability")
+_TABLES = ("flags", "subscales", "forms", "by_length", "by_ability", "item_fit", "item_pairs")
 _SUMMARIES = ("tables/summary.md", "tables/summary.tex", "tables/summary.csv")
 
 
@@ -54,7 +54,10 @@ class SubscoreAnalysis(SubscoreResults):
             textwrap.fill(f"{name:<6} {text}", width, subsequent_indent=" " * 7)
             for name, text in self.facts.items()
         ]
-        notes = [textwrap.fill(f"- {note}", width, subsequent_indent="  ") for note in self.notes]
+        said = [*self.notes, *self.checks.findings]
+        if self.odd_patterns.are_many:
+            said.append(self.odd_patterns.finding)
+        notes = [textwrap.fill(f"- {note}", width, subsequent_indent="  ") for note in said]
         warning = textwrap.fill(f"Warning: {self.misfit}", width) if self.misfit else ""
         parts = [warning, "\n".join(facts), self.table().to_text(), "\n".join(notes)]
         return "\n\n".join(filter(None, parts))

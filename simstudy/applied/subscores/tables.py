@@ -1,7 +1,7 @@
 """The tables of a subscore analysis, as DataFrames."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,9 @@ from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.irt import MISSING
 from simstudy.irt.forms import listed, sum_over
 from simstudy.report.tables.model import Table
-from simstudy.subscores import FLAGS, Comparison, Rule, Sitting, haberman, percentages
-from simstudy.subscores.flags import count_people
+from simstudy.subscores import FLAGS, Comparison, PersonFit, Rule, Sitting, haberman, percentages
+from simstudy.subscores.flags import HIGH, LOW, count_people
+from simstudy.subscores.patterns import LEVEL
 from simstudy.subscores.permutation import count_flags, null_flags, null_flags_by_length
 
 RATES = ("percent_low", "percent_ns", "percent_high")
@@ -57,6 +58,37 @@ class Null:
         return cls(people, flags, pd.DataFrame({"n_items": lengths, **null_rates(by_length)}))
 
 
+class OddPatterns(NamedTuple):
+    """How many people answered the test oddly, and how many flags rest on odd answers."""
+
+    n_odd_people: int
+    n_people: int
+    n_odd_flags: int
+    n_flags: int
+
+    @classmethod
+    def of(cls, fit: PersonFit, flags: NDArray[np.int8], weights: IntArray | None) -> Self:
+        flagged = (flags == LOW) | (flags == HIGH)
+        marked = [fit.odd_overall(), np.isfinite(fit.overall), flagged & fit.odd(), flagged]
+        return cls(*(int(count_people(own, weights).sum()) for own in marked))
+
+    @property
+    def finding(self) -> str:
+        if not self.n_people:
+            return "The subscales are too short for any pattern of answers to be odd."
+        return (
+            f"Given their subscores, {self.n_odd_people / self.n_people:.1%} of people have an odd "
+            f"pattern of answers; chance gives about {LEVEL:.0%}. Of the {self.n_flags:,} flags, "
+            f"{self.n_odd_flags:,} rest on odd answers: see odd_pattern in flags.csv."
+        )
+
+    @property
+    def are_many(self) -> bool:
+        """Whether there are clearly more than twice as many as chance gives."""
+        usual = 2 * LEVEL * self.n_people
+        return bool(self.n_odd_people > usual + 2 * usual**0.5)
+
+
 def null_rates(flags: NDArray[np.int8]) -> dict[str, FloatArray]:
     """Mean percentages over the permutations, and the Monte Carlo SE of percent NS."""
     rates, n = percentages(flags), len(flags)
@@ -67,7 +99,12 @@ def null_rates(flags: NDArray[np.int8]) -> dict[str, FloatArray]:
 
 
 def flags(
-    answers: SubscaleResponses, sitting: Sitting, comparison: Comparison, level: float
+    answers: SubscaleResponses,
+    sitting: Sitting,
+    comparison: Comparison,
+    level: float,
+    fit: PersonFit,
+    reported: BoolArray,
 ) -> pd.DataFrame:
     """A row for each person and subscale. It is mostly blank where they took none of its items."""
     n_subscales, n_persons = comparison.score.shape
@@ -101,6 +138,10 @@ def flags(
         "flag": pd.Categorical.from_codes(comparison.flags(level).T.ravel(), FLAGS),
         "low_possible": (comparison.least_p_low < level).T.ravel(),
         "high_possible": (comparison.least_p_high < level).T.ravel(),
+        "reported": np.tile(reported, n_persons),
+        "subscale_fit": (fit.by_subscale.round(2) + 0).T.ravel(),  # adding 0 turns -0 into 0
+        "person_fit": np.repeat(fit.overall.round(2) + 0, n_subscales),
+        "odd_pattern": fit.odd().T.ravel() & ~absent,
     }
     return pd.DataFrame(columns, copy=False)
 
