@@ -1,4 +1,4 @@
-"""Time calibration and DIF tests against PyPI's mirt and R's mirt, on simulated data.
+"""Time calibration, DIF tests and item fit against PyPI's mirt and R's mirt, on simulated data.
 
 Each peer's answer is printed beside ours, to show that both did the same job.
 """
@@ -18,6 +18,7 @@ from simstudy.irt import Items, simulate_responses
 from simstudy.irt.calibration import calibrate
 from simstudy.irt.dif import analyse_dif
 from simstudy.irt.fit import model_fit
+from simstudy.irt.item_fit import item_fit
 
 R_TESTS = 5  # of the 20 items: R's whole scan takes minutes
 
@@ -72,6 +73,23 @@ def two_groups(n_biased: int) -> str:
     return answer
 
 
+def s_x2(model: str, n_items: int, n_categories: int) -> str:
+    responses = simulate(model, n_items, n_categories, np.zeros(1000))
+    calibration = calibrate(responses, model)
+    job = f"S-X2, {model.upper()}, 1,000 x {n_items}"
+    answer = f"{job}: mean S-X2 / df {np.mean((fit := item_fit(calibration)).s_x2 / fit.df):.4f}"
+    with tempfile.TemporaryDirectory() as folder:
+        np.savetxt(path := Path(folder, "responses.csv"), responses, fmt="%d", delimiter=",")
+        printed = run_r("itemfit.R", path)
+    theirs = None
+    if printed:
+        theirs, ratio = map(float, printed.split()[-2:])
+        answer += f", the peer's {ratio:.4f}"
+    ours = best_time(lambda: item_fit(calibration), 30)
+    print_row(f"{job}; ours with infit, outfit and Q3", "R mirt's itemfit", theirs, ours, "30x")
+    return answer
+
+
 def large() -> None:
     """Run in a process of its own, so that the peak of memory is this job's."""
     import resource
@@ -95,6 +113,7 @@ def main() -> None:
         print("Skipped PyPI's mirt: pip install mirt.")
     print_header()
     answers = [one_group("2pl", 40, 2), one_group("grm", 20, 4), two_groups(0), two_groups(8)]
+    answers += [s_x2("2pl", 40, 2), s_x2("grm", 20, 4)]
     if find_spec("resource"):
         subprocess.run([sys.executable, __file__, "large"], check=True)
     else:

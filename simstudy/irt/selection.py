@@ -13,6 +13,9 @@ from simstudy.irt.takers import Takers
 
 _NEGLIGIBLE_IN_ABILITY = 0.1  # SDs, or as a share of the SD
 _NEGLIGIBLE_IN_AN_ITEM = 0.015  # SDs of its residuals
+# The same SDs between these people and the item's other takers. An item's place in a booklet moves
+# it by less, and a rule that acts on its answer by more.
+_BY_RULE = 0.6
 _BEYOND_CHANCE = 3.5  # standard errors
 
 
@@ -43,7 +46,8 @@ def _differ_in_an_item(group: Takers, members: BoolArray, taken: IntArray) -> bo
     n_all, total_of_all, squares = _residual_sums(group.expected_counts[:, taken], expected)
     shift = (total / n - total_of_all / n_all) / np.sqrt(squares / n_all + TINY)
     se = np.sqrt(np.maximum(1 / n - 1 / n_all, 0))
-    return bool((np.abs(shift) > np.maximum(_NEGLIGIBLE_IN_AN_ITEM, _BEYOND_CHANCE * se)).any())
+    limits = [_BEYOND_CHANCE * se, _BY_RULE * (1 - n / n_all)]
+    return bool((np.abs(shift) > np.max(limits, axis=0, initial=_NEGLIGIBLE_IN_AN_ITEM)).any())
 
 
 def _residual_sums(counts: FloatArray, expected: FloatArray) -> FloatArray:

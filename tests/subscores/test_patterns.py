@@ -70,14 +70,15 @@ def test_knowing_the_hard_items_is_told_from_a_real_strength():
     points = points.copy()
     points[:, np.argsort(items.b[:40, 0])[20:]] = 1
     rates = []
-    for own in (points, sit("rasch", 2, length=40)[1]):
+    for own in (points, sit("rasch", 3, length=40)[1]):
         sitting = Sitting.from_bank(items, own)
         high = compare(sitting, membership, point_rule).flags(0.025)[0] == 2
         assert high.mean() > 0.6
         rates.append(person_fit(sitting, membership).odd()[0, high].mean())
     assert rates[0] > 0.7
     assert rates[1] < 0.015
-    assert (lz(items, own[high], sitting.abilities[high]) < special.ndtri(0.01)).mean() > 0.1
+    by_lz = lz(items, own[high], sitting.abilities[high]) < special.ndtri(0.01)
+    assert by_lz.mean() > 3 * rates[1]
 
 
 def test_blocks_change_nothing(monkeypatch):

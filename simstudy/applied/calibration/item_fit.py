@@ -89,11 +89,11 @@ class ItemChecks:
             said.append("No two items clearly have much more in common than the model allows.")
         report.bullets([*said, *self.notes])
         report.paragraph(
-            "An item's gap is how far its answers differ from the model's among people with the "
-            f"same summed score. It is named from {100 * GAP_THAT_MATTERS:.0f} percentage points, "
-            "if S-X2 rules out chance. Q3 is the correlation of two items' residuals, and a pair "
-            f"is named from {EXCESS_THAT_MATTERS} above the mean. item_fit.csv and item_pairs.csv "
-            "have every value, with infit and outfit."
+            "An item is named if, among people with the same summed score, its answers typically "
+            f"differ from the model's by {100 * GAP_THAT_MATTERS:.0f} percentage points or more, "
+            "and S-X2 rules out chance. Q3 is the correlation of two items' residuals, and a pair "
+            f"is named if it is {EXCESS_THAT_MATTERS} or more above the mean. item_fit.csv and "
+            "item_pairs.csv have the values, with infit and outfit."
         )
 
 

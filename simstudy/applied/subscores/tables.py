@@ -78,8 +78,8 @@ class OddPatterns(NamedTuple):
             return "The subscales are too short for any pattern of answers to be odd."
         return (
             f"Given their subscores, {self.n_odd_people / self.n_people:.1%} of people have an odd "
-            f"pattern of answers; chance gives about {LEVEL:.0%}. Of the {self.n_flags:,} flags, "
-            f"{self.n_odd_flags:,} rest on odd answers: see odd_pattern in flags.csv."
+            f"pattern of answers; chance gives about {LEVEL:.0%}. Flags that rest on odd answers: "
+            f"{self.n_odd_flags:,} of {self.n_flags:,} (odd_pattern in flags.csv)."
         )
 
     @property
