@@ -21,6 +21,7 @@ LabelForm = Literal["label", "set"]
 
 LONGEST = 500  # characters
 _DIGEST_ROOM = 20
+_CONTAINERS = list, set, np.ndarray
 
 
 def holds_labels(value: Any, rank: int) -> bool:
@@ -42,6 +43,7 @@ class LabelParser:
     def __init__(self) -> None:
         self.nbytes = 0
         self._known: dict[LabelValue, LabelValue] = {}
+        self._sets: dict[frozenset[Any], LabelValue] = {}  # by their members as given
 
     def array(self, value: Any, rank: int) -> LabelArray:
         """Up to `rank` axes of values. A further one is a set. Raises TypeError for all else."""
@@ -53,14 +55,14 @@ class LabelParser:
     def one(self, value: Any) -> LabelValue | float:
         if type(value) is str and value in self._known:
             return self._known[value]
+        if isinstance(value, _CONTAINERS) and getattr(value, "ndim", 1):  # The usual sets, first.
+            return self._set(value)
         if _is_number(value):
             return float(value)
         if _is_missing(value):
             return math.nan
         if isinstance(value, Set) or _is_sequence(value):
-            # Blanks pad the rows of an array whose sets differ in size.
-            members = (self._member(each) for each in _items(value) if not _is_missing(each))
-            return self._shared(frozenset(filter(None, members)))
+            return self._set(value)
         if hasattr(value, "item"):  # One of NumPy's strings, or an array with no axis.
             return self.one(value.item())
         return self._shared(_text(value))
@@ -72,9 +74,17 @@ class LabelParser:
             return list(map(self.one, _items(value)))
         return [self._nested(each, depth - 1) for each in _items(value)]
 
+    def _set(self, value: Any) -> LabelValue:
+        given = frozenset(_items(value))
+        if given not in self._sets:
+            members = (self._member(each) for each in given if not _is_missing(each))
+            # Blanks pad the rows of an array whose sets differ in size.
+            self._sets[given] = self._shared(frozenset(filter(None, members)))
+        return self._sets[given]
+
     def _member(self, value: Any) -> str:
         if type(value) is str and value in self._known:
-            return value
+            return str(self._known[value])
         return str(self._shared(number_label(value) if _is_number(value) else _text(value)))
 
     def _shared(self, label: LabelValue) -> LabelValue:

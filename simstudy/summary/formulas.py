@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
-from simstudy.proportions import Z_95
 from simstudy.summary.averages import Average, average, centre, pool, total, variance, where_known
 
 Arrays = Mapping[str, FloatArray]
@@ -225,51 +224,3 @@ def relative_error_influence(arrays: Arrays, _: MeasureOptions) -> FloatArray:
     model, empirical = _model_and_empirical_variance(arrays)
     ratio = np.sqrt(model.value / empirical.value)[:, None]
     return np.asarray(100 * ratio * _log_ratio_influence(model, empirical) / 2)
-
-
-class _Quantile(NamedTuple):
-    """A quantile, with what Woodruff's SE is made from.
-
-    Attributes
-    ----------
-    below, spread
-        The share of the values below it, and that share's SE.
-    rise, run
-        The quantile function's slope nearby is their ratio.
-    """
-
-    value: FloatArray
-    below: Average
-    spread: FloatArray
-    rise: FloatArray
-    run: FloatArray
-
-
-def _find_quantile(values: FloatArray, q: float) -> _Quantile:
-    ordered = np.sort(values.reshape(len(values), -1), axis=-1)  # NaN goes last
-    last = np.maximum(np.count_nonzero(~np.isnan(ordered), axis=-1) - 1, 0)
-    cells = np.arange(len(values))
-
-    def at(share: FloatArray | float) -> FloatArray:
-        position = np.nan_to_num(share * last)
-        low = ordered[cells, np.floor(position).astype(int)]
-        high = ordered[cells, np.ceil(position).astype(int)]
-        return np.asarray(np.where(low == high, low, low + position % 1 * (high - low)))
-
-    value = at(q)
-    below = average(where_known(values <= value[:, None, None], values))
-    spread = np.where(last + 1 == below.n, np.sqrt(q * (1 - q) / below.n), below.mcse())
-    low, high = np.maximum(q - Z_95 * spread, 0), np.minimum(q + Z_95 * spread, 1)
-    return _Quantile(value, below, spread, at(high) - at(low), high - low)
-
-
-def quantile(arrays: Arrays, options: MeasureOptions) -> Estimate:
-    """The SE is Woodruff's: that of the share below the quantile, times the local slope."""
-    value, below, spread, rise, run = _find_quantile(arrays["estimate"], options["q"])
-    mcse = np.where(spread == 0, 0, spread * rise / run)
-    return Estimate.no_rate(value, np.where(below.n > 1, mcse, np.nan), below.n)
-
-
-def quantile_influence(arrays: Arrays, options: MeasureOptions) -> FloatArray:
-    found = _find_quantile(arrays["estimate"], options["q"])
-    return -found.below.deviations * (found.rise / found.run)[:, None]

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from simstudy.arrays import FloatArray
-from simstudy.summary import formulas
+from simstudy.summary import formulas, quantiles
 from simstudy.summary.averages import where_known
 from simstudy.summary.formulas import Arrays, Estimate, MeasureOptions, errors, mean_of
 
@@ -30,6 +30,8 @@ class Kind:
         Otherwise, the value with its SE.
     influence
         Beside a formula, what each replication adds to the value. Differences pair that.
+    mend_paired_mcse
+        Given both methods' arrays and the SE that influences give their difference, a better one.
     truth
         Whether the value needs a truth, uses one if it is given, or ignores it.
     target
@@ -52,6 +54,9 @@ class Kind:
     score: PerReplication | None = None
     formula: Callable[[Arrays, MeasureOptions], Estimate] | None = None
     influence: PerReplication | None = None
+    mend_paired_mcse: Callable[[Arrays, Arrays, MeasureOptions, FloatArray], FloatArray] | None = (
+        None
+    )
     truth: Literal["needed", "optional", "ignored"] = "ignored"
     target: float | str | None = None
     is_rate: bool = False
@@ -90,8 +95,9 @@ MEAN = Kind("mean", "mean of {estimate}", score=lambda arrays, _: arrays["estima
 QUANTILE = Kind(
     "quantile",
     "{q} quantile of {estimate}",
-    formula=formulas.quantile,
-    influence=formulas.quantile_influence,
+    formula=quantiles.quantile,
+    influence=quantiles.quantile_influence,
+    mend_paired_mcse=quantiles.quantile_difference_mcse,
 )
 BIAS = Kind(
     "bias", "bias of {estimate}", score=lambda arrays, _: errors(arrays), truth="needed", target=0.0

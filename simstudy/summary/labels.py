@@ -91,6 +91,7 @@ class Shares:
             self.lumps = len(self.labels) < len(counts)
             if self.lumps or not counts:
                 self.labels.append(OTHER)
+        self._columns_by_code: dict[int, list[int]] = {}
         self._columns = {label: k for k, label in enumerate(self.labels)}
 
     def evaluate(self, arrays: Arrays) -> Estimate:
@@ -148,9 +149,12 @@ class Shares:
         has_label = matrix(list(map(len, columns)), flat, len(self.labels))
         return matrix(known.sum(axis=-1).ravel(), places, len(distinct)) @ has_label
 
-    def _columns_of(self, code: int) -> set[int]:
-        rest = len(self.labels) - 1 if self.lumps else -1
-        return {self._columns.get(label, rest) for label in self._labels_of(code)} - {-1}
+    def _columns_of(self, code: int) -> list[int]:
+        if code not in self._columns_by_code:
+            rest = len(self.labels) - 1 if self.lumps else -1
+            columns = {self._columns.get(label, rest) for label in self._labels_of(code)}
+            self._columns_by_code[code] = list(columns - {-1})
+        return self._columns_by_code[code]
 
     def _labels_of(self, code: int) -> Iterable[str]:
         members = self._vocabulary.members(code)

@@ -295,9 +295,13 @@ def _evaluate_block(
         if measure.function is None:
             raise InputError("A custom measure needs its function. Run the study's file again.")
         return bootstrap(measure.function, _sides(measure, arrays), presentations)
-    if measure.is_difference:
-        return mean_of(_scores(measure, arrays))
-    return measure.kind.estimate(arrays, measure.options)
+    if not measure.is_difference:
+        return measure.kind.estimate(arrays, measure.options)
+    estimate = mean_of(_scores(measure, arrays))
+    if (mend := measure.kind.mend_paired_mcse) is None:
+        return estimate
+    own, reference = _sides(measure, arrays)
+    return estimate._replace(mcse=mend(own, reference, measure.options, estimate.mcse))
 
 
 def _scores(measure: Measure, arrays: Arrays) -> FloatArray:

@@ -1,5 +1,6 @@
 import enum
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -252,6 +253,17 @@ def test_messages_fill_neither_the_store_nor_the_summary(tmp_path):
     lumped, no_numbers = simstudy.open(tmp_path).remarks
     assert "counted as (other)" in lumped
     assert "gets labels for message" in no_numbers
+
+
+def test_a_message_that_never_repeats_does_not_make_a_run_stale(tmp_path):
+    def choose(rng):
+        return {"model": rng.choice(["a", "b"]), "message": f"done at {time.time_ns()}"}
+
+    study = Study("replayed")
+    study.method(choose)
+    first = study.run(5, seed=1, out=tmp_path, workers=0).replications.load()
+    again = study.run(5, seed=1, out=tmp_path, workers=0).replications.load()
+    xr.testing.assert_identical(first, again)
 
 
 def test_the_dimension_of_labels_must_be_free():

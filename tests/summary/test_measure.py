@@ -37,6 +37,9 @@ BUILT_IN = {
     "difference": measures.difference(reference="other"),
     "difference_in_mse": measures.difference(measures.mse(), reference="other"),
     "difference_in_coverage": measures.difference(measures.coverage(), reference="other"),
+    "difference_in_relative_precision": measures.difference(
+        measures.relative_precision(reference="third"), reference="other"
+    ),
     **{
         f"difference_in_{name}": measures.difference(getattr(measures, name)(), reference="other")
         for name in ("rmse", "empirical_sd", "model_se", "relative_error", "median")
@@ -58,9 +61,14 @@ def draw(measure, shape, missing=0.0, seed=0):
     }
     for values in arrays.values():
         values[rng.random(shape) < missing] = np.nan
+    if "baseline" in measure.options:
+        arrays["baseline"] = 0.5 * estimate + rng.normal(0, 0.5, shape)
+        lost = np.isnan(arrays["estimate"] + arrays["reference"])  # as `select` pairs them
+        arrays = {role: np.where(lost, np.nan, values) for role, values in arrays.items()}
     roles = [*measure.outputs] or ["estimate"]
     if measure.reference:
         roles += ["reference"] + ["reference_se"] * ("se" in roles)
+    roles += arrays.keys() & {"baseline"}
     return {role: arrays[role] for role in roles} | {"truth": np.float64(0.9)}
 
 
@@ -80,6 +88,21 @@ def test_se_of_bias_eliminated_coverage_holds_for_symmetric_estimates():
         measures.bias_eliminated_coverage(), {"estimate": estimates, "se": np.ones(1)}
     )
     assert result.mcse.mean() / result.value.std() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize("q", [0.5, 0.9])
+@pytest.mark.parametrize("tie", [lambda x: np.round(x, 1), lambda x: np.floor(np.exp(1 + 0.7 * x))])
+def test_se_of_a_difference_of_quantiles_holds_under_ties(tie, q):
+    """A tied quantile's spread turns on how near it is to a jump, so ten places are averaged."""
+    rng = np.random.default_rng(0)
+    own = rng.normal(size=(10, 100, 1, 500))
+    other, shift = 0.8 * own + rng.normal(0.1, 0.4, own.shape), np.linspace(0, 0.3, 10)
+    shift = shift[:, None, None, None]
+    measure = measures.difference(measures.quantile("estimate", q), reference="other")
+    result = evaluate(measure, {"estimate": tie(own + shift), "reference": tie(other + shift / 2)})
+    variance = result.value.var(axis=1, ddof=1).mean()
+    assert np.sqrt(np.mean(result.mcse**2) / variance) == pytest.approx(1, abs=0.15)
+    assert not evaluate(measure, {"estimate": tie(own), "reference": tie(own)}).mcse.any()
 
 
 def test_se_of_an_sd_holds_where_the_normal_formula_fails():
@@ -140,7 +163,8 @@ def test_empty_and_single_replications(name):
     _, mcse, n, _ = evaluate(measure, draw(measure, (1, 1)))
     assert np.isnan(mcse)
     # A difference of spreads, which one replication does not have, uses none.
-    assert n == (0 if name in ("difference_in_empirical_sd", "difference_in_relative_error") else 1)
+    spreads = "empirical_sd", "relative_error", "relative_precision"
+    assert n == (0 if name in [f"difference_in_{each}" for each in spreads] else 1)
 
 
 def test_values_against_numpy_and_scipy():
