@@ -10,7 +10,7 @@ from numbers import Real
 from typing import Any
 
 from simstudy.errors import InputError
-from simstudy.store.labels import LabelParser, number_label
+from simstudy.store.labels import LabelParser, texts_of
 from simstudy.summary import kinds
 from simstudy.summary.labels import set_label
 from simstudy.summary.measure import FAILED, SECONDS, Measure, names_of
@@ -308,9 +308,7 @@ def _listed_labels(labels: Iterable[Any], *, whole: bool) -> list[str]:
     listed = []
     try:
         for given in [labels] if isinstance(labels, str) else labels:
-            value = LabelParser().one(given)
-            value = number_label(value) if isinstance(value, float) else value
-            members = [value] if isinstance(value, str) else sorted(value)
+            members = sorted(texts_of(LabelParser().one(given)))
             listed += [set_label(members)] if whole else members
     except TypeError:
         listed = []

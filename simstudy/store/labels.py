@@ -14,7 +14,7 @@ import numpy as np
 from simstudy.arrays import FloatArray
 from simstudy.design.digest import digest
 
-LabelValue = str | frozenset[str]
+LabelValue = str | frozenset[str | float]
 LabelArray = np.ndarray[Any, np.dtype[np.object_]]
 # What an output's labels are. It has sets if any one value is a set.
 LabelForm = Literal["label", "set"]
@@ -55,7 +55,9 @@ class LabelParser:
     def one(self, value: Any) -> LabelValue | float:
         if type(value) is str and value in self._known:
             return self._known[value]
-        if isinstance(value, _CONTAINERS) and getattr(value, "ndim", 1):  # The usual sets, first.
+        if (
+            isinstance(value, _CONTAINERS) and getattr(value, "ndim", 1) > 0
+        ):  # The usual sets, first.
             return self._set(value)
         if _is_number(value):
             return float(value)
@@ -79,13 +81,13 @@ class LabelParser:
         if given not in self._sets:
             members = (self._member(each) for each in given if not _is_missing(each))
             # Blanks pad the rows of an array whose sets differ in size.
-            self._sets[given] = self._shared(frozenset(filter(None, members)))
+            self._sets[given] = self._shared(frozenset(members) - {""})
         return self._sets[given]
 
-    def _member(self, value: Any) -> str:
+    def _member(self, value: Any) -> Any:
         if type(value) is str and value in self._known:
-            return str(self._known[value])
-        return str(self._shared(number_label(value) if _is_number(value) else _text(value)))
+            return self._known[value]
+        return _plain(value) if _is_number(value) else self._shared(_text(value))
 
     def _shared(self, label: LabelValue) -> LabelValue:
         if label not in self._known:
@@ -93,9 +95,15 @@ class LabelParser:
         return self._known.setdefault(label, label)
 
 
-def number_label(number: Any) -> str:
-    """The label that a number goes by, such as "2" for 2.0."""
-    return str(int(number)) if float(number).is_integer() else repr(float(number))
+def texts_of(value: LabelValue | float) -> frozenset[str]:
+    """The labels that a value is counted under. A number's is its text, such as "2" for 2.0."""
+    members = value if isinstance(value, frozenset) else [value]
+    return frozenset(each if isinstance(each, str) else str(_plain(each)) for each in members)
+
+
+def in_order(members: frozenset[str | float]) -> list[str | float]:
+    """A set as JSON can hold it, the same in every process."""
+    return sorted(members, key=lambda each: (isinstance(each, str), each))
 
 
 def form_of(values: Iterable[Any]) -> LabelForm | None:
@@ -118,6 +126,10 @@ def labels_in(values: FloatArray | LabelArray) -> LabelArray:
     """The values with None in place of numbers."""
     labels = [None if isinstance(each, float) else each for each in values.flat]
     return np.array(labels, dtype=object).reshape(values.shape)
+
+
+def _plain(number: Any) -> float:
+    return int(number) if float(number).is_integer() else float(number)
 
 
 def _text(value: Any) -> str:

@@ -16,7 +16,7 @@ from simstudy.atomic import replacing
 from simstudy.design.digest import bytes_digest
 from simstudy.errors import InputError
 from simstudy.store.disk import is_intact
-from simstudy.store.labels import LabelForm, form_of, numbers_in
+from simstudy.store.labels import LabelForm, form_of, in_order, numbers_in
 from simstudy.store.rows import Note, Origin, Rows
 from simstudy.store.version import FORMAT, check_format
 
@@ -262,7 +262,7 @@ def _label_texts(blocks: list[Any]) -> pa.Array:
     """JSON, which tells a label from a set of them; and null for a number or no value."""
     values = np.concatenate(blocks).tolist()
     texts = {
-        each: json.dumps(each, default=sorted, ensure_ascii=False, separators=(",", ":"))
+        each: json.dumps(each, default=in_order, ensure_ascii=False, separators=(",", ":"))
         for each in set(values)
         if not isinstance(each, float)
     }

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.arrays import FloatArray, IntArray
-from simstudy.store.labels import LabelArray, LabelForm, LabelValue, number_label
+from simstudy.store.labels import LabelArray, LabelForm, LabelValue, texts_of
 from simstudy.summary.formulas import Arrays, Estimate
 from simstudy.summary.measure import Measure
 
@@ -20,29 +20,33 @@ _REPLICATIONS_AT_ONCE = 1 << 16
 
 
 class Vocabulary:
-    """Gives each label, or set of labels, a code. A label and the set of just it have the same.
+    """Gives each label, set of labels or number a code.
 
     Codes depend on the order of reading, so no result may depend on more than their equality.
+
+    Parameters
+    ----------
+    verbatim
+        Keep each value as it is. Otherwise those that count as one, like 2, "2" and {2}, are one.
     """
 
-    def __init__(self) -> None:
-        self._codes: dict[LabelValue, float] = {}
-        self._values: list[LabelValue] = []
+    def __init__(self, *, verbatim: bool = False) -> None:
+        self._verbatim = verbatim
+        self._codes: dict[LabelValue | float, float] = {}
+        self._values: list[Any] = []
         self._lock = threading.Lock()  # One slice is read while another is measured.
 
     def code(self, value: LabelValue | float) -> float:
-        """A number counts as the label that it is written as."""
-        if isinstance(value, float):
-            if math.isnan(value):
-                return math.nan
-            value = number_label(value)
-        elif isinstance(value, frozenset) and len(value) == 1:
-            (value,) = value
-        if value not in self._codes:
-            with self._lock:
-                self._values.append(value)
-                self._codes.setdefault(value, len(self._values) - 1.0)
-        return self._codes[value]
+        if (known := self._codes.get(value)) is not None:
+            return known
+        if isinstance(value, float) and math.isnan(value):
+            return math.nan
+        kept = value if self._verbatim else _simplest(texts_of(value))
+        with self._lock:
+            if kept not in self._codes:
+                self._codes[kept] = float(len(self._values))
+                self._values.append(kept)
+        return self._codes.setdefault(value, self._codes[kept])
 
     def encode(self, values: FloatArray | LabelArray) -> FloatArray:
         if values.dtype == object:
@@ -53,16 +57,16 @@ class Vocabulary:
         return codes
 
     def decode(self, codes: FloatArray, form: LabelForm) -> LabelArray:
-        """Each as a str or, for the form "set", as a frozenset; None for NaN."""
+        """The values, each as a set if that is their form; None for NaN."""
         values, known = np.full(codes.shape, None), ~np.isnan(codes)
         distinct, places = np.unique(codes[known].astype(int), return_inverse=True)
         find = self.members if form == "set" else self._values.__getitem__
         values[known] = np.array(list(map(find, distinct.tolist())), dtype=object)[places]
         return values
 
-    def members(self, code: int) -> frozenset[str]:
+    def members(self, code: int) -> frozenset[Any]:
         value = self._values[code]
-        return frozenset([value]) if isinstance(value, str) else value
+        return value if isinstance(value, frozenset) else frozenset([value])
 
 
 class Shares:
@@ -175,6 +179,11 @@ class Shares:
 def set_label(members: Iterable[str]) -> str:
     """What a whole set goes by, such as "{x1, x2}"."""
     return "{" + ", ".join(sorted(members, key=_natural)) + "}"
+
+
+def _simplest(texts: frozenset[Any]) -> LabelValue:
+    """A label takes less room than the set of just it."""
+    return next(iter(texts)) if len(texts) == 1 else texts
 
 
 def _distinct(codes: FloatArray) -> tuple[list[int], IntArray]:

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from simstudy.summary.formulas import Arrays
+from simstudy.summary.kinds import RANK
 from simstudy.summary.measure import Measure
 
 
@@ -52,9 +53,11 @@ class Remarks:
             if outputs and method not in exempt:
                 remarks[str(method)] = f"has no {' or '.join(outputs)}, so it is left out"
         remarks |= {str(method): remark for method, remark in self._others.items()}
+        drops_failures = measure.kind is RANK and measure.common
         attrs = {
             "where": measure.where,
             "common": int(measure.common),
+            "counts_failures": int(measure.kind.counts_failures and not drops_failures),
             "remarks": json.dumps(remarks) if remarks else None,
         }
         return {key: value for key, value in attrs.items() if value}

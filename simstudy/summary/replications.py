@@ -95,7 +95,7 @@ class _Source:
         values = np.full([conditions.size, *shape[n_grid:]], np.nan)
         present = np.flatnonzero(conditions >= 0)
         wanted, replications = conditions.ravel()[present].tolist(), range(self.shape[-1])[box[-1]]
-        vocabulary = Vocabulary() if self._form else None
+        vocabulary = Vocabulary(verbatim=True) if self._form else None
         for column, method in enumerate(self._methods[box[n_grid]]):
             if self._output in self._stored.shapes[method] and values.size:
                 own = self._stored.read(

@@ -12,6 +12,7 @@ from simstudy.store.labels import LabelForm
 from simstudy.summary import truths
 from simstudy.summary.binding import primary_output, recorder_name
 from simstudy.summary.kinds import CUSTOM, FAILURE_RATE, RANK
+from simstudy.summary.labels import Vocabulary
 from simstudy.summary.measure import FAILED, SECONDS, Measure
 from simstudy.summary.resampling import Presentation
 from simstudy.summary.selection import Recorded, Selection, select
@@ -91,9 +92,9 @@ class Slice:
     def outputs(self, measure: Measure, method: str) -> dict[str, FloatArray]:
         if measure.kind is FAILURE_RATE:
             return {"estimate": self._failures(method, primary_output(measure))}
-        coded = label_forms(self._stored, measure)
+        vocabularies = self._vocabularies(measure)
         return {
-            role: self._output(method, output, coded=role in coded)
+            role: self._output(method, output, vocabularies.get(role))
             for role, output in measure.outputs.items()
         }
 
@@ -109,7 +110,7 @@ class Slice:
         """For each condition, how a custom measure's function gets a method's values."""
         stored = self._stored
         decoders = {
-            role: partial(stored.vocabulary.decode, form=form)
+            role: partial(stored.verbatim.decode, form=form)
             for role, form in label_forms(stored, measure).items()
         }
         if not measure.options.get("shaped"):
@@ -135,9 +136,9 @@ class Slice:
         return found
 
     def _recorded(self, measure: Measure, method: str) -> Recorded:
-        coded, is_rank = label_forms(self._stored, measure), measure.kind is RANK
+        vocabularies, is_rank = self._vocabularies(measure), measure.kind is RANK
         given = {
-            role: self._given(source, measure, method, coded=role in coded)
+            role: self._given(source, measure, method, vocabularies.get(role))
             for role, source in measure.given.items()
             if role != "truth" or measure.uses_truth or not truth_form(self._stored, measure)
         }
@@ -146,13 +147,19 @@ class Slice:
         outputs, flags = self.outputs(measure, method), self._flags(measure, method)
         return Recorded(outputs, given, flags, applies, done)
 
+    def _vocabularies(self, measure: Measure) -> dict[str, Vocabulary]:
+        """For each role that is read as labels, what gives their codes."""
+        stored = self._stored
+        vocabulary = stored.verbatim if measure.kind is CUSTOM else stored.vocabulary
+        return dict.fromkeys(label_forms(stored, measure), vocabulary)
+
     def _failures(self, method: str, output: str) -> FloatArray:
         """1 where a method was run but gave no value for an output, and 0 where it gave one."""
         failed = self._output(method, FAILED)
         if output == FAILED:
             return failed
-        has_labels = self._stored.form([method], output) is not None
-        lacks = np.isnan(self._output(method, output, coded=has_labels))
+        vocabulary = self._stored.vocabulary if self._stored.form([method], output) else None
+        lacks = np.isnan(self._output(method, output, vocabulary))
         return np.where(self._applies(method) & ~np.isnan(failed), lacks, np.nan)
 
     def _flags(self, measure: Measure, method: str) -> list[FloatArray]:
@@ -180,19 +187,19 @@ class Slice:
         return applies
 
     def _given(
-        self, source: float | str, measure: Measure, method: str, *, coded: bool
+        self, source: float | str, measure: Measure, method: str, vocabulary: Vocabulary | None
     ) -> FloatArray:
         """A truth or an alpha: a number, or the values of a step, a method or a setting."""
         output = primary_output(measure)
         stored, dims = self._stored, self._stored.dims(method, output)
         if not isinstance(source, str):
-            number = stored.vocabulary.code(float(source)) if coded else float(source)
+            number = vocabulary.code(float(source)) if vocabulary else float(source)
             return self._arranged(np.full((1, 1), number), ())
         if (recorded := _recorded_as(stored, measure, source)) is not None:
-            return self._output(*recorded, coded=coded)
+            return self._output(*recorded, vocabulary)
         given = [stored.manifest.truths[source][k] for k in self.conditions]
-        if coded:
-            given = [stored.vocabulary.encode(truths.from_data(each)).tolist() for each in given]
+        if vocabulary:
+            given = [vocabulary.encode(truths.from_data(each)).tolist() for each in given]
         if not any(isinstance(each, list) for each in given):
             return self._arranged(np.array(given)[:, None], ())
         values = np.full((len(given), *stored.sizes(dims, self.window), 1), np.nan)
@@ -201,10 +208,9 @@ class Slice:
                 stored.place(np.array([each]), target, dims, cell.labels, self.window)
         return self._arranged(values, dims)
 
-    def _output(self, method: str, output: str, *, coded: bool = False) -> FloatArray:
-        if (key := (method, output, coded)) not in self._read:
+    def _output(self, method: str, output: str, vocabulary: Vocabulary | None = None) -> FloatArray:
+        if (key := (method, output, vocabulary)) not in self._read:
             stored = self._stored
-            vocabulary = stored.vocabulary if coded else None
             values = stored.read(
                 method, output, self.conditions, range(self._n), self.window, vocabulary
             )

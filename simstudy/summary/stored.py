@@ -50,7 +50,8 @@ class Stored:
         defer_dask()
         self.manifest, self.store, self._sizing = manifest, store, sizing
         self._spans: dict[str, list[list[Span]]] = {}
-        self.vocabulary = Vocabulary()
+        # Built-in measures count labels, while a user's function gets them back as they were.
+        self.vocabulary, self.verbatim = Vocabulary(), Vocabulary(verbatim=True)
 
     def spans(self, method: str) -> list[list[Span]]:
         """A method's rows in each condition."""

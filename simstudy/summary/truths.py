@@ -6,7 +6,7 @@ import numpy as np
 
 from simstudy.engine.worker.recorder import own_labels
 from simstudy.errors import InputError
-from simstudy.store.labels import LabelArray, LabelParser, holds_labels
+from simstudy.store.labels import LabelArray, LabelParser, holds_labels, in_order
 from simstudy.summary.kinds import CUSTOM
 from simstudy.summary.measure import Measure
 
@@ -37,7 +37,7 @@ def from_data(data: Any) -> LabelArray:
 def _packed(value: Any) -> Any:
     if isinstance(value, list):
         return list(map(_packed, value))
-    return {"set": sorted(value)} if isinstance(value, frozenset) else value
+    return {"set": in_order(value)} if isinstance(value, frozenset) else value
 
 
 def _unpacked(data: Any) -> Any:

@@ -15,6 +15,7 @@ from simstudy.design.cells import Cell
 from simstudy.design.steps import Step
 from simstudy.engine.reuse.comparing import differences, read_values
 from simstudy.engine.worker.recorder import Recorder
+from simstudy.store.merge import merge_stores
 from simstudy.store.rows import Origin
 from simstudy.store.segments import join_segments, read_index, write_segment
 from simstudy.summary.labels import Shares, Vocabulary
@@ -58,7 +59,7 @@ def plain(rows):
         (np.array(["a", "b"], dtype=np.dtypes.StringDType()), AB),
         (xr.DataArray(["a", "b"], coords={"term": [5, 6]}), AB),
         ({"a": 1, "b": 2}.keys(), AB),
-        ({np.int64(3), 4.0}, frozenset("34")),
+        ({np.int64(3), 4.0}, frozenset([3, 4])),
         *[(e, frozenset()) for e in (set(), [], np.array([]), np.array(["a"])[:0], pd.Index([]))],
     ],
     ids=repr,
@@ -149,6 +150,7 @@ def selection_study():
     study.measure("own_right", lambda model, truth: np.mean(model == truth), truth="size")
     study.measure("b", lambda model: np.mean([each.startswith("b") for each in model]))
     study.table("t", ["selected"], columns="label")
+    study.figure("f", "lines", "selected")
     return study
 
 
@@ -193,17 +195,12 @@ def test_shares_are_those_of_the_replications(picked):
     xr.testing.assert_identical(simstudy.open(picked.folder).summary, summary)
 
 
-def test_shards_give_the_same_and_a_second_run_replays_them(picked, tmp_path, capsys):
+def test_merged_shards_give_the_same(picked, tmp_path):
     study = selection_study()
     for k in (1, 2):
         study.run(60, seed=1, out=tmp_path / str(k), workers=0, shard=f"{k}/2")
-    shutil.copytree(
-        tmp_path / "1" / "store" / "segments",
-        tmp_path / "2" / "store" / "segments",
-        dirs_exist_ok=True,
-    )
-    merged = study.run(60, seed=1, out=tmp_path / "2", workers=0)
-    assert "\n0 new results" in capsys.readouterr().err.rpartition("pick:")[2]
+    merge_stores([tmp_path / "2", tmp_path / "1"], tmp_path / "both")
+    merged = simstudy.open(tmp_path / "both", study)
     xr.testing.assert_identical(merged.summary, picked.summary)
     xr.testing.assert_identical(merged.replications.load(), picked.replications.load())
 
@@ -233,6 +230,28 @@ def test_labels_over_a_dimension_in_batches(tmp_path):
     assert summary["pooled_mcse"][0] == pytest.approx(high.mean(axis=0).std(ddof=1) / 50**0.5)
     assert summary["right"].to_numpy().tolist() == [high[0].mean(), (~high[1]).mean()]
     assert summary["both"] == (high[0] & ~high[1]).mean()
+
+
+def test_numbers_among_labels_come_back_as_numbers(tmp_path):
+    def choose(rng):
+        k = int(rng.integers(3))
+        return {"order": k or "none", "indices": set(np.arange(k))}
+
+    study = Study("numbers", constants={"support": [0, 1]})
+    study.method(choose)
+    study.measure("order", measures.proportions("order"))
+    study.measure("index", measures.proportions("indices", dim="variable"))
+    study.measure("exact", measures.accuracy("indices", truth="support"))
+    study.measure("two", measures.accuracy("order", truth=2))
+    study.measure("own", lambda order: np.mean(order == 2))
+    study.measure("one", lambda indices: np.mean([1 in each for each in indices]))
+    summary = summary_of(study, 40, tmp_path).sel({"method": "choose"})
+    orders = simstudy.open(tmp_path).replications["order"].to_numpy()[0].tolist()
+    assert set(orders) == {1, 2, "none"}
+    assert summary["label"].to_numpy().tolist() == ["1", "2", "none"]
+    assert summary["index"].sel(variable="0") == 1 - orders.count("none") / 40
+    shares = [summary["order"][1], *(summary[name] for name in ("exact", "two", "own", "one"))]
+    assert shares == [orders.count(2) / 40] * 5
 
 
 def test_messages_fill_neither_the_store_nor_the_summary(tmp_path):
