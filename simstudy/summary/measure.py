@@ -294,25 +294,25 @@ def _evaluate_block(
     if measure.kind is CUSTOM:
         if measure.function is None:
             raise InputError("A custom measure needs its function. Run the study's file again.")
-        return bootstrap(measure.function, _sides(measure, arrays), presentations)
+        return bootstrap(measure.function, sides_of(measure, arrays), presentations)
     if not measure.is_difference:
         return measure.kind.estimate(arrays, measure.options)
     estimate = mean_of(_scores(measure, arrays))
     if (mend := measure.kind.mend_paired_mcse) is None:
         return estimate
-    own, reference = _sides(measure, arrays)
+    own, reference = sides_of(measure, arrays)
     return estimate._replace(mcse=mend(own, reference, measure.options, estimate.mcse))
 
 
 def _scores(measure: Measure, arrays: Arrays) -> FloatArray:
     """For a difference, each is less the reference's, which allows for their shared data."""
     own, *reference = (
-        measure.kind.scores(each, measure.options) for each in _sides(measure, arrays)
+        measure.kind.scores(each, measure.options) for each in sides_of(measure, arrays)
     )
     return own - reference[0] if reference else own
 
 
-def _sides(measure: Measure, arrays: Arrays) -> list[Arrays]:
+def sides_of(measure: Measure, arrays: Arrays) -> list[Arrays]:
     """A method's arrays; and for a difference, the reference's in the same roles."""
     if not measure.is_difference:
         return [arrays]

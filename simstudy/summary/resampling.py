@@ -1,6 +1,6 @@
 """A user's own measure, with a bootstrap standard error."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,23 +41,41 @@ def bootstrap(
 
     With a second side, give the first's value less the second's, and resample them together.
     """
-    shape = np.broadcast_shapes(*(values.shape for side in sides for values in side.values()))
-    cells = []
-    for cell in range(shape[0]):
-        own = [{k: np.broadcast_to(v, shape)[cell].T for k, v in side.items()} for side in sides]
-        cells.append(_one_cell(function, own, presentations))
+    cells = [_one_cell(*_statistic(function, own, presentations)) for own in _by_cell(sides)]
     return Estimate.no_rate(*(np.array(column) for column in zip(*cells, strict=True)))
 
 
-def _one_cell(
+def on_subsets(
+    function: Callable[..., Any],
+    sides: Sequence[Arrays],
+    presentations: Sequence[Presentation],
+    subsets: BoolArray,
+) -> FloatArray:
+    """Each cell's value on each subset of its replications; NaN where that has none to use."""
+    values = []
+    for own in _by_cell(sides):
+        measure, is_used = _statistic(function, own, presentations)
+        chosen = map(np.flatnonzero, subsets[:, is_used])
+        values.append([measure(each) if len(each) else np.nan for each in chosen])
+    return np.array(values)
+
+
+def _by_cell(sides: Sequence[Arrays]) -> Iterator[list[Arrays]]:
+    shape = np.broadcast_shapes(*(values.shape for side in sides for values in side.values()))
+    for cell in range(shape[0]):
+        yield [{k: np.broadcast_to(v, shape)[cell].T for k, v in side.items()} for side in sides]
+
+
+def _statistic(
     function: Callable[..., Any], sides: Sequence[Arrays], presentations: Sequence[Presentation]
-) -> tuple[float, float, int]:
+) -> tuple[Callable[[IntArray], float], BoolArray]:
+    """One cell's measure as a function of positions among its usable replications; and those."""
     complete = ~np.any([np.isnan(values) for side in sides for values in side.values()], axis=0)
     is_used = complete.any(axis=1)
     if presentations[0].places is not None:  # An array is used whole, or not at all.
         is_used &= complete[:, complete.any(axis=0)].all(axis=1)
-    if not (n := int(is_used.sum())):
-        return np.nan, np.nan, 0
+    if not is_used.any():
+        return lambda _: np.nan, is_used
     samples = [
         _Sample({role: values[is_used] for role, values in side.items()}, complete[is_used], how)
         for side, how in zip(sides, presentations, strict=False)
@@ -67,6 +85,12 @@ def _one_cell(
         own, *reference = (_number(function(**each.at(replications))) for each in samples)
         return own - reference[0] if reference else own
 
+    return measure, is_used
+
+
+def _one_cell(measure: Callable[[IntArray], float], is_used: BoolArray) -> tuple[float, float, int]:
+    if not (n := int(is_used.sum())):
+        return np.nan, np.nan, 0
     value = measure(np.arange(n))
     if n == 1:
         return value, np.nan, n
