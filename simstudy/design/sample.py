@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.design.keys import is_number
 from simstudy.design.levels import Cases, Level, list_levels, parse_level, parse_levels
 from simstudy.errors import InputError, whole_number
 
@@ -21,6 +22,7 @@ MAX_SIZE = 1 << 17
 _BITS = 30
 _LEAST_STEPS, _DIGITS_ON_LOG_SCALE = 2000, 4
 _NARROWEST = 1e-7  # As a share of its ends. Labels have 12 digits, and must tell levels apart.
+_OTHER_ENDS = ({"min", "max"}, {"lower", "upper"}, {"start", "stop"}, {"start", "end"})
 _EXAMPLE = "{ from = 30, to = 3000, log = true }"
 
 
@@ -89,6 +91,11 @@ def is_interval(given: Any) -> bool:
 
 def _factor(name: str, given: Any, points: list[int]) -> tuple[str, tuple[Level, ...], list[int]]:
     """Its scale, its levels, and the number of the level at each point."""
+    if _looks_like_ends(given):
+        raise InputError(
+            f'Factor "{name}": a range has `from` and `to`, as in {_EXAMPLE}. For just two levels, '
+            "give a list."
+        )
     if not is_interval(given):
         levels = parse_levels(name, list_levels(name, given))
         return "listed", levels, [point * len(levels) >> _BITS for point in points]
@@ -105,6 +112,13 @@ def _factor(name: str, given: Any, points: list[int]) -> tuple[str, tuple[Level,
     numbers = {value: k for k, value in enumerate(sorted(set(values)))}
     levels = tuple(parse_level(name, value) for value in numbers)
     return "log" if is_log else "linear", levels, [numbers[value] for value in values]
+
+
+def _looks_like_ends(given: Any) -> bool:
+    """A range in another notation. It would pass for two levels, with nothing in between."""
+    if isinstance(given, tuple):
+        return len(given) == 2 and all(is_number(_plain(each)) for each in given)
+    return isinstance(given, Mapping) and any(given.keys() >= ends for ends in _OTHER_ENDS)
 
 
 def _whole(low: Decimal, high: Decimal, is_log: bool, points: list[int]) -> list[float]:
