@@ -4,10 +4,14 @@ import math
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
+
+from simstudy.arrays import BoolArray
 from simstudy.design.settings import Label
 from simstudy.errors import InputError
 
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
 CaseSource: TypeAlias = "Sequence[Mapping[str, Any]] | pd.DataFrame | str | os.PathLike[str]"
 
 _TRUTH = {"true": True, "false": False}
+_DECIMAL_COMMA = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
 _NEEDS_A_VALUE = ". Every case needs a value in each column."
 
 
@@ -53,33 +58,46 @@ def _from_file(path: Path) -> list[dict[str, Any]]:
     sheet = read_sheet(path)
     first, *others = sheet.columns
     columns = others if first.is_unnamed and others else sheet.columns  # R's and pandas' row names.
-    texts = [text for column in columns for text in column.labels]
-    values = {column.name: _levels(column, texts) for column in columns}
+    texts = (text for column in columns for text in column.labels)
+    decimal_commas = any(map(_DECIMAL_COMMA.fullmatch, texts))
+    values = {column.name: _levels(column, decimal_commas) for column in columns}
     return [dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True)]
 
 
-def _levels(column: "SheetColumn", all_texts: Sequence[str]) -> list[Label]:
+def _levels(column: "SheetColumn", decimal_commas: bool) -> list[Label]:
     """Each row's level. A column's numbers are whole numbers if all of them are."""
-    import numpy as np
-
     if column.meanings:
         column = column.relabel(column.meanings.get(text, text) for text in column.labels)
-    column.refuse_formula_errors()
-    # To a reader of data, "null" is no value. Among conditions it is the null hypothesis.
-    is_null = np.char.lower(column.labels) == "null"
-    column.refuse(column.blank & ~is_null, _NEEDS_A_VALUE)
-    column.refuse(
-        np.array([_may_be_thousands(text, all_texts) for text in column.labels]),
-        ", which may or may not be in thousands. Save the numbers without separators.",
-    )
-    column.refuse(
-        np.array([bool(re.fullmatch(r"-?[\d.,]+ ?%", text)) for text in column.labels]),
-        ". Save it as a plain number, such as 0.05.",
-    )
+    _check_cells(column, decimal_commas)
     numbers = column.values.tolist()
     are_whole = all(math.isnan(each) or each.is_integer() for each in numbers)
     levels = [_level(*pair, are_whole) for pair in zip(column.labels, numbers, strict=True)]
     return [levels[code] for code in column.codes]
+
+
+def _check_cells(column: "SheetColumn", decimal_commas: bool) -> None:
+    """Refuse a cell that would reach the study's functions as something else than was meant."""
+
+    def matching(pattern: str) -> BoolArray:
+        return np.array([bool(re.fullmatch(pattern, text)) for text in column.labels])
+
+    column.refuse_formula_errors()
+    # To a reader of data, "null" is no value. Among conditions it is the null hypothesis.
+    column.refuse(column.blank & ~matching("(?i)null"), _NEEDS_A_VALUE)
+
+    separators = r"[. ']" if decimal_commas else r"[, ']"
+    in_thousands = matching(rf"-?[1-9]\d{{0,2}}({separators}\d{{3}})+")
+    if matching(r"-?\d{2,}").any():  # Beside 500, 1.000 is hardly a decimal.
+        in_thousands |= matching(r"-?[1-9]\d{0,2}[.,]\d\d0")
+    column.refuse(in_thousands, ", which may or may not be in thousands. Remove the separators.")
+
+    is_text = np.isnan(column.values)
+    is_spoilt = matching(r"-?[\d.,]+ ?%") | (is_text & matching(r".*\d.*") & ~is_text.all())
+    column.refuse(is_spoilt, ". Save it as a plain number, such as -0.05.")
+
+    spellings = Counter(text.casefold() for text in set(column.labels))
+    is_respelt = is_text & [spellings[text.casefold()] > 1 for text in column.labels]
+    column.refuse(is_respelt, ", which other rows have in other letter case. Spell them alike.")
 
 
 def _level(text: str, number: float, is_whole: bool) -> Label:
@@ -90,15 +108,3 @@ def _level(text: str, number: float, is_whole: bool) -> Label:
     if is_whole:
         return int(text if text.isascii() and text.isdigit() else number)
     return number
-
-
-def _may_be_thousands(text: str, all_texts: Sequence[str]) -> bool:
-    """Such as 1,500 where no other cell has a decimal comma, or 1.500 where one has."""
-    found = re.fullmatch(r"-?[1-9]\d{0,2}(([,. '])\d{3})+", text)
-    if found is None:
-        return False
-    if found[2] not in ",." or text.count(found[2]) > 1:
-        return True
-    decimal_comma = re.compile(r"-?(0,\d+|\d+,(\d{1,2}|\d{4,}))")
-    has_decimal_commas = any(map(decimal_comma.fullmatch, all_texts))
-    return has_decimal_commas == (found[2] == ".")

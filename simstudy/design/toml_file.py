@@ -22,6 +22,7 @@ _DECIMAL_COMMA = (
 
 # Each pattern is looked for outside quotes and comments, and the first that is found explains.
 _SLIPS = [
+    ("^```", "This line only marks code on a page. Remove it."),
     (
         "[\u2018-\u201f\u00ab\u00bb`\u00b4]",
         'These quotes are curly or slanted. Type straight ones: ".',

@@ -234,6 +234,9 @@ def test_cases_from_a_frame_or_a_file_are_those_that_one_would_type(here):
     [
         ('n,rho\n"1,000",0.5\n20,0.1', "row 2 holds 1,000, which may or may not be in thousands"),
         ("n;rho\n1.000;0,5\n20;0,1", "thousands"),
+        ("n;model\n500;a\n1.000;b", "thousands"),
+        ("n,rho\n10,0.5\n20,(0.5)", "plain number"),
+        ("n,model\n10,probit\n20,Probit", "letter case"),
         ("n,rho\n10,5%\n20,1%", "plain number"),
         ("n,rho\n10,0.5\n20,", 'column "rho": row 3 holds nothing'),
     ],
