@@ -6,7 +6,7 @@ from pathlib import Path
 
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.design.digest import digest, file_digest
-from simstudy.design.fingerprint.reach import is_numerics
+from simstudy.design.fingerprint.reach import OUR_FOLDER, is_numerics
 from simstudy.design.fingerprint.source import portable_text
 from simstudy.errors import InputError
 from simstudy.store.manifest import Manifest
@@ -14,6 +14,9 @@ from simstudy.store.provenance import RunRecord
 from simstudy.store.store import Store
 
 _MOST_NAMED = 5
+# Bundled studies by the digest of their text in 0.1.0, each with a step that has since gained a
+# setting whose default changes nothing. That is no edit of the user's, and replays still check it.
+_EXTENDED_STEPS = {"361c0cc2e05a40c0": "responses"}  # subscores, by guessing
 
 
 class Changes:
@@ -116,7 +119,12 @@ class Changes:
         )
         if not old_code.endswith(design.program.code_digest(old_parts)):
             return False  # NumPy is told to raise other errors.
-        changed = [part for part, value in parts.items() if old_parts.get(part) != value]
+        extended = self._extended_steps(record).values()
+        changed = [
+            part
+            for part, value in parts.items()
+            if old_parts.get(part) != value and part.partition(": ")[0] not in extended
+        ]
         same_content = job.cell.fingerprint.endswith(old_content)
         if not changed and same_content:
             return True
@@ -132,7 +140,16 @@ class Changes:
         return all(
             portable_text(text) == portable_text(record.source.get(Path(file).name, ""))
             for file, text in self._design.program.sources.items()
+            if file not in self._extended_steps(record)
         )
+
+    def _extended_steps(self, record: RunRecord) -> dict[str, str]:
+        """For each of our own files that the study reaches, the step that 0.1.0 had narrower."""
+        ours = [file for file in self._design.program.sources if file.startswith(OUR_FOLDER)]
+        digests = {file: digest(record.source.get(Path(file).name, "")) for file in ours}
+        return {
+            file: _EXTENDED_STEPS[old] for file, old in digests.items() if old in _EXTENDED_STEPS
+        }
 
     def _is_vague(self, part: str) -> bool:
         step, _, label = part.partition(": ")
