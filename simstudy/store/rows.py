@@ -3,10 +3,12 @@
 import sys
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.arrays import FloatArray
 from simstudy.design.cells import Cell
+from simstudy.store.labels import numbers_in
 
 
 class Note(NamedTuple):
@@ -63,6 +65,15 @@ class Rows(NamedTuple):
     @property
     def nbytes(self) -> int:
         return 4 * self.seconds.nbytes + sum(map(_nbytes, self.outputs.values()))
+
+    @property
+    def numeric(self) -> set[str]:
+        """The outputs that are not just labels."""
+        return {
+            name
+            for name, values in self.outputs.items()
+            if values.dtype != object or not np.isnan(numbers_in(values)).all()
+        }
 
     @property
     def n_failed(self) -> int:

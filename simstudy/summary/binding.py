@@ -15,7 +15,7 @@ from simstudy.design.grid import RESERVED
 from simstudy.design.steps import Step, check_supplied, recording_step
 from simstudy.errors import InputError, located, suggest
 from simstudy.summary import truths
-from simstudy.summary.kinds import COVERAGE, FAILURE_RATE
+from simstudy.summary.kinds import COVERAGE, CUSTOM, FAILURE_RATE
 from simstudy.summary.measure import LEFT_OUT, Measure
 
 _OF_LABELS = {*dir(str), *dir(frozenset)}
@@ -61,6 +61,21 @@ class Binding:
             for role, source in measure.given.items():
                 if isinstance(source, str) and source in visible:
                     _check_method_as(role, name, measure, source, visible[source])
+
+    def check_numbers(
+        self, outputs: Mapping[str, set[str]], numeric: Mapping[str, set[str]]
+    ) -> None:
+        """Refuse a measure of numbers if all that it would read, so far, is labels."""
+        for name, measure in self.measures.items():
+            takes_labels = measure.kind.reads_labels or measure.kind in (CUSTOM, FAILURE_RATE)
+            methods = outputs.keys() & (measure.methods or outputs)
+            for output in [measure.where, *(() if takes_labels else measure.returned.values())]:
+                givers = [method for method in sorted(methods) if output in outputs[method]]
+                if givers and not any(output in numeric[method] for method in givers):
+                    raise InputError(
+                        f'The measure "{name}" needs numbers, but "{givers[0]}" returns labels as '
+                        f'"{output}". Return a number, or count labels with measures.proportions.'
+                    )
 
     def check_functions(self) -> None:
         """Try each custom measure on made-up numbers, for slips that no data could mend."""

@@ -205,7 +205,7 @@ class Measure:
         if baseline := self.options.get("baseline"):
             phrase += f" over {baseline}"
         if self.is_difference:
-            phrase = f"paired difference in the {phrase}"
+            phrase = f"paired difference in the {phrase.removeprefix('the ')}"
         clauses = [
             phrase[0].upper() + phrase[1:],
             truth_matters and f"the truth is {self.truth}".removesuffix(".0"),

@@ -263,13 +263,15 @@ def test_messages_fill_neither_the_store_nor_the_summary(tmp_path):
     study.method(talk)
     study.measure("said", measures.proportions("message"))
     study.measure("nothing", measures.proportions("none", dim="unseen"))
+    summary_of(study, 1800, tmp_path)
     study.measure("mean", measures.mean("message"))
-    summary = summary_of(study, 1800, tmp_path)
+    results = simstudy.open(tmp_path, study)
+    summary = results.summary
     assert summary["label"].to_numpy().tolist() == ["fine", "(other)"]
     assert summary["said"].to_numpy()[0] == pytest.approx([0.3, 0.7], abs=0.04)
     assert (summary["nothing"].item(), summary["nothing_n"].item()) == (0, 1800)
     assert sum(path.stat().st_size for path in tmp_path.rglob("*.parquet")) < 1800 * 500
-    lumped, no_numbers = simstudy.open(tmp_path).remarks
+    lumped, no_numbers = results.remarks
     assert "counted as (other)" in lumped
     assert "gets labels for message" in no_numbers
 
