@@ -14,8 +14,18 @@ from distributed import Client, LocalCluster, Security
 import simstudy
 from simstudy import InputError
 from simstudy.engine.pools.clusters import local_cluster
-from simstudy.engine.pools.processes import available_cpus
-from tests.support import LOGGED_STUDY, assert_same, calls, mean_study, started, wait_for, write
+from simstudy.engine.pools.processes import available_cpus, kill_with_descendants
+from tests.engine.fake_system import fake_system
+from tests.support import (
+    LOGGED_STUDY,
+    assert_same,
+    calls,
+    cli,
+    mean_study,
+    started,
+    wait_for,
+    write,
+)
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -53,6 +63,22 @@ def test_the_default_worker_count_respects_the_allocation(monkeypatch):
     assert available_cpus() <= os.cpu_count()
 
 
+def test_the_limit_on_open_files_is_raised_or_the_run_is_refused(quick):
+    write(quick / "logged.py", LOGGED_STUDY)
+    limited = ["bash", "-c", 'ulimit -Sn 256; ulimit -Hn 1024; exec "$@"', "-"]
+    with fake_system(quick, "pbs") as system:
+        for where, allowed in ((["--workers", 100], 66), (["--cluster", system.profile(300)], 154)):
+            said = cli("run", "logged.py", "--replications", 9, *where, prefix=limited, status=2)
+            assert f"(`ulimit -Hn`) is enough for {allowed} workers" in said
+    assert not calls()
+    program = (
+        "from simstudy.engine.pools.open_files import PER_LOCAL_WORKER, require_room\n"
+        "require_room(30, PER_LOCAL_WORKER)\n"
+        "files = [open('logged.py') for _ in range(30 * PER_LOCAL_WORKER)]"
+    )
+    subprocess.run([*limited, sys.executable, "-c", program], check=True)
+
+
 @pytest.fixture
 def scheduler():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
@@ -69,12 +95,13 @@ def far_worker(client, folder):
     folder.mkdir(exist_ok=True)
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
     options = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--nthreads=2", "--no-nanny"]
-    with subprocess.Popen([*command, *options], cwd=folder, stderr=subprocess.DEVNULL) as process:
+    others = client.nthreads().keys()
+    with psutil.Popen([*command, *options], cwd=folder, stderr=subprocess.DEVNULL) as process:
         try:
-            wait_for(client.nthreads)
-            yield
+            wait_for(lambda: client.nthreads().keys() - others)
+            yield process
         finally:
-            process.kill()
+            kill_with_descendants(process)
 
 
 def test_workers_need_no_copy_of_the_study_and_are_left_running(scheduler, quick):

@@ -2,11 +2,13 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import dask.config
 import pytest
 
 from simstudy import InputError
 from simstudy.cli import main
-from simstudy.engine.pools.profile import KINDS, Profile
+from simstudy.engine.pools.profile import Profile
+from simstudy.engine.pools.queues import KINDS
 from tests.support import write
 
 PROFILES = Path(__file__).parents[2] / "scripts" / "cluster"
@@ -41,17 +43,53 @@ def test_a_folders_name_stays_text(here):
     assert shlex.split(directive.removeprefix("#SBATCH"))[1].startswith(str(out / "logs"))
 
 
+def test_the_users_jobqueue_yaml_gives_defaults(here):
+    site = {
+        "memory": "3GB",
+        "interface": "ib0",
+        "python": "/opt/python",
+        "job-script-prologue": ["module load gcc"],
+        "worker-extra-args": ["--resources", "GPU=1"],
+        "scheduler-options": {"port": 8786},
+    }
+    with dask.config.set({f"jobqueue.slurm.{name}": value for name, value in site.items()}):
+        profile = Profile.read(write(here / "p.toml", 'kind = "slurm"\ncores = 2'), here)
+        script = profile.example_script()
+        own = Profile.read(write(here / "p.toml", SLURM + 'env_extra = ["module load R"]'), here)
+        assert "gcc" not in own.example_script()
+        assert "\nmodule load R\n" in own.example_script()
+    for part in ("--mem=3G", "\nmodule load gcc\n", "/opt/python -m", "GPU=1", "--interface ib0"):
+        assert part in script
+    assert (profile.options["interface"], profile.scheduler_options) == ("ib0", {"port": 8786})
+
+
+@pytest.mark.parametrize(("line", "shell"), [("", "/bin/bash"), ('["-S /bin/ksh"]', "/bin/ksh")])
+def test_sge_is_told_the_shell(here, line, shell):
+    text = SLURM.replace("slurm", "sge") + f"job_extra_directives = {line or '[]'}"
+    lines = Profile.read(write(here / "p.toml", text), here).example_script().splitlines()
+    assert [line for line in lines if line.startswith("#$ -S")] == [f"#$ -S {shell}"]
+
+
+def test_a_job_with_many_workers_raises_its_own_limit_on_open_files(here):
+    text = SLURM.replace("cores = 2", "cores = 128") + 'python = "ulimit -n #"'
+    script = Profile.read(write(here / "p.toml", text), here).example_script()
+    assert int(subprocess.check_output(["bash", "-c", f"ulimit -Sn 1024\n{script}"])) > 128 * 12
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         (SLURM.replace("slurm", "slrum"), 'Did you mean "slurm"'),
         (SLURM + 'wall_time = "1"', 'Did you mean "walltime"'),
         (SLURM + "security = false", 'unknown key "security"'),
-        (SLURM + "jobs = 0", "jobs must be"),
+        (SLURM + "jobs = 0", '"jobs" is 0, but must be'),
+        (SLURM.replace("2\n", '"2"\n'), "as in cores = 8"),
+        (SLURM + "processes = 3", 'more than "cores"'),
+        (SLURM + "scheduler_options = 1", "must be a table"),
         (SLURM + 'queue = "a\\necho"', "line break"),
         ('kind = "slurm"', "cores = 8"),
         (SLURM.replace("2GB", "lots"), "lots"),
-        ("kind = slurm", "cannot be read"),
+        ("kind = slurm", "(?s)p.toml: .*not valid TOML.*quotes"),
     ],
 )
 def test_mistakes(here, text, message):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import simstudy
+from tests.engine.fake_system import impatient
 from tests.support import LOGGED_STUDY, assert_same, calls, cli, started, wait_for, write
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
@@ -85,6 +86,27 @@ def test_fault_15_a_job_that_is_ended_midway_is_replaced(local):
     assert_same("out", local)
 
 
+def test_a_suspended_job_is_used_again_if_it_wakes_and_replaced_if_not(local, quick):
+    write(quick / "logged.py", impatient(silence=4, patience=10) + LOGGED_STUDY)
+    # Left in place, these would hide the job from squeue and shield it from scancel.
+    filters = {"SQUEUE_STATES": "PENDING", "SCANCEL_PARTITION": "another"}
+    with started(*RUN, "--out", "out", prefix=INSIDE, PAUSE="0.015", **filters) as client:
+        wait_for(lambda: len(calls()) > 100)
+        (job,) = queued()
+        inside("scontrol", "suspend", job)
+        assert any(f"Job {job} is suspended" in line for line in client.stdout)
+        inside("scontrol", "resume", job)
+        n_calls = len(calls())
+        wait_for(lambda: len(calls()) > n_calls + 200)
+        assert queued() == [job]
+        inside("scontrol", "suspend", job)
+        said = client.communicate(timeout=180)[0]
+    assert client.returncode == 0, said
+    assert f"Job {job} is suspended; submitting another" in said
+    assert_same("out", local)
+    wait_for(lambda: not queued(), 30)
+
+
 def test_an_array_of_shards_equals_the_local_run(local, quick):
     write(quick / "logged.toml", 'study = "logged.py"\nseed = 1\nreplications = 400')
     path = f"PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -96,11 +118,12 @@ def test_an_array_of_shards_equals_the_local_run(local, quick):
 
 def test_waiting_jobs_are_reported_and_cancelled_on_sigterm(local, quick):
     write(
-        quick / "slurm.toml", PROFILE.format(jobs=2, cores=1) + 'job_extra_directives = ["--hold"]'
+        quick / "slurm.toml",
+        PROFILE.format(jobs=2, cores=1) + 'job_extra_directives = ["-b now+1hour"]',
     )
     with started(*RUN, "--out", "out", prefix=INSIDE) as client:
         assert any("in the queue" in line for line in client.stdout)
-        assert len(queued()) == 2
+        wait_for(lambda: len(queued()) == 2)
         client.terminate()
         client.wait(60)
     assert not queued()
@@ -112,8 +135,11 @@ def test_waiting_jobs_are_reported_and_cancelled_on_sigterm(local, quick):
     [
         ('job_script_prologue = ["echo no such module >&2; exit 1"]', 3, "no such module"),
         ('queue = "nowhere"', 2, "invalid partition"),
+        ('job_extra_directives = ["--hold"]', 3, "is held (JobHeldUser)"),
     ],
 )
 def test_jobs_that_cannot_start_say_why(local, quick, line, status, message):
+    write(quick / "logged.py", impatient(patience=3) + LOGGED_STUDY)
     write(quick / "slurm.toml", PROFILE.format(jobs=1, cores=1) + line)
     assert message in cli(*RUN, "--out", "out", prefix=INSIDE, status=status)
+    wait_for(lambda: not queued(), 30)

@@ -26,7 +26,7 @@ SETTINGS = {
     # Dask's self-monitoring is for its dashboard, and would take a few percent of each core.
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.system-monitor.interval": "10s",
-    # A long call that holds the interpreter is not a dead worker.
+    # The pool finds silent workers itself; roll_call.py says why.
     "distributed.scheduler.worker-ttl": None,
     "distributed.admin.large-graph-warning-threshold": "10GB",
 }
@@ -114,7 +114,7 @@ def _spawning_safely() -> Iterator[None]:
 def _kill_workers(cluster: LocalCluster) -> None:
     """Workers hold nothing worth saving, and a busy one would take seconds to close politely."""
     for nanny in list(cluster.workers.values()):
-        nanny.status = type(nanny.status).closing_gracefully  # So that it starts no other.
+        nanny.close_gracefully()  # So that it starts no other.
         if nanny.pid is not None:
             with suppress(psutil.Error):
                 kill_with_descendants(psutil.Process(nanny.pid))

@@ -3,142 +3,227 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import pickle
 import queue
 import secrets
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Future, KilledWorker
 
 from simstudy.engine.pools.local import drain
+from simstudy.engine.pools.roll_call import RollCall
 from simstudy.engine.pools.shipping import Shipment
+from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION
 
-_CENSUS_SECONDS = 1.0
+# A census costs the scheduler a little for each worker, so a large cluster has fewer.
+_CENSUS_SECONDS, _CENSUS_SECONDS_PER_WORKER = 1.0, 0.005
+_RELEASE_SECONDS = 5.0
 # A program this small goes with each task, which costs Dask less than to track who holds it.
 # A worker loads it just once all the same.
 _SMALL_PROGRAM_BYTES = 30_000
 
 
+class _Copy(NamedTuple):
+    """One sending of a task: the task's number, and the worker that it was meant for."""
+
+    number: int
+    worker: str | None
+
+
 class DaskPool:
-    """A pool of Dask workers, which may come and go.
+    """A pool of Dask workers, which may come, go or fall silent.
+
+    The tasks of a silent worker are sent to others too. Whichever copy answers first counts.
 
     Parameters
     ----------
     tend
-        Called about once a second, for a cluster that needs care.
+        For a cluster that needs care. It is called every second or so with the names of the
+        workers that answer.
     """
 
     can_queue = True
 
     def __init__(
-        self, client: Any, shipment: Shipment, tend: Callable[[], None] | None = None
+        self, client: Any, shipment: Shipment, tend: Callable[[list[str]], None] | None = None
     ) -> None:
         self._client = client
         self._tend = tend
         self._token = secrets.token_hex(8)
+        self._entry = _entry_point()
+        self._workers = RollCall()
+        self._numbers = itertools.count()
+        self._unanswered: dict[int, Task] = {}
+        self._flying: dict[Future[Any], _Copy] = {}
+        self._load: Counter[str | None] = Counter()
+        self._done: queue.Queue[tuple[Future[Any], Any]] = queue.Queue()
         self._program_bytes = pickle.dumps(shipment)
         self._program = self._send_program()
-        self._entry = _entry_point()
-        self._threads: dict[str, int] = {}  # By each worker's address.
-        self._flying: dict[Future[Any], str | None] = {}  # With the worker that it was meant for.
-        self._load: Counter[str | None] = Counter()
-        self._done: queue.Queue[tuple[Future[Any], Task, Any]] = queue.Queue()
-        self._counted = -_CENSUS_SECONDS
+        self._next_census = 0.0
         self._take_census()
 
     @property
     def n_workers(self) -> int:
-        return sum(self._threads.values())
+        return sum(self._workers.threads.values())
 
     @property
     def in_flight(self) -> int:
-        return len(self._flying)
+        return len(self._unanswered)
 
     def submit(self, task: Task) -> None:
-        # Left to itself, Dask queues tasks on the few workers that already hold a large program.
-        worker = min(self._threads, key=lambda at: self._load[at] / self._threads[at], default=None)
-        future = self._client.submit(
-            self._entry,
-            VERSION,
-            "run",
-            self._token,
-            self._program,
-            pickle.dumps(task),
-            key=f"simstudy-{secrets.token_hex(8)}",
-            workers=worker and [worker],
-            allow_other_workers=worker is not None,
-        )
-        self._flying[future] = worker
-        self._load[worker] += 1
-        self._client.loop.add_callback(self._fetch, future, task)
+        number = next(self._numbers)
+        self._unanswered[number] = task
+        self._send(number)
 
     def collect(self, patience: float) -> list[tuple[Task, Outcome]]:
         self._take_census()
-        finished = []
-        for future, task, reply in drain(self._done, patience):
-            self._load[self._flying.pop(future)] -= 1
+        finished, any_is_lost = [], False
+        for future, reply in drain(self._done, patience):
+            number, worker = self._flying.pop(future)
+            self._load[worker] -= 1
+            if number not in self._unanswered:  # Another copy has answered.
+                continue
             if isinstance(reply, Exception):
                 raise reply
             if isinstance(reply, str):
                 raise InputError(reply)
-            if reply is None:  # Its worker is gone.
-                if getattr(self._program, "status", None) in ("error", "cancelled"):
-                    self._program = self._send_program()
-                self.submit(task)
+            if reply is None:
+                any_is_lost = True
             else:
-                finished.append((task, pickle.loads(reply)))
+                finished.append((self._unanswered.pop(number), pickle.loads(reply)))
+        if any_is_lost:
+            self._send_again()
         return finished
 
     def release(self) -> None:
         """Leave nothing of this run on a cluster that goes on."""
+
+        async def tell_workers() -> None:
+            await self._client.run(self._entry, VERSION, "release", self._token, on_error="ignore")
+
         with suppress(Exception):
             futures = [*self._flying, self._program]
             self._client.cancel([each for each in futures if isinstance(each, Future)])
-            self._client.run(self._entry, VERSION, "release", self._token, on_error="ignore")
+            # A suspended worker gets the message when it wakes, and is not waited for.
+            self._client.sync(tell_workers, callback_timeout=_RELEASE_SECONDS)
+
+    def _send(self, number: int) -> None:
+        if getattr(self._program, "status", None) in ("error", "cancelled"):
+            self._program = self._send_program()
+        task = pickle.dumps(self._unanswered[number])
+        worker = self._least_busy()
+        future = self._call(worker, self._entry, VERSION, "run", self._token, self._program, task)
+        self._flying[future] = _Copy(number, worker)
+        self._load[worker] += 1
+        self._client.loop.add_callback(self._fetch, future)
+
+    def _send_again(self, stuck: Container[object] = ()) -> None:
+        """Send each task that has no copy under way, other than those with the `stuck` keys."""
+        under_way = {
+            copy.number for future, copy in self._flying.items() if future.key not in stuck
+        }
+        for number in sorted(self._unanswered.keys() - under_way):
+            self._send(number)
 
     def _send_program(self) -> Any:
         if len(self._program_bytes) < _SMALL_PROGRAM_BYTES:
             return self._program_bytes
         # As a task, it reaches workers that join later, and outlives those that die.
-        key = f"simstudy-study-{secrets.token_hex(8)}"
-        return self._client.submit(bytes, self._program_bytes, key=key)
+        return self._call(self._least_busy(), bytes, self._program_bytes)
 
-    async def _fetch(self, future: Future[Any], task: Task) -> None:
-        """Deliver a task's reply as soon as it is there: a dead worker takes its results along."""
+    def _least_busy(self) -> str | None:
+        # Left to itself, Dask queues tasks on the few workers that already hold a large program.
+        threads = self._workers.threads
+        return min(threads, key=lambda at: self._load[at] / threads[at], default=None)
+
+    def _call(self, worker: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._check_connection()
+        return self._client.submit(
+            function,
+            *arguments,
+            key=f"simstudy-{secrets.token_hex(8)}",
+            workers=worker and [worker],
+            allow_other_workers=worker is not None,
+        )
+
+    async def _fetch(self, future: Future[Any]) -> None:
+        """Deliver a task's reply as soon as it is there: a dead worker takes its results along.
+
+        The reply is None if the task was lost with its worker, or with a connection.
+        """
         try:
             reply = await future
         except (KilledWorker, CancelledError, asyncio.CancelledError):
             reply = None
         except Exception as error:
-            reply = error
-        self._done.put((future, task, reply))
+            is_lost = isinstance(error, OSError) and future.status != "error"
+            reply = None if is_lost else error
+        self._done.put((future, reply))
+
+    def _check_connection(self) -> None:
+        # After a laptop's sleep the client connects again by itself, and closes if it cannot.
+        if self._client.status not in ("running", "connecting"):
+            raise UnfinishedError(
+                f"The connection to Dask's scheduler is lost: the client is {self._client.status}."
+            )
 
     def _take_census(self) -> None:
-        if time.monotonic() - self._counted < (_CENSUS_SECONDS if self.n_workers else 0):
+        if self.n_workers and time.monotonic() < self._next_census:
             return
-        self._counted = time.monotonic()
-        try:
-            if self._client.status != "running":
-                raise OSError(f"the client is {self._client.status}")
-            self._threads = self._client.nthreads()
-        except OSError as error:
-            raise UnfinishedError(
-                f"The connection to Dask's scheduler is lost: {error}."
-            ) from error
-        # Dask would not give a task that was meant for a lost worker to one that joins later.
-        lost = [each for each, at in self._flying.items() if at and at not in self._threads]
-        if lost:
-            self._client.cancel(lost)  # `collect` then submits them again.
+        interval = max(_CENSUS_SECONDS, _CENSUS_SECONDS_PER_WORKER * len(self._workers.threads))
+        self._next_census = time.monotonic() + interval
+        self._check_connection()
+        if self._client.status == "running":
+            with suppress(OSError):  # The client's status will tell if it is more than a moment.
+                self._count_workers()
         if self._tend is not None:
-            self._tend()
+            self._tend(self._workers.names)
+
+    def _count_workers(self) -> None:
+        workers, were_silent = self._workers, self._workers.silent
+        workers.update(self._client.scheduler_info(n_workers=-1).get("workers", {}))
+        if newly := workers.silent - were_silent:
+            say(
+                f"{len(newly)} worker(s) have stopped answering, as when a job is suspended. "
+                "Their tasks go to others."
+            )
+        # Dask would not give a task that was meant for a lost worker to one that joins later.
+        lost = [each for each, (_, at) in self._flying.items() if at and at not in workers]
+        if lost:
+            self._client.cancel(lost)  # `collect` then sends them again.
+        if workers.silent and workers.threads:
+            self._work_around(list(workers.silent))
+
+    def _work_around(self, silent: list[str]) -> None:
+        # Dask moves tasks between workers, so only it knows where they are.
+        processing = self._client.processing()
+        awaited = {future.key for future in self._flying}
+        if isinstance(self._program, Future):
+            holders = self._client.who_has([self._program])[self._program.key]
+            if any(processing.get(at) for at in self._workers.threads.keys() - set(holders)):
+                awaited.add(self._program.key)
+        program = getattr(self._program, "key", None)
+        for address, held in self._client.has_what(silent).items():
+            if awaited.intersection(held) or program in processing.get(address, ()):
+                _disconnect(self._client, address)
+        self._send_again({key for address in silent for key in processing.get(address, ())})
+
+
+def _disconnect(client: Any, address: str) -> None:
+    """Drop a worker from its cluster. Nothing else frees those who are fetching data from it.
+
+    The client's own methods for this need the worker or its nanny to answer.
+    """
+    client.sync(client.scheduler.unregister, address=address, stimulus_id="simstudy-silent-worker")
 
 
 def _entry_point() -> Callable[..., Any]:

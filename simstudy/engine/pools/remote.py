@@ -15,9 +15,10 @@ from distributed import get_worker
 
 from simstudy.design.fingerprint.libraries import library_versions
 from simstudy.engine.pools.children import Launcher
+from simstudy.engine.pools.open_files import PER_LOCAL_WORKER, make_room
 from simstudy.engine.pools.sandbox import Sandbox
 from simstudy.engine.pools.shipping import Shipment
-from simstudy.errors import InputError
+from simstudy.errors import InputError, UnfinishedError
 
 
 class _Loaded:
@@ -26,6 +27,7 @@ class _Loaded:
     def __init__(self, shipment: Shipment) -> None:
         _check_versions(shipment.versions)
         worker = get_worker()
+        make_room(worker.state.nthreads, PER_LOCAL_WORKER)
         is_alone = worker.state.nthreads == 1 and worker.nanny is not None
         self._launcher = Launcher(shipment.packed, many=not is_alone)
         self._timeout = shipment.timeout
@@ -45,12 +47,15 @@ class _Loaded:
 
 
 _runs: dict[str, _Loaded] = {}  # By the token that names a run.
+_released: set[str] = set()
 _loading = threading.Lock()
 
 
 def run(token: str, shipment: bytes, task: bytes) -> bytes:
     """Run a task, and return its pickled outcome."""
     with _loading:
+        if token in _released:  # The worker was suspended, and its run has ended meanwhile.
+            raise UnfinishedError("The run was stopped.")
         if token not in _runs:
             _runs[token] = _Loaded(pickle.loads(shipment))
         sandbox = _runs[token].sandbox()
@@ -59,7 +64,10 @@ def run(token: str, shipment: bytes, task: bytes) -> bytes:
 
 def release(token: str) -> None:
     """Forget a run, on a cluster that outlives it."""
-    if (loaded := _runs.pop(token, None)) is not None:
+    with _loading:
+        _released.add(token)
+        loaded = _runs.pop(token, None)
+    if loaded is not None:
         loaded.close()
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from simstudy.design.fingerprint.libraries import library_versions
 from simstudy.design.fingerprint.reach import is_installed
 from simstudy.design.program import Program
+from simstudy.engine.pools import open_files
 from simstudy.engine.pools.children import Launcher
 from simstudy.engine.pools.local import Pool, Sandboxes, ThisProcess
 from simstudy.engine.pools.processes import available_cpus
@@ -55,6 +56,9 @@ class Workers(ExitStack):
             from simstudy.engine.pools.profile import Profile
 
             self._profile = Profile.read(Path(options.cluster), out)
+            open_files.require_room(self._profile.n_workers, open_files.PER_REMOTE_WORKER)
+        elif options.n_workers:
+            open_files.require_room(options.n_workers, open_files.PER_LOCAL_WORKER)
         self._foreign = options.client is not None or options.scheduler is not None
         self._by_default = not options.names_a_place
 
@@ -112,7 +116,7 @@ class Workers(ExitStack):
         elif options.scheduler is not None:
             client = self.enter_context(clusters.existing_cluster(str(options.scheduler)))
         elif self._profile is not None:
-            from simstudy.engine.pools.batch_jobs import batch_cluster
+            from simstudy.engine.pools.batch_cluster import batch_cluster
 
             client, tend = self.enter_context(batch_cluster(self._profile, say))
         else:
@@ -178,4 +182,4 @@ class Workers(ExitStack):
 
     @cached_property
     def _cpus(self) -> int:
-        return available_cpus()
+        return open_files.make_room(available_cpus(), open_files.PER_LOCAL_WORKER)
