@@ -6,6 +6,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from distributed import Client
 
 import simstudy
 from simstudy.engine.pools import dask_pool, roll_call
@@ -102,6 +103,27 @@ def test_nobody_waits_for_data_that_a_suspended_worker_holds(
                 pool.submit(("go", k))
             found = answers(pool, lambda _: not pool.in_flight)
             assert sorted(found) == [(k, other.pid) for k in range(1, 6)]
+
+
+def test_a_run_goes_on_when_its_connection_to_the_scheduler_has_been_cut(
+    scheduler,  # noqa: F811
+    quick,
+    monkeypatch,
+):
+    """A scheduler elsewhere drops the connection of a laptop that sleeps."""
+    with (
+        far_worker(scheduler, quick),
+        Client(scheduler.scheduler.address, set_as_default=False) as client,
+    ):
+        pool = pool_of_echoes(client, monkeypatch, program=bytes(100_000))
+        for k in range(4):
+            pool.submit(("go", k))
+        wait_for(lambda: sum(map(len, scheduler.processing().values())) == 4)
+        connection = scheduler.cluster.scheduler.client_comms[client.id]
+        scheduler.loop.add_callback(connection.abort)
+        wait_for(lambda: not pool._done.empty())
+        write(quick / "go", "")
+        assert sorted(k for k, _ in answers(pool, lambda _: not pool.in_flight)) == [0, 1, 2, 3]
 
 
 @pytest.fixture

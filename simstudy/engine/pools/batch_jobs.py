@@ -165,14 +165,20 @@ class Jobs:
             else:
                 self._n_failed_starts += 1
                 failure = f"Job {job.id} {fault}.{self._log(job)}"
-                if self._n_failed_starts == 1:
-                    self._say(failure)
         if self._uncancelled:
             self._cancel()  # What is left is tried again, and reported at the end.
-        most_failures = self._profile.jobs * (3 if self._any_has_worked else 1)
-        if failure and self._n_failed_starts >= most_failures and not any_is_working:
-            raise UnfinishedError(failure)
+        if failure is not None:
+            self._note_failed_start(failure, any_is_working)
         self._top_up()
+
+    def _note_failed_start(self, message: str, any_is_working: bool) -> None:
+        most = self._profile.jobs * (3 if self._any_has_worked else 1)
+        if self._n_failed_starts >= most and not any_is_working:
+            raise UnfinishedError(
+                f"{message}\nNo job starts, so the run has stopped. Check {self._profile.path}, "
+                "and run the same command again: finished work is stored."
+            )
+        self._say_once(message.partition("\n")[0], message)
 
     def _fault(self, job: _Job, status: Status | None) -> str | None:
         """Why a job with no answering worker should be given up, if it should."""
