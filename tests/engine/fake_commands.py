@@ -71,6 +71,8 @@ def listed(number):
     """A job with its `word`, or None if the system has forgotten it."""
     if not (FOLDER / f"{number}.json").exists():
         return None
+    if "cluster" in SYSTEM and f"--clusters={SYSTEM['cluster']}" not in ARGUMENTS:
+        return None
     job = read(number)
     if job["pid"] and (FOLDER / f"{number}.exited").exists():
         job["state"] = "ended"
@@ -101,7 +103,8 @@ def submit():
     if job["state"] == "running":
         job["pid"] = start(number, script)
     save(job)
-    print(NOTICE, SUBMITTED[KIND].format(number), sep="\n")
+    where = f" on cluster {SYSTEM['cluster']}" if "cluster" in SYSTEM else ""
+    print(NOTICE, SUBMITTED[KIND].format(number) + where, sep="\n")
 
 
 def start(number, script):

@@ -122,6 +122,16 @@ def test_slurm_tells_a_hold_by_its_reason(system, reason, state):
     assert queue.statuses([queue.submit("")]) == {"7001": (state, reason)}
 
 
+@on("slurm")
+def test_jobs_on_another_slurm_cluster_are_looked_up_and_cancelled_there(system, monkeypatch):
+    monkeypatch.setattr(batch_jobs, "PATIENCE_SECONDS", 0)
+    system.set(cluster="second")
+    with keeping(system, 1) as keeper:
+        keeper.poll()
+        assert system.queued() == ["7001"]
+    assert not system.queued()
+
+
 @on()
 def test_a_held_job_is_reported_then_replaced_and_at_last_stops_the_run(system, monkeypatch):
     reason = "PSUSP" if system.kind == "lsf" else "held after 21 failed attempts"
