@@ -28,13 +28,15 @@ def replay(
     method
         Run only this method and its steps.
     debug
-        Open the debugger where it fails, or else at the start of the method.
+        Open the debugger where it fails, or else at the start of the method. For an R function,
+        write replay.RData, from which to make that call in an R console.
     study
         The study's file, if it has moved.
     """
     import traceback
 
     import simstudy
+    from simstudy.design.foreign import ForeignError
 
     results = simstudy.open(folder)
     file = study or results.study_file
@@ -51,7 +53,9 @@ def replay(
     loaded = simstudy.load(file)
     values = loaded.replay(chosen, replication or 0, method=method, out=folder, debug=debug)
     for name, value in values.items():
-        if isinstance(value, BaseException):
+        if isinstance(value, ForeignError):
+            print(f"{name} raised:\n{value.traceback or value}")
+        elif isinstance(value, BaseException):
             frames = value.__traceback__ and value.__traceback__.tb_next
             lines = traceback.format_exception(type(value), value, frames)
             print(f"{name} raised:\n{''.join(lines)}")

@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
-from inspect import Parameter
+from inspect import Signature
 from typing import Any
+
+from simstudy.errors import InputError
 
 # The default of a parameter that its own language works out, unless the study supplies the name.
 COMPUTED = object()
@@ -27,6 +29,10 @@ class ForeignError(Exception):
 
     def __reduce__(self) -> Any:
         return type(self), (self.kind, str(self), self.traceback)
+
+
+class RefusedError(InputError):
+    """A call has shown that the study cannot give right results. It stops the run."""
 
 
 class Foreign(ABC):
@@ -88,8 +94,13 @@ class ForeignFunction(Foreign):
 
     @property
     @abstractmethod
-    def parameters(self) -> Mapping[str, Parameter]:
-        """By name, with `rng` among them if it counts as random."""
+    def __signature__(self) -> Signature:
+        """With `rng` among the parameters if it counts as random."""
+
+    @property
+    @abstractmethod
+    def reads_clock(self) -> bool:
+        """Whether its code looks at the time, so that an output may be a timing."""
 
     @property
     @abstractmethod
@@ -110,8 +121,13 @@ class ForeignFunction(Foreign):
         """The digests of the definitions that it could look up by a name in some settings."""
 
     @abstractmethod
-    def bind(self, constants: Mapping[str, Any], arrays: Iterable[str] | None) -> Bound:
-        """For a method, `arrays` names the outputs that have dimensions; for a step it is None."""
+    def bind(
+        self, constants: Mapping[str, Any], inputs: Iterable[str], arrays: Iterable[str] | None
+    ) -> Bound:
+        """Each call will be given the `inputs`.
+
+        For a method, `arrays` names the outputs that have dimensions; for a step it is None.
+        """
 
 
 def close_all() -> None:

@@ -13,6 +13,7 @@ from simstudy.design.fingerprint.reach import OUR_FOLDER, Reach
 from simstudy.design.fingerprint.source import mentions_sets, text_of
 from simstudy.design.fingerprint.survey import Survey
 from simstudy.design.folder import StudyFolder
+from simstudy.design.foreign import ForeignFunction
 from simstudy.design.levels import Level
 from simstudy.design.settings import Setting
 from simstudy.design.steps import Node
@@ -94,12 +95,24 @@ class Program:
         return [*self.exact.steps.values(), *filter(None, of_settings)]
 
     @cached_property
+    def foreign(self) -> list[ForeignFunction]:
+        """The functions of other languages that it reaches."""
+        found = {key: each for reach in self.reaches for key, each in reach.foreign.items()}
+        return [each for each in found.values() if isinstance(each, ForeignFunction)]
+
+    @property
+    def foreign_versions(self) -> dict[str, str]:
+        """Of those languages and their packages. Their own processes check these on a worker."""
+        return {name: version for each in self.foreign for name, version in each.versions.items()}
+
+    @cached_property
     def sources(self) -> dict[str, str]:
         """The text of each of the user's files that the study reaches."""
         files = sorted({file for reach in self.reaches for file in reach.files})
         bundled = ("studies", "conditions")
         own = [f for f in files if not f.startswith(OUR_FOLDER) or Path(f).parent.name in bundled]
-        return {file: text for file in own if (text := text_of(file))}
+        texts = {file: text for file in own if (text := text_of(file))}
+        return texts | {file: text for each in self.foreign for file, text in each.sources.items()}
 
     def code(self, method: str, *, in_outline: bool = False) -> str:
         """The first two thirds of the fingerprint of all a method's cells."""
@@ -124,6 +137,8 @@ class Program:
         for name, setting in self.own_settings():
             if setting.opaque and (method is None or name in self.nodes[method].reads):
                 survey.visit(name, setting.value)
+        foreign = (each for each in survey.foreign.values() if isinstance(each, ForeignFunction))
+        survey.reads_clock |= any(each.reads_clock for each in foreign)
         return survey
 
     @cached_property

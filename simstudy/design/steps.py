@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from simstudy.design.foreign import COMPUTED, ForeignFunction
 from simstudy.design.grid import Grid
 from simstudy.design.settings import Setting
 from simstudy.errors import InputError, suggest
@@ -151,9 +152,12 @@ def find_defaults(steps: Mapping[str, Step]) -> dict[str, Setting]:
 
 def wire(steps: Mapping[str, Step], grid: Grid, batch_size: int | None) -> dict[str, Node]:
     """Resolve every parameter to `rng`, `batch_size`, `replication`, a setting or a step."""
+    for step in steps.values():
+        if isinstance(step.function, ForeignFunction):
+            step.function.refresh()
     defaults = find_defaults(steps)
-    supplied = {"rng", "batch_size"}
-    if "replication" not in (*steps, *defaults, *grid.names):  # The study's own meaning wins.
+    known, supplied = {*steps, *defaults, *grid.names}, {"rng", "batch_size"}
+    if "replication" not in known:  # The study's own meaning wins.
         supplied.add("replication")
     nodes: dict[str, Node] = {}
 
@@ -164,7 +168,10 @@ def wire(steps: Mapping[str, Step], grid: Grid, batch_size: int | None) -> dict[
         if name not in nodes:
             inputs = [each for each in steps[name].parameters() if each in steps]
             parents = [resolve(each, (*path, name)) for each in inputs]
-            nodes[name] = _node(steps[name], parents, _own_defaults(steps[name], steps), supplied)
+            step = steps[name]
+            left_out = {k for k, each in step.parameters().items() if each.default is COMPUTED}
+            no_settings = supplied | (left_out - known)
+            nodes[name] = _node(step, parents, _own_defaults(step, steps), no_settings)
         return nodes[name]
 
     for name, step in steps.items():
@@ -205,16 +212,18 @@ def _own_defaults(step: Step, steps: Mapping[str, Step]) -> dict[str, Setting]:
     return {
         name: Setting.of(each.default)
         for name, each in step.parameters().items()
-        if each.default is not each.empty and name not in (*steps, "rng", "batch_size")
+        if each.default is not each.empty
+        and each.default is not COMPUTED
+        and name not in (*steps, "rng", "batch_size")
     }
 
 
 def _node(
-    step: Step, parents: list[Node], defaults: Mapping[str, Setting], supplied: set[str]
+    step: Step, parents: list[Node], defaults: Mapping[str, Setting], no_settings: set[str]
 ) -> Node:
     parameters = step.parameters()
     inputs = tuple(parent.step.name for parent in parents)
-    settings = tuple(name for name in parameters if name not in (*inputs, *supplied))
+    settings = tuple(name for name in parameters if name not in (*inputs, *no_settings))
     reads = {name: defaults.get(name) for name in settings}
     for parent in parents:
         reads |= {name: reads.get(name) or default for name, default in parent.reads.items()}
@@ -224,7 +233,7 @@ def _node(
                 "replication. Fix both, or neither."
             )
     draws, batched = "rng" in parameters, "batch_size" in parameters
-    numbered = "replication" in parameters and "replication" in supplied
+    numbered = "replication" in parameters and "replication" in no_settings
     if numbered and step.fixed:
         raise InputError(
             f"The {step} is fixed, so one value serves all replications, but it asks for "

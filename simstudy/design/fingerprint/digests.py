@@ -10,6 +10,7 @@ from simstudy.design.digest import digest, file_digest
 from simstudy.design.fingerprint.files import named_files
 from simstudy.design.fingerprint.reach import Namespace, Reach, formula_words
 from simstudy.design.folder import StudyFolder
+from simstudy.design.foreign import ForeignFunction
 from simstudy.design.settings import Setting
 from simstudy.design.steps import Node
 
@@ -93,6 +94,8 @@ class Digests(Generic[R]):
                 fingerprint = reach.fingerprint(value, self._namespaces)
                 if setting.partial or reach.parts:
                     content.append(fingerprint)
+            # A text may name one of an R script's variables, as a formula does.
+            content += sorted({d for f in self._foreign for d in f.named_in(_texts_in(value))})
             found = (digest(*content), reach) if content else ("", None)
             self._of_values[id(value)] = value, *found
         return self._of_values[id(value)][1:]
@@ -103,6 +106,11 @@ class Digests(Generic[R]):
             key: each for reach in self.steps.values() for key, each in reach.namespaces.items()
         }
         return list(found.values())
+
+    @cached_property
+    def _foreign(self) -> list[ForeignFunction]:
+        found = (each for reach in self.steps.values() for each in reach.foreign.values())
+        return [each for each in found if isinstance(each, ForeignFunction)]
 
     def code_parts(self, method: str) -> dict[str, str]:
         """A digest of each function, class and constant that decides a method's results."""
@@ -115,3 +123,11 @@ class Digests(Generic[R]):
     def content(self, settings: Iterable[Setting]) -> str:
         """What the texts of some settings leave out."""
         return "".join(self.of_setting(each)[0] for each in settings)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | tuple | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(each)

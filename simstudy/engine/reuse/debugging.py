@@ -4,12 +4,14 @@ import pdb
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from simstudy.design.cells import Design, Job
 from simstudy.design.choices import parse_choice
+from simstudy.design.foreign import ForeignFunction
 from simstudy.design.program import Program
 from simstudy.engine.reuse.changes import Changes, listed
 from simstudy.engine.reuse.comparing import differences, read_values
@@ -61,11 +63,26 @@ def replay(
         if remark := _remark(design, store, job, block, values[job.cell.method]):
             say(remark)
     if debug and jobs:
-        if errors := [value for value in values.values() if isinstance(value, BaseException)]:
-            pdb.post_mortem(errors[0].__traceback__)
-        else:
-            Evaluator(_stopping_in(design.program, jobs[0].cell.method)).values(jobs[:1], block)
+        _debug(design.program, jobs, block, values, store.folder.parent)
     return values
+
+
+def _debug(
+    program: Program, jobs: tuple[Job, ...], block: int, values: Mapping[str, Any], folder: Path
+) -> None:
+    """At the first step that raised; if none did, at the start of the first method."""
+    failing = [name for name, value in values.items() if isinstance(value, BaseException)]
+    name = failing[0] if failing else jobs[0].cell.method
+    if isinstance(program.nodes[name].step.function, ForeignFunction):
+        job = next(each for each in jobs if name in program.nodes[each.cell.method].lineage)
+        stem = str((folder if folder.is_dir() else Path()) / "replay")
+        with as_a_new_process(program):
+            say(Evaluator(program).save_call(job, block, name, stem))
+    elif failing:
+        pdb.post_mortem(values[name].__traceback__)
+    else:
+        with as_a_new_process(program):
+            Evaluator(_stopping_in(program, name)).values(jobs[:1], block)
 
 
 def _remark(design: Design, store: Store, job: Job, block: int, value: Any) -> str | None:

@@ -10,9 +10,10 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from simstudy.design.fingerprint.reach import Reach
+from simstudy.design.foreign import Bound, ForeignError, RefusedError
 from simstudy.design.program import Program
 from simstudy.design.steps import Node
-from simstudy.design.streams import stream
+from simstudy.design.streams import global_seed, stream
 from simstudy.engine.worker.copies import Copier, private_copy
 from simstudy.engine.worker.generators import GlobalGenerators
 from simstudy.engine.worker.inputs import FileWatcher
@@ -40,17 +41,22 @@ class Call:
     arguments, copies, inputs
         Its parameters: those that cannot be changed, those that are copied for each call, and
         those that are the results of earlier calls in the block, by their places.
+    bound
+        For a function of another language: that, with its `arguments` and `copies` in it.
     note
         What it inherits from the steps that are computed once.
     files
         The name and digest of each file that it has read.
     """
 
-    __slots__ = ("arguments", "copies", "draws", "files", "inputs", "key", "node", "note", "number")
+    __slots__ = (
+        "arguments", "bound", "copies", "draws", "files", "inputs", "key", "node", "note", "number"
+    )  # fmt: skip
 
     def __init__(self, node: Node, number: int, key: bytes) -> None:
         self.node, self.number, self.key, self.draws = node, number, key, node.draws
         self.note: Note | None = None
+        self.bound: Bound | None = None
         self.arguments: dict[str, Any] = {}
         self.copies: list[tuple[str, Copier]] = []
         self.inputs: list[tuple[str, int]] = []
@@ -69,6 +75,7 @@ class Caller:
         self.threads = ThreadpoolController()
         self._float_errors, self._batch_size = program.float_errors, program.batch_size
         self._warnings: list[str] = []
+        self._began = 0.0  # When the present call did.
         self._home, self._pauses = Home(), Pauses()
 
     @contextmanager
@@ -100,37 +107,75 @@ class Caller:
                 note = inherit(note, inherited)
         if note is not None and note.error is not None:
             return None, note, 0.0
-        arguments, function = call.arguments.copy(), call.node.step.function
-        if call.draws:
-            arguments["rng"] = stream(call.key, block)
-        if call.node.numbered:
-            size = self._batch_size
-            arguments["replication"] = np.arange(size) + block * size if size else block
-        began = perf_counter()
+        self._began = perf_counter()
         try:
-            for name, place in call.inputs:
-                arguments[name] = private_copy(results[place][0])
-            for name, copier in call.copies:
-                arguments[name] = copier.copy()
-            self.generators.start(call.key, block)
-            self.marks[CALL] = call.number
-            began = perf_counter()
-            value = function(**arguments) if watch is None else watch(function, arguments)
+            if call.bound is None:
+                value = self._call(call, block, results, watch)
+            else:
+                value = self._call_foreign(call, call.bound, block, results)
+        except RefusedError:
+            self.marks[CALL] = IDLE
+            raise
         except (Exception, SystemExit) as error:
             self._home.restore(error)
             self.marks[CALL] = IDLE
             value, note = error, error_note(error, call.node.step)
-        seconds = perf_counter() - began
+        seconds = perf_counter() - self._began
         self._home.restore(None)
         self.marks[CALL] = IDLE
         if seconds > SHORTEST_PAUSE:
-            seconds = max(seconds - self._pauses.since(began), 0.0)
+            seconds = max(seconds - self._pauses.since(self._began), 0.0)
         if self.files.opened:
             call.files.update(self.files.collect())
         if self._warnings:
             note = with_warnings(note, self._warnings)
             self._warnings.clear()
         return value, note, seconds
+
+    def foreign_arguments(
+        self, call: Call, block: int, results: list[Result]
+    ) -> tuple[dict[str, Any], bytes]:
+        """The inputs and the seed for a call's `bound`. It cannot change them, so needs no copy."""
+        inputs = {name: results[place][0] for name, place in call.inputs}
+        if call.node.numbered:
+            inputs["replication"] = self._replications(block)
+        return inputs, global_seed(call.key + self.generators.salt, block)
+
+    def _call(self, call: Call, block: int, results: list[Result], watch: Watch | None) -> Any:
+        arguments, function = call.arguments.copy(), call.node.step.function
+        if call.draws:
+            arguments["rng"] = stream(call.key, block)
+        if call.node.numbered:
+            arguments["replication"] = self._replications(block)
+        for name, place in call.inputs:
+            arguments[name] = private_copy(results[place][0])
+        for name, copier in call.copies:
+            arguments[name] = copier.copy()
+        self.generators.start(call.key, block)
+        self.marks[CALL] = call.number
+        self._began = perf_counter()
+        return function(**arguments) if watch is None else watch(function, arguments)
+
+    def _call_foreign(
+        self, call: Call, bound: Bound, block: int, results: list[Result], *, again: bool = False
+    ) -> Any:
+        inputs, seed = self.foreign_arguments(call, block, results)
+        try:
+            bound.ready(inputs)
+            self.marks[CALL] = call.number
+            self._began = perf_counter()
+            return bound(inputs, seed)
+        except ForeignError as error:
+            if again or error.kind != "Crash":
+                raise
+        # One death proves nothing: its process may have been killed from outside.
+        self.marks[CALL] = IDLE
+        self.marks[REPEAT] += 1
+        return self._call_foreign(call, bound, block, results, again=True)
+
+    def _replications(self, block: int) -> Any:
+        size = self._batch_size
+        return np.arange(size) + block * size if size else block
 
 
 def failed(result: Result) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from simstudy.design.fingerprint.contents import NUMPY_GLOBAL, PYTHON_GLOBAL
 from simstudy.design.fingerprint.survey import is_generator
+from simstudy.design.foreign import Held
 
 IMMUTABLE = {
     type(None), bool, int, float, complex, str, bytes, range, type, FunctionType,
@@ -29,6 +30,8 @@ def private_copy(value: Any) -> Any:
         return {key: private_copy(each) for key, each in value.items()}
     if _copies_on_write(kind):
         return value.copy(deep=False)
+    if isinstance(value, Held):
+        return private_copy(value.fetch())
     return copy.deepcopy(value, _uncopied())
 
 
@@ -40,6 +43,8 @@ class Copier:
 
     Attributes
     ----------
+    master
+        The value itself, for what cannot change it.
     nbytes
         About how much memory the value holds.
     generators
@@ -48,7 +53,7 @@ class Copier:
 
     def __init__(self, value: Any) -> None:
         seen = _uncopied()
-        self._master = copy.deepcopy(value, seen)
+        self.master = copy.deepcopy(value, seen)
         parts = [each for key, each in seen.items() if key != id(each)]
         self.nbytes = sum(map(sys.getsizeof, parts or [value]))
         self._large = {
@@ -63,9 +68,9 @@ class Copier:
 
     def copy(self) -> Any:
         if not self._large and not self.generators:
-            return private_copy(self._master)
+            return private_copy(self.master)
         seen = _uncopied() | self._large
-        value = copy.deepcopy(self._master, seen)
+        value = copy.deepcopy(self.master, seen)
         self.generators = [seen[key] for key in self._generator_ids if key in seen]
         return value
 

@@ -17,6 +17,7 @@ from simstudy.design.fingerprint.survey import Survey
 from simstudy.design.program import Program
 from simstudy.design.steps import Node
 from simstudy.engine.worker.calls import REPEAT, Call, Caller, Result, failed, likeness
+from simstudy.engine.worker.foreign_draws import ForeignDrawChecker
 from simstudy.engine.worker.generators import present_globals
 from simstudy.engine.worker.watching import Observation
 from simstudy.errors import InputError
@@ -54,6 +55,7 @@ class DrawChecker:
         self.partly_seeded_steps: set[str] = set()
         self.as_in_format_1 = False
         self.copying_steps: set[str] = set()
+        self.foreign = ForeignDrawChecker(caller, self.seeded_steps, self.partly_seeded_steps)
         self._program, self._caller = program, caller
         self._shared, self._caches = survey.generators, survey.caches
         self._watched: set[bytes] = set()
@@ -76,6 +78,8 @@ class DrawChecker:
 
     def invoke(self, call: Call, block: int, results: list[Result]) -> Result:
         """As `Caller.invoke`; but raises InputError if the call draws in a way that is wrong."""
+        if call.bound is not None:
+            return self._invoke_foreign(call, block, results)
         node, misses = call.node, self._cache_misses()
         first = self._attempt(call, block, results)
         if first.seen.new_globals or (first.seen.imported and first.seen.drew_globally):
@@ -114,6 +118,16 @@ class DrawChecker:
             for call in calls:
                 if self._constant[call.key]:
                     raise _seeds_itself(call.node)
+
+    def _invoke_foreign(self, call: Call, block: int, results: list[Result]) -> Result:
+        self._watched.add(call.key)
+        self._caller.marks[REPEAT] += 1
+        result = self._caller.invoke(call, block, results)
+        if not call.node.random:
+            self.foreign.check_once(call, result)
+        elif not failed(result) and not result[0].drew and not call.node.numbered:
+            self._constant[call.key] = False
+        return result
 
     def _check_held(self, call: Call, block: int, results: list[Result], seen: Observation) -> None:
         node = call.node

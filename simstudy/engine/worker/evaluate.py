@@ -3,11 +3,13 @@
 import os
 import platform
 from collections.abc import Callable, Iterable, MutableSequence
+from contextlib import suppress
 from time import perf_counter
 from typing import Any
 
 from simstudy import cpu
 from simstudy.design.cells import Job
+from simstudy.design.foreign import ForeignError, Held
 from simstudy.design.program import Program
 from simstudy.engine.worker.calls import (
     BLOCK,
@@ -81,17 +83,39 @@ class Evaluator:
     def values(self, jobs: tuple[Job, ...], block: int) -> dict[str, Any]:
         """Each step's value in one block, for jobs of one condition."""
         with self._caller.ready():
-            calls, lineages = self._planner.plan(jobs)
-            results: list[Result] = []
-            for call in calls:
-                self._caller.generators.seed_all()
-                results.append(self._caller.invoke(call, block, results))
+            _, lineages, results = self._one_block(jobs, block)
         values = {}
         for job, lineage in zip(jobs, lineages, strict=True):
             for name in self.program.nodes[job.cell.method].lineage:
-                kept = lineage.kept.get(name)
-                values[name] = (kept.result() if kept else results[lineage.places[name]])[0]
+                if kept := lineage.kept.get(name):
+                    value = kept.copier.master if kept.copier else kept.error
+                    values[name] = (
+                        _in_python(value) if isinstance(value, Held) else kept.result()[0]
+                    )
+                else:
+                    values[name] = _in_python(results[lineage.places[name]][0])
         return values
+
+    def save_call(self, job: Job, block: int, name: str, stem: str) -> str:
+        """Save a call of another language for a user to make by hand, and say how."""
+        with self._caller.ready():
+            calls, (lineage,), results = self._one_block((job,), block)
+            if name in lineage.places:
+                call = calls[lineage.places[name]]
+            else:
+                call, block = self._planner.call_once(job, name, lineage), 0
+            assert call.bound is not None
+            return call.bound.save(*self._caller.foreign_arguments(call, block, results), stem)
+
+    def _one_block(
+        self, jobs: tuple[Job, ...], block: int
+    ) -> tuple[list[Call], list[Lineage], list[Result]]:
+        calls, lineages = self._planner.plan(jobs)
+        results: list[Result] = []
+        for call in calls:
+            self._caller.generators.seed_all()
+            results.append(self._caller.invoke(call, block, results))
+        return calls, lineages, results
 
     def _run_piece(self, piece: Piece, deadline: float, room: int, outcome: Outcome) -> int:
         """Run as much as time and room allow, and return the bytes that it gave."""
@@ -153,6 +177,7 @@ class Evaluator:
             while not _is_done(lineage, len(results)):
                 results.append(invoke(calls[len(results)], piece.start, results))
             checker.check_lineage([calls[place] for place in lineage.places.values()])
+        checker.foreign.check_block(calls, piece.start, results)
         return results
 
     def _record(
@@ -230,6 +255,13 @@ class Evaluator:
         if seconds > _REPEATED_JUST_ONCE:
             self._on_trial -= {name}
         return value, note, seconds
+
+
+def _in_python(value: Any) -> Any:
+    """One that Python has nothing like stays as it is."""
+    with suppress(ForeignError):
+        return value.fetch() if isinstance(value, Held) else value
+    return value
 
 
 def _is_done(lineage: Lineage, n_calls: int) -> bool:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from simstudy.design import foreign
 from simstudy.design.fingerprint.reach import Reach, is_installed, is_numerics
 from simstudy.design.program import Program
 
@@ -33,6 +34,7 @@ def as_a_new_process(program: Program) -> Iterator[None]:
     try:
         yield
     finally:
+        foreign.close_all()
         for name in sys.modules.keys() - before:
             file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
             if file.endswith(".py") and not is_installed(name) and not is_numerics(name):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from simstudy.design.cells import Job
 from simstudy.design.fingerprint.outline import data_digest
+from simstudy.design.foreign import ForeignFunction
 from simstudy.design.program import Program
 from simstudy.design.settings import Setting
 from simstudy.design.steps import Node
@@ -103,6 +104,11 @@ class Planner:
                 lineage.places[name] = places[name, key]
         return calls, lineages
 
+    def call_once(self, job: Job, name: str, lineage: Lineage) -> Call:
+        """The call behind one of the values that a planned job's lineage keeps."""
+        node, settings = self._program.nodes[name], self._program.settings(job.levels)
+        return self._call(node, node.key(settings), settings, 0, lineage)
+
     def _call(
         self, node: Node, key: str, settings: Mapping[str, Setting], job: int, lineage: Lineage
     ) -> Call:
@@ -128,6 +134,8 @@ class Planner:
             if kept.copier is not None:
                 call.copies.append((name, kept.copier))
         call.note = self._known_failures.get(call.number, call.note)
+        if isinstance(node.step.function, ForeignFunction):
+            _bind(call, node.step.function)
         return call
 
     def _keep(self, call: Call, key: str, job: Job) -> None:
@@ -155,6 +163,15 @@ class Planner:
             for factor, level in self._program.levels(job.levels).items()
             if level.settings.keys() & node.reads.keys()
         ]
+
+
+def _bind(call: Call, function: ForeignFunction) -> None:
+    """Hand over what is the same in every block, so that it is sent only once."""
+    node = call.node
+    constants = call.arguments | {name: copier.master for name, copier in call.copies}
+    inputs = [name for name, _ in call.inputs] + (["replication"] if node.numbered else [])
+    call.bound = function.bind(constants, inputs, node.step.dims if node.step.recorded else None)
+    call.arguments, call.copies = {}, []
 
 
 def _checked_copier(what: str, value: Any) -> Copier:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from simstudy.design.foreign import ForeignError
 from simstudy.design.steps import Step
 from simstudy.store.rows import Note
 
@@ -19,8 +20,14 @@ def error_note(error: BaseException, step: Step) -> Note:
     while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames, limit=-50))
+    kind = type(error).__name__
+    if isinstance(error, ForeignError):
+        has_python = frames and not frames.tb_frame.f_globals.get("__name__", "").startswith(
+            "simstudy."
+        )
+        kind, text = error.kind, error.traceback + (text if has_python else "")
     origin = "" if step.recorded else f"In the {step}: "
-    return Note(type(error).__name__, _clip(f"{origin}{error}"), _clip(text, 10 * _LONGEST_MESSAGE))
+    return Note(kind, _clip(f"{origin}{error}"), _clip(text, 10 * _LONGEST_MESSAGE))
 
 
 def with_warnings(note: Note | None, texts: list[str]) -> Note:

@@ -1,0 +1,168 @@
+# Call the user's functions, and keep their values. Python chooses the slot for each script, bound
+# function and value, and uses a slot again when it has no more need of what is there.
+
+slots <- list()
+SEED_WORDS <- seq_len(624L)
+
+on_bind <- function(integers, pieces) {
+  script <- slots[[integers[[2L]]]]
+  name <- as_text(pieces[[1L]])
+  bind(integers[[1L]], script, name, script$globals[[name]], unserialize(pieces[[2L]]),
+    inputs = vapply(pieces[-(1:2)], as_text, ""), outputs = if (integers[[3L]]) method_outputs
+  )
+}
+
+# `outputs` is for a method: a function of the bound function and its value that gives the reply.
+bind <- function(slot, script, name, fun, constants, inputs, outputs = NULL) {
+  # The arguments go by their names, so that R never has to print a data set to show a call.
+  arguments <- sapply(c(names(constants), inputs), as.name, simplify = FALSE)
+  slots[[slot]] <<- list2env(list(
+    script = script, name = name, constants = as.list(constants), inputs = inputs,
+    call = as.call(c(as.name(name), arguments)), outputs = outputs,
+    home = list2env(structure(list(fun), names = name), parent = GLOBAL)
+  ))
+  reply()
+}
+
+# The integers are the seed, the slots of the bound function and of its value, and that of each
+# input; or 0 for an input that comes in the piece.
+parse_call <- function(integers, pieces) {
+  bound <- slots[[integers[[625L]]]]
+  arguments <- bound$constants
+  if (length(pieces)) arguments <- c(arguments, unserialize(pieces[[1L]]))
+  held <- NULL
+  for (k in seq_along(bound$inputs)) {
+    if (slot <- integers[[626L + k]]) {
+      held <- c(held, slots[slot])
+      arguments[bound$inputs[[k]]] <- list(slots[[slot]]$value)
+    }
+  }
+  list(bound = bound, arguments = arguments, held = held, words = integers[SEED_WORDS])
+}
+
+# Set the scene for a call. It sees whatever its own steps have assigned with `<<-`.
+prepare_call <- function(request, afresh = TRUE) {
+  if (afresh) start_from(request$bound$script)
+  is_dirty <<- TRUE
+  for (input in request$held) {
+    for (shot in input$snapshots) put_back(shot)
+    if (afresh) for (change in input$changes) list2env(change$values, change$env)
+  }
+  start_generator(request$bound$script$kind, request$words)
+}
+
+make_call <- function(request, afresh = TRUE) {
+  first_state <- prepare_call(request, afresh)
+  arguments <- request$arguments
+  if (isNamespaceLoaded("data.table")) arguments <- lapply(arguments, own_copy)
+  in_call <<- TRUE
+  value <- run_users(request$bound$call, arguments, request$bound$home)
+  in_call <<- FALSE
+  list(value = value, drew = !identical(GLOBAL$.Random.seed, first_state))
+}
+
+on_call <- function(integers, pieces) {
+  request <- parse_call(integers, pieces)
+  bound <- request$bound
+  result <- make_call(request)
+  if (has_loaded_packages() && result$drew) {  # A package may draw as it loads.
+    take_news()
+    result <- make_call(request)
+  }
+  result$changes <- changes_in(bound$script)
+  if (is.null(result$changes)) {
+    is_dirty <<- !identical(getwd(), bound$script$present_folder)
+  } else if (!bound$name %in% bound$script$examined) {
+    check_carried_state(request, result)
+  }
+  result$snapshots <- snapshots_of(result$value)
+  slots[[integers[[626L]]]] <<- result
+  outputs <- if (!is.null(bound$outputs)) bound$outputs(bound, result$value)
+  reply(if (length(names(seen))) take_news(), outputs$pieces, c(result$drew, outputs$numbers))
+}
+
+n_packages <- 0L
+
+has_loaded_packages <- function() {
+  count <- length(loadedNamespaces())
+  if (count == n_packages) return(FALSE)
+  n_packages <<- count
+  adopt_new_options()
+  TRUE
+}
+
+# A cache or a count of calls does no harm when it is undone. Anything more is not what its author
+# meant, whether it is undone or not.
+check_carried_state <- function(request, first) {
+  news <- take_news()
+  form <- function(result) bytes_of(survey(result$value)$form)
+  expected <- form(first)
+  carried <- tryCatch(form(make_call(request, afresh = FALSE)), error = function(error) NULL)
+  if (!identical(carried, expected) && identical(form(make_call(request)), expected)) {
+    names <- unlist(lapply(first$changes, function(change) names(change$values)))
+    refuse(
+      "The R function ", request$bound$name, " changes ", toString(names), " for its next call, ",
+      "and then gives another value. Its results would depend on the order of the calls. Keep the ",
+      "variable inside the function, or make it at the top of the script and leave it as it is."
+    )
+  }
+  request$bound$script$examined <- c(request$bound$script$examined, request$bound$name)
+  take_news()
+  list2env(news, seen)
+}
+
+# Named numbers go as they are, with their names only when these change. All else is serialised.
+method_outputs <- function(bound, value) {
+  if (is.list(value) && !is.object(value) && all(vapply(value, is_one_number, NA))) {
+    value <- vapply(value, as.double, 0)
+  }
+  if (!(is.numeric(value) || is.logical(value)) || is.object(value) || is.null(names(value))) {
+    return(list(pieces = list(tryCatch(serialised(value), error = function(error) {
+      seen$unfit <- conditionMessage(error)
+      raw()
+    }))))
+  }
+  if (!identical(names(value), bound$output_names)) seen$names <- bound$output_names <- names(value)
+  list(numbers = value)
+}
+
+is_one_number <- function(x) (is.numeric(x) || is.logical(x)) && length(x) == 1L && !is.object(x)
+
+held_value <- function(integers) {
+  held <- slots[[integers[[1L]]]]
+  for (shot in held$snapshots) put_back(shot)
+  held$value
+}
+
+on_fetch <- function(integers, pieces) reply(NULL, list(serialised(held_value(integers))))
+
+on_form <- function(integers, pieces) reply(NULL, list(bytes_of(survey(held_value(integers))$form)))
+
+on_size <- function(integers, pieces) reply(numbers = utils::object.size(held_value(integers)))
+
+# Save all that it takes to make a call in a console.
+on_save <- function(integers, pieces) {
+  request <- parse_call(integers, pieces[-1L])
+  bound <- request$bound
+  script <- bound$script
+  state <- prepare_call(request)
+  saved <- list2env(as.list(GLOBAL, all.names = TRUE))
+  rm(".Random.seed", envir = saved)
+  list2env(c(as.list(bound$home, all.names = TRUE), bound$extras), saved)
+  list2env(request$arguments, saved)
+  saved$.replay <- list(
+    packages = rev(script$attached), options = script$options, state = state,
+    home = bound$home
+  )
+  saved$again <- eval(envir = GLOBAL, bquote(function(debug = FALSE) {
+    for (package in .replay$packages) library(package, character.only = TRUE)
+    options(.replay$options)
+    assign(".Random.seed", .replay$state, envir = globalenv())
+    if (debug) debugonce(.replay$home[[.(bound$name)]])
+    do.call(.replay$home[[.(bound$name)]], .(as.list(bound$call)[-1L]), envir = globalenv())
+  }))
+  attr(saved$again, "srcref") <- NULL
+  save(list = names(saved), envir = saved, file = as_text(pieces[[1L]]))
+  take_news()
+  reply(list(names = as.character(names(request$arguments))))
+}
