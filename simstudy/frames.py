@@ -2,8 +2,9 @@
 
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,14 @@ import xarray as xr
 from simstudy import measures
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, real_number, suggest
+from simstudy.report.sources import FrameSource, carrying
 from simstudy.summary.keywords import guarded
-from simstudy.summary.kinds import RELATIVE_PRECISION
+from simstudy.summary.kinds import PROPORTIONS, RELATIVE_PRECISION
+from simstudy.summary.labels import Shares, Vocabulary
 from simstudy.summary.measure import Measure, evaluate
 from simstudy.summary.remarks import Remarks, method_remarks
-from simstudy.summary.selection import Recorded, select
+from simstudy.summary.selection import Recorded, Selection, select
+from simstudy.summary.text_columns import has_labels, with_codes
 from simstudy.summary.tidy import NUMBERS
 
 _MOST_CELLS = 10_000_000
@@ -32,7 +36,7 @@ def summarise(
     lower: str | None = None,
     upper: str | None = None,
     p: str | None = None,
-    truth: float | str | None = None,
+    truth: Any = None,
     method: str | None = None,
     by: str | Sequence[str] = (),
     replication: str | None = None,
@@ -43,11 +47,15 @@ def summarise(
 ) -> xr.Dataset:
     """Every standard measure that the given columns allow, over `by` and "method".
 
+    The result remembers the replications, so `simstudy.report.figure` can draw those too.
+
     Parameters
     ----------
     frame
         One row for each replication of each method. In a method that has SEs, an estimate counts
         only with its SE.
+    estimate
+        The column of estimates; or of labels or sets of labels, which get `proportions`.
     df
         The column of degrees of freedom, for t intervals. A method with none has normal ones.
     lower, upper
@@ -55,7 +63,7 @@ def summarise(
     p
         The column of p-values, for the rejection rate at an alpha of 1 - `level`.
     truth
-        A number, or the name of a column.
+        A number, or the name of a column. For labels, also a label or a set of them.
     replication
         The column that pairs the methods. `reference` and `common` need it.
     reference
@@ -68,7 +76,12 @@ def summarise(
     """
     factors = [by] if isinstance(by, str) else list(by)
     columns = _name_columns(frame, estimate=estimate, se=se, df=df, lower=lower, upper=upper, p=p)
-    standard = _standard_set(columns, level, normal, truth=truth, reference=reference)
+    vocabulary = Vocabulary()
+    if list(columns) == ["estimate"] and estimate in frame and has_labels(frame[estimate]):
+        frame, truth = with_codes(frame, estimate, truth, vocabulary)
+        standard = _label_set(estimate, truth=truth, reference=reference)
+    else:
+        standard = _standard_set(columns, level, normal, truth=truth, reference=reference)
     if replication is None and (common or reference is not None):
         if "replication" not in frame:
             raise InputError(
@@ -111,22 +124,35 @@ def summarise(
             f'summarise: no method is called "{reference}". {suggest(str(reference), methods)}'
         )
 
-    variables = {}
+    variables, sources = {}, {}
+    coords = {name: labels for name, (_, labels) in coded.items()}
     for name, measure in standard.items():
         measure = replace(measure, common=common)
         recorded = _by_method(measure, methods, arrays, truths, has_rows)
-        result, attrs = _measure(measure, recorded)
+        shares, dims = None, list(coded)
+        if measure.kind is PROPORTIONS:
+            shares = Shares(measure, vocabulary, [arrays[estimate]])
+            dims, coords["label"] = [*dims, "label"], np.array(shares.labels)
+        result, attrs = _measure(measure, recorded, shares)
         for suffix, part in zip(NUMBERS.values(), result, strict=True):
-            full = np.full(shape, 0 if suffix == "_n" else np.nan)
-            full.reshape(-1, shape[-1])[present] = part
-            variables[name + suffix] = xr.Variable(list(coded), full)
+            full = np.full((*shape, *part.shape[2:]), 0 if suffix == "_n" else np.nan)
+            full.reshape(-1, *part.shape[1:])[present] = part
+            variables[name + suffix] = xr.Variable(dims, full)
         variables[name].attrs = attrs
-    coords = {name: labels for name, (_, labels) in coded.items()}
+        if shares is not None:
+            continue
+        sources[name] = FrameSource(
+            measure,
+            xr.DataArray(variables[name], {dim: coords[dim] for dim in dims}),
+            present,
+            partial(_selections, measure, recorded),
+            is_paired=replication is not None,
+        )
     summary = guarded(xr.Dataset(variables, coords, attrs={"factors": json.dumps(factors)}))
     gaps = {name: name for name in standard if not summary[f"{name}_n"].any(factors).all()}
     for remark in method_remarks(summary, gaps, {}):
         warnings.warn(f"summarise: {remark}", stacklevel=2)
-    return summary
+    return carrying(summary, sources)
 
 
 def _name_columns(frame: pd.DataFrame, **given: str | None) -> dict[str, str]:
@@ -187,6 +213,17 @@ def _standard_set(
     }
 
 
+def _label_set(column: str, *, truth: Any, reference: Any) -> dict[str, Measure]:
+    """The measures of a column of labels."""
+    every = {"proportions": measures.proportions(column)}
+    if truth is not None:
+        every["accuracy"] = measures.accuracy(column)
+    if reference is not None:
+        compared = every.get("accuracy", every["proportions"])
+        every["difference"] = measures.difference(compared, reference=reference)
+    return every
+
+
 def _check_columns(frame: pd.DataFrame, names: list[str | None]) -> None:
     for name in names:
         if name is not None and name not in frame:
@@ -198,6 +235,7 @@ def _check_columns(frame: pd.DataFrame, names: list[str | None]) -> None:
 def _check_factors(factors: list[str], standard: Mapping[str, Measure]) -> None:
     taken = {"method", "measure", *NUMBERS}  # the columns of the summary as a table
     taken |= {name + suffix for name in standard for suffix in NUMBERS.values()}
+    taken |= {each.label_dim for each in standard.values() if each.label_dim}
     for name in factors:
         if name in taken:
             remedy = "Give it as method=" if name == "method" else "Rename the column"
@@ -229,19 +267,28 @@ def _by_method(
 
 
 def _measure(
-    measure: Measure, recorded: Mapping[Any, Recorded]
+    measure: Measure, recorded: Mapping[Any, Recorded], shares: Shares | None
 ) -> tuple[list[Any], dict[str, Any]]:
     """The value, SE and count over (condition, method), and the attributes of the variable."""
-    as_rsimsum = measure.kind is RELATIVE_PRECISION and measure.options["normal"]
     remarks, estimates = Remarks(measure), []
-    for method, selection in select(measure, list(recorded), recorded, pair=not as_rsimsum):
+    for method, selection in _selections(measure, recorded):
         remarks.saw(method, recorded[method].outputs, normal=selection.normal)
-        estimate = evaluate(measure, selection.arrays)
+        arrays = selection.arrays
+        estimate = evaluate(measure, arrays) if shares is None else shares.evaluate(arrays)
         estimates.append((estimate.value, estimate.mcse, estimate.n))
     attrs = remarks.attrs()
     if measure.target is not None:
         attrs["target"] = measure.target
-    return [np.column_stack(parts) for parts in zip(*estimates, strict=True)], attrs
+    if measure.kind.is_rate:
+        attrs["rate"] = 1
+    return [np.stack(parts, axis=1) for parts in zip(*estimates, strict=True)], attrs
+
+
+def _selections(
+    measure: Measure, recorded: Mapping[Any, Recorded]
+) -> Iterator[tuple[Any, Selection]]:
+    as_rsimsum = measure.kind is RELATIVE_PRECISION and measure.options["normal"]
+    return select(measure, list(recorded), recorded, pair=not as_rsimsum)
 
 
 def _codes(column: pd.Series, *, sort: bool) -> tuple[IntArray, Any]:

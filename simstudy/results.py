@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,6 +14,7 @@ import xarray as xr
 
 from simstudy.design.digest import digest, file_digest
 from simstudy.errors import InputError, suggest
+from simstudy.report.sources import StoredSource, carrying
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import describe_runs, missing_shards, mixed_platforms, mixed_versions
@@ -27,7 +28,6 @@ from simstudy.summary.netcdf import read_netcdf
 from simstudy.summary.remarks import method_remarks
 from simstudy.summary.stored import Stored
 from simstudy.summary.tidy import measure_names
-from simstudy.summary.used import UsedValues
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -143,14 +143,24 @@ class Results:
         """
         from simstudy.report.tables.make import make_table
 
-        return make_table(self.summary, self._table_spec(measures, options))
+        return make_table(self._with_sources, self._table_spec(measures, options))
+
+    def metamodel(self, formula: str, **options: Any) -> "Table":
+        """A regression of a measure on the factors, such as "bias ~ log(n) * rho".
+
+        Its SEs allow for Monte Carlo error and for lack of fit. Each method has its own fit, unless
+        the formula names `method`. The table's `frame` has `term`, `estimate` and `se`.
+        """
+        if not isinstance(formula, str) or "~" not in formula:
+            raise InputError(f'A metamodel takes a formula such as "bias ~ n", not {formula!r}.')
+        return self.table(formula, **options)
 
     def figure(self, kind: str, measure: str | Sequence[str], **options: Any) -> "Figure":
-        """A matplotlib figure: "lines", "nested_loop", "heatmap", "zipper" or "distribution"."""
+        """A matplotlib figure. docs/tables-and-figures.md lists the kinds and the options."""
         from simstudy.report.figures.make import make_figure
 
         spec = FigureSpec.parse("figure", {"kind": kind, "measure": measure, **options})
-        return make_figure(self.summary, spec, partial(UsedValues, self._stored), self._measures)
+        return make_figure(self._with_sources, spec, self._measures)
 
     def variation(
         self, measure: str | Sequence[str] | None = None, order: int = 3, **options: Any
@@ -192,11 +202,10 @@ class Results:
             raise InputError(lacking)
         outputs = RunOutputs(
             name=self.name,
-            summary=with_timings(self.summary, self._stored),
+            summary=with_timings(self._with_sources, self._stored),
             measures=self._measures,
             tables=[TableSpec.parse(name, data) for name, data in manifest.tables.items()],
             figures=[FigureSpec.parse(name, data) for name, data in manifest.figures.items()],
-            replications=partial(UsedValues, self._stored),
             failures=self._tally,
             design=manifest.overview(),
             provenance=describe_runs(records, self.seed) | self._mixed_platforms,
@@ -207,6 +216,14 @@ class Results:
 
     def __repr__(self) -> str:
         return counts.describe_progress(self._stored, self._counts, self._tally)
+
+    @property
+    def _with_sources(self) -> xr.Dataset:
+        sources = {
+            name: StoredSource(self._stored, measure, self._functions.get(name))
+            for name, measure in self._measures.items()
+        }
+        return carrying(self.summary, sources)
 
     @cached_property
     def _counts(self) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def table(summary: "xr.Dataset", measures: str | Sequence[str], **options: Any) 
 def figure(
     summary: "xr.Dataset", kind: str, measure: str | Sequence[str], **options: Any
 ) -> "Figure":
-    """A figure of the kind "lines", "nested_loop" or "heatmap"."""
+    """A matplotlib figure. The kinds and options are listed in docs/tables-and-figures.md."""
     from simstudy.report.figures.make import make_figure
 
     spec = FigureSpec.parse("figure", {"kind": kind, "measure": measure, **options})

@@ -1,5 +1,6 @@
 """Tables and figures for a study that declares none, of bounded size whatever its grid."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -7,27 +8,44 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from simstudy.report.designs import is_scattered, sampled_factors
+from simstudy.report.metamodel.formula import quoted
+from simstudy.report.numbers import is_number
 from simstudy.report.specs import FigureSpec, TableSpec
-from simstudy.summary.tidy import dimension_names, levels, measure_names
+from simstudy.report.view import View
+from simstudy.summary.tidy import dimension_names, factor_names, levels, measure_names
 
 _TABLE_CELLS, _FIGURE_CELLS = 800, 600
 _MOST_TABLES, _MOST_FIGURES = 24, 3
 _MEASURES_IN_A_FIGURE, _MOST_PANELS, _MOST_LINES = 4, 9, 8
+_MOST_SCATTERS, _MOST_FACTORS, _MOST_ELEMENTS = 6, 24, 6
+_SCATTER_CELLS, _METAMODEL_CELLS = 6000, 50_000
+_MOST_COEFFICIENTS, _CONDITIONS_FOR_EACH = 22, 5
+_MOST_CATEGORIES = 8
 
 
 def default_tables(summary: xr.Dataset) -> Iterator[tuple[xr.Dataset, TableSpec]]:
     """A table for each measure, with the part of the summary that it is made from."""
     for measure in _with_results(summary)[:_MOST_TABLES]:
-        part, notes = _thinned(summary, measure, _TABLE_CELLS)
-        yield part, TableSpec(name=measure, measures=(measure,), notes=notes)
+        if sampled_factors(summary):
+            yield _metamodel(summary, measure)
+        else:
+            part, notes = _thinned(summary, measure, _TABLE_CELLS)
+            yield part, TableSpec(name=measure, measures=(measure,), notes=notes)
 
 
 def default_figures(summary: xr.Dataset) -> Iterator[tuple[xr.Dataset, FigureSpec]]:
     """A few figures, each of several measures that vary over the same dimensions."""
+    if is_scattered(summary):
+        yield from (_scatter(summary, name) for name in _with_results(summary)[:_MOST_SCATTERS])
+        return
     alike = defaultdict(list)
     for measure in _with_results(summary):
         if summary[measure].size > 1:
-            alike[summary[measure].dims].append(measure)
+            # Shares of different labels have one dimension, but different parts of it.
+            used = summary[f"{measure}_n"].variable > 0
+            elements = used.any(set(used.dims) - set(_output_dims(summary, measure)))
+            alike[used.dims, elements.to_numpy().tobytes()].append(measure)
     groups = [
         measures[start : start + _MEASURES_IN_A_FIGURE]
         for start in range(0, len(summary.data_vars), _MEASURES_IN_A_FIGURE)
@@ -35,18 +53,79 @@ def default_figures(summary: xr.Dataset) -> Iterator[tuple[xr.Dataset, FigureSpe
     ]
     for measures in list(filter(None, groups))[:_MOST_FIGURES]:
         part, notes = _thinned(summary, measures[0], _FIGURE_CELLS, most_methods=_MOST_LINES)
-        sizes = {name: len(levels(part[name])[1]) for name in dimension_names(part, measures)}
-        n_methods = sizes.pop("method", 1)
-        others = sorted(size for size in sizes.values() if size > 1)
-        # One dimension goes along the axis, and one (the methods, if there are several) in lines.
-        panelled = others[:-1] if n_methods > 1 else others[1:-1]
-        fits = math.prod(panelled) * len(measures) <= _MOST_PANELS and (
-            n_methods > 1 or len(others) < 2 or others[0] <= _MOST_LINES
-        )
-        sparse = "condition" in part.dims and len(others) > 1
-        kind = "lines" if fits and not sparse else "nested_loop"
+        x = _axis_of_lines(part, measures)
         name = f"{measures[0]}_and_others" if len(measures) > 1 else measures[0]
-        yield part, FigureSpec(name=name, kind=kind, measure=tuple(measures), notes=notes)
+        kind = "nested_loop" if x is None else "lines"
+        yield (
+            part,
+            FigureSpec(name=name, kind=kind, measure=tuple(measures), x=x or (), notes=notes),
+        )
+
+
+def _axis_of_lines(summary: xr.Dataset, measures: list[str]) -> tuple[str, ...] | None:
+    """The `x` at which lines need few panels: () for their own choice, and None if none does."""
+    view = View(summary, FigureSpec(name="lines", measure=tuple(measures)))
+    sizes = {name: len(view.labels(name)) for name in view.varying if name != "measure"}
+    n_methods = sizes.pop("method", 1)
+    if "condition" in summary.dims and len(sizes.keys() & factor_names(summary)) > 1:
+        return None
+
+    def fits(x: str) -> bool:
+        others = sorted(size for name, size in sizes.items() if name != x)
+        # The methods go in lines, or if there is just one, the shortest other dimension does.
+        n_lines = others.pop(0) if n_methods == 1 and others else 1
+        return math.prod(others) * len(measures) <= _MOST_PANELS and n_lines <= _MOST_LINES
+
+    if fits(max(sizes, key=view.suits_an_axis, default="")):
+        return ()
+    longest = max(sizes, key=sizes.__getitem__)
+    return (longest,) if fits(longest) else None
+
+
+def _scatter(summary: xr.Dataset, measure: str) -> tuple[xr.Dataset, FigureSpec]:
+    """A panel for each factor, and a row of those for each of a few elements of an output."""
+    factors = [name for name in factor_names(summary) if len(levels(summary[name])[1]) > 1]
+    part, notes = _thinned(summary, measure, _SCATTER_CELLS, _MOST_LINES, most_elements=4)
+    if len(factors) > _MOST_FACTORS:
+        notes += (f"This shows the first {_MOST_FACTORS} of {len(factors)} factors.",)
+    return part, FigureSpec(
+        name=measure,
+        kind="scatter",
+        measure=(measure,),
+        x=tuple(factors[:_MOST_FACTORS]),
+        rows=tuple(_output_dims(summary, measure)),
+        notes=notes,
+    )
+
+
+def _metamodel(summary: xr.Dataset, measure: str) -> tuple[xr.Dataset, TableSpec]:
+    """Each factor's effect, and if there are conditions enough, each pair's interaction."""
+    part, notes = _thinned(summary, measure, _METAMODEL_CELLS, most_elements=_MOST_ELEMENTS)
+    scales, sizes = sampled_factors(summary), {}
+    for name in factor_names(part):
+        labels = levels(part[name])[1].tolist()
+        if len(labels) < 2 or "`" in name:
+            continue
+        has_range = scales.get(name, "listed") != "listed" or len(labels) > _MOST_CATEGORIES
+        if has_range and all(is_number(label) and math.isfinite(label) for label in labels):
+            # Centred, so that an effect is that at the middle of the other factors.
+            term = f"log({quoted(name)})" if scales.get(name) == "log" else quoted(name)
+            sizes[f"center({term})"] = 1
+        else:
+            term = f"C({quoted(name)})" if all(map(is_number, labels)) else quoted(name)
+            sizes[term] = len(labels) - 1
+    terms = " + ".join(sizes) or "1"
+    n_pairs = sum(a * b for a, b in itertools.combinations(sizes.values(), 2))
+    room = min(_MOST_COEFFICIENTS, part.sizes["condition"] / _CONDITIONS_FOR_EACH)
+    if n_pairs and 1 + sum(sizes.values()) + n_pairs <= room:
+        terms = f"({terms})**2"
+    formula = f"{quoted(measure)} ~ {terms}"
+    return part, TableSpec(name=measure, measures=(measure,), formula=formula, notes=notes)
+
+
+def _output_dims(summary: xr.Dataset, measure: str) -> list[str]:
+    others = {*factor_names(summary), "method"}
+    return [name for name in dimension_names(summary, [measure]) if name not in others]
 
 
 def _with_results(summary: xr.Dataset) -> list[str]:
@@ -54,7 +133,11 @@ def _with_results(summary: xr.Dataset) -> list[str]:
 
 
 def _thinned(
-    summary: xr.Dataset, measure: str, most_cells: int, most_methods: int = 100
+    summary: xr.Dataset,
+    measure: str,
+    most_cells: int,
+    most_methods: int = 100,
+    most_elements: float = math.inf,
 ) -> tuple[xr.Dataset, tuple[str, ...]]:
     """Evenly spaced levels of the longest dimensions, and a note if any are left out."""
     used = summary[f"{measure}_n"].variable > 0
@@ -65,6 +148,9 @@ def _thinned(
     counts = {dim: len(positions) for dim, positions in present.items()}
     if "method" in counts:
         counts["method"] = min(counts["method"], most_methods)
+    outputs = _output_dims(summary, measure)
+    while math.prod(counts[dim] for dim in outputs) > most_elements:
+        counts[max(outputs, key=counts.__getitem__)] -= 1
     while math.prod(counts.values()) > most_cells:
         longest = max((dim for dim in counts if dim != "method"), key=counts.__getitem__)
         counts[longest] = counts[longest] * 3 // 4
@@ -74,6 +160,9 @@ def _thinned(
     spaced = {
         dim: np.linspace(0, len(present[dim]) - 1, n).round().astype(int) for dim, n in cut.items()
     }
+    if "condition" in cut and sampled_factors(summary):
+        # Evenly spaced points of a Sobol sequence are not evenly spread, but its first ones are.
+        spaced["condition"] = np.arange(cut["condition"])
     shown = ", ".join(
         f"{count:,} of {len(present[dim]):,} levels of {dim}" for dim, count in cut.items()
     )

@@ -14,8 +14,13 @@ from simstudy.summary.remarks import method_remarks
 from simstudy.summary.tidy import factor_names
 
 
-def progress_notes(counts: xr.Dataset, method_texts: Mapping[str, str]) -> list[str]:
-    """Sentences on failed and missing replications; none if there are none."""
+def progress_notes(
+    counts: xr.Dataset, method_texts: Mapping[str, str], *, counted: bool = False
+) -> list[str]:
+    """Sentences on failed and missing replications; none if there are none.
+
+    `counted` says that a measure counts the failures, and so does not leave them out.
+    """
     notes, rates = [], []
     methods = np.atleast_1d(counts["method"].to_numpy())
     for method, failed, done in zip(
@@ -28,7 +33,8 @@ def progress_notes(counts: xr.Dataset, method_texts: Mapping[str, str]) -> list[
                 text += f" ({percent(worst)} in its worst condition)"
             rates.append(text)
     if rates:
-        notes.append(f"Failed replications, which are left out: {'; '.join(rates)}.")
+        fate = "" if counted else ", which are left out"
+        notes.append(f"Failed replications{fate}: {'; '.join(rates)}.")
     planned = counts["n_planned"].to_numpy()
     if (done := np.minimum(counts["n_done"].to_numpy(), planned).sum()) < planned.sum():
         share = percent(done / planned.sum())
@@ -81,6 +87,10 @@ def _left_out(summary: xr.Dataset, measure: str, method_texts: Mapping[str, str]
         for (count, each), names in methods.items()
     ]
     return "; ".join(parts) or "no whole replication"
+
+
+def listed(words: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
 
 
 def span(counts: Any) -> str:

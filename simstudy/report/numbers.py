@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -52,6 +52,13 @@ class NumberFormat:
             return text.replace("0.", ".", 1)
         return text
 
+    def showing(self, value: float, mcse: float) -> "NumberFormat":
+        """This format; or a finer one, for a precise value that it would give under two digits."""
+        is_known = 10 * mcse < abs(value) and mcse > 10.0 ** -(self.decimals + _MOST_DECIMALS)
+        if self.scientific or not is_known or abs(value) >= 9.5 * 10.0**-self.decimals:
+            return self
+        return replace(NumberFormat.fitting([value], [mcse]), leading_zero=self.leading_zero)
+
     def upper_bound(self, size: float) -> str:
         """A positive number, rounded up to one significant digit."""
         if not 0 < size < math.inf:
@@ -76,7 +83,10 @@ def is_number(value: Any) -> bool:
 
 
 def aligned_texts(labels: Iterable[Any]) -> list[str]:
-    """Levels as text, with the same few decimals where all are numbers: 0.50, 0.55, 1.00."""
+    """Levels as text, with the same few decimals where all are numbers: 0.50, 0.55, 1.00.
+
+    Numbers that were computed or drawn get four significant digits, or enough to tell them apart.
+    """
     labels = list(labels)
     if all(isinstance(label, float) and abs(label) < _LARGEST_FIXED for label in labels):
         noise = 1e-15 * max(map(abs, labels), default=0)
@@ -85,6 +95,10 @@ def aligned_texts(labels: Iterable[Any]) -> list[str]:
             rounded = np.round(labels, decimals)
             if len(set(rounded)) == len(labels) and np.allclose(rounded, labels, tolerance, noise):
                 return [f"{label:z.{decimals}f}" for label in labels]
+        for digits in range(4, 12):
+            texts = [label_text(_rounded(label, digits)) for label in labels]
+            if len(set(texts)) == len(labels):
+                return texts
     return [label_text(label) for label in labels]
 
 
@@ -93,6 +107,11 @@ def percent(share: float) -> str:
     if 0 < share < 0.001:
         return "under 0.1%"
     return "over 99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
+def _rounded(number: float, digits: int) -> float:
+    """To some significant digits, but never before the decimal point."""
+    return round(number, max(digits - 1 - _exponent(abs(number) or 1), 0))
 
 
 def _finite_sizes(values: Any) -> Any:

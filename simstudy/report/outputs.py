@@ -31,7 +31,6 @@ from simstudy.report.view import AnySpec, pieces
 from simstudy.summary.measure import TIMINGS, Measure
 from simstudy.summary.netcdf import write_netcdf
 from simstudy.summary.tidy import tidy
-from simstudy.summary.used import UsedValues
 
 _LISTED_BY_0_1_0 = "store/outputs.json"
 _STAMP = "store/outputs.stamp"
@@ -44,6 +43,8 @@ class RunOutputs:
 
     Attributes
     ----------
+    summary
+        Its measures carry their sources, for the tables and figures that read replications.
     failures
         A row for each distinct error or warning: method, kind, error, message, count, traceback.
     design, provenance
@@ -55,7 +56,6 @@ class RunOutputs:
     measures: Mapping[str, Measure]
     tables: Sequence[TableSpec]
     figures: Sequence[FigureSpec]
-    replications: Callable[[Measure], UsedValues] | None
     failures: pd.DataFrame
     design: Mapping[str, str]
     provenance: Mapping[str, str]
@@ -173,7 +173,7 @@ def _draw(
     drawings: list[_Drawing | InputError] = []
     for summary, spec in plans:
         try:
-            figure = make_figure(summary, spec, run.replications, run.measures)
+            figure = make_figure(summary, spec, run.measures)
         except InputError as error:
             drawings.append(error)
         else:

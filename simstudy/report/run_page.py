@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.report.notes import by_method, progress_notes
-from simstudy.report.numbers import label_text, percent
+from simstudy.report.numbers import aligned_texts, percent
 from simstudy.report.page import Page
 from simstudy.report.tables.make import variation_table
 from simstudy.report.tables.model import Table
@@ -109,7 +109,9 @@ def _add_failures(page: Page, summary: xr.Dataset, failures: pd.DataFrame) -> No
         rates = own["n_failed"] / np.maximum(own["n_done"], 1)
         at = np.unravel_index(rates.to_numpy().argmax(), rates.shape)
         worst = rates[dict(zip(rates.dims, at, strict=True))]
-        place = [f"{name} = {label_text(worst[name].item())}" for name in factor_names(summary)]
+        place = [
+            f"{name} = {aligned_texts([worst[name].item()])[0]}" for name in factor_names(summary)
+        ]
         rows.append(
             {
                 "method": method,

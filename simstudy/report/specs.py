@@ -14,11 +14,14 @@ from simstudy.design.grid import apart
 from simstudy.design.keys import check_keys, is_list, is_number, is_table, is_text, is_whole, key
 from simstudy.design.settings import Label
 from simstudy.errors import InputError, suggest
+from simstudy.report.metamodel.formula import Formula
 from simstudy.summary.measure import names_of
 
 Names = tuple[str, ...]
 
-FIGURE_KINDS = ("lines", "nested_loop", "heatmap", "zipper", "distribution")
+_OF_THE_SUMMARY = ("lines", "scatter", "nested_loop", "heatmap", "versus")
+_OF_REPLICATIONS = ("zipper", "distribution", "paired", "bland_altman")
+FIGURE_KINDS = (*_OF_THE_SUMMARY, *_OF_REPLICATIONS)
 MOST_DIGITS = 15
 
 
@@ -106,7 +109,7 @@ class Spec:
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
         for each in fields(cls):
-            if each.default == () and (value := values.get(each.name)) is not None:
+            if each.default == () and isinstance(value := values.get(each.name), str | list):
                 values[each.name] = (value,) if is_text(value) else tuple(value)
         spec = cls(name=name, **values)
         spec._check_alone()
@@ -153,7 +156,7 @@ class Spec:
                 self.refuse(f'there is no measure "{name}". {suggest(name, measures)}')
         dimensions = [dim for name in self.measure_names for dim in measures[name]]
         known = dict.fromkeys([*dimensions, "method", "measure", *(settings or ())])
-        for name in (*self.placed, *(self.select if settings is not None else ())):
+        for name in (*self._dimensions_used(), *(self.select if settings is not None else ())):
             if name not in known:
                 self.refuse(
                     f'"{name}" is no factor, nor a dimension of '
@@ -162,6 +165,9 @@ class Spec:
 
     def refuse(self, problem: str) -> NoReturn:
         raise InputError(f'{self.noun.capitalize()} "{self.name}": {problem}')
+
+    def _dimensions_used(self) -> Names:
+        return self.placed
 
     def _check_alone(self) -> None:
         for name in self.placed:
@@ -175,9 +181,17 @@ class Spec:
 @dataclass(frozen=True, kw_only=True)
 class TableSpec(Spec):
     noun = "table"
-    places = ("split", "rows", "columns", "largest", "average")
+    places = ("split", "by", "rows", "columns", "largest", "average")
+    _NOT_FOR_FORMULAS = ("rows", "columns", "largest", "cell", "criteria", "percent", "frame")
 
     measures: Names = _texts()
+    formula: str = key('a formula such as "bias ~ log(n) * rho"', is_text, "")
+    by: Names = _texts()
+    percent: bool | Names = key(
+        "true, false or a list of measures",
+        lambda value: isinstance(value, bool) or is_text(value) or is_list(value, is_text),
+        (),
+    )
     cell: str = key('a pattern such as "{bias} [{empirical_sd}]"', is_text, "")
     mcse: bool | None = _flag(None)
     digits: int | Mapping[str, int] | None = key(
@@ -200,7 +214,14 @@ class TableSpec(Spec):
 
     @classmethod
     def parse(cls, name: str, options: Mapping[str, Any]) -> Self:
-        """A DataFrame in place of the measures declares a table that is ready made."""
+        """In place of the measures, a formula declares a metamodel, and a DataFrame itself."""
+        if is_text(options.get("measures")) and "~" in options["measures"]:
+            options = {**options, "measures": None, "formula": options["measures"]}
+        if is_text(options.get("formula")) and options["formula"]:
+            try:
+                options = {**options, "measures": Formula.parse(options["formula"]).measure}
+            except InputError as error:
+                raise InputError(f'Table "{name}": {error}') from None
         if hasattr(frame := options.get("measures"), "reset_index"):
             frame = frame.reset_index(drop=not any(frame.index.names))  # type: ignore[union-attr]
             data = frame.astype(object).where(frame.notna(), None).to_dict("split", index=False)
@@ -216,18 +237,28 @@ class TableSpec(Spec):
         """The field of a cell that says whether every criterion is met."""
         return apart("met", self.measures)
 
+    def _dimensions_used(self) -> Names:
+        return self.placed + (Formula.parse(self.formula).variables if self.formula else ())
+
     def _check_alone(self) -> None:
         super()._check_alone()
         if not self.measures and not self.frame:
             self.refuse('name what it shows, as in measures = ["bias"].')
-        for option in ("digits", "criteria") if self.measures else ():
+        for option in self._NOT_FOR_FORMULAS if self.formula else ():
+            if getattr(self, option):
+                self.refuse(f"{option} is not for a metamodel. Remove it.")
+        if self.by and not self.formula:
+            self.refuse("by is for a metamodel. Use rows or columns.")
+        for option in ("digits", "criteria", "percent") if self.measures else ():
             given = getattr(self, option)
-            for name in given if isinstance(given, Mapping) else ():
+            for name in given if isinstance(given, Mapping | tuple) else ():
                 if name not in self.measures:
                     hint = suggest(name, self.measures)
                     self.refuse(f'{option} names "{name}", which is not in measures. {hint}')
-        if not self.cell:
-            return
+        if self.cell:
+            self._check_cell()
+
+    def _check_cell(self) -> None:
         if "measure" in self.placed:
             self.refuse('cell puts the measures in one cell, so "measure" cannot be placed too.')
         known = [name + end for name in self.measures for end in ("", "_mcse", "_n")]
@@ -252,14 +283,15 @@ class FigureSpec(Spec):
     places = ("split", "x", "y", "by", "rows", "columns", "largest", "average")
     # The kinds that read each option, where not all do.
     _KINDS: ClassVar[Mapping[str, Names]] = {
-        "x": ("lines", "nested_loop", "heatmap", "distribution"),
+        "x": ("lines", "scatter", "nested_loop", "heatmap", "distribution"),
         "y": ("heatmap",),
-        "by": ("lines", "nested_loop", "distribution"),
-        "columns": ("lines", "heatmap", "zipper", "distribution"),
+        "by": ("lines", "scatter", "nested_loop", "versus", "distribution"),
+        "columns": ("lines", "scatter", "heatmap", "versus", *_OF_REPLICATIONS),
         "band": ("lines",),
-        "log": ("lines", "nested_loop", "distribution"),
-        "largest": ("lines", "nested_loop", "heatmap"),
-        "average": ("lines", "nested_loop", "heatmap"),
+        "log": ("lines", "scatter", "nested_loop", "versus", "distribution"),
+        "largest": _OF_THE_SUMMARY,
+        "average": _OF_THE_SUMMARY,
+        "reference": (*_OF_THE_SUMMARY, "paired", "bland_altman"),
     }
 
     kind: str = key(f"one of {', '.join(FIGURE_KINDS)}", FIGURE_KINDS.__contains__, "lines")
@@ -267,6 +299,7 @@ class FigureSpec(Spec):
     x: Names = _texts()
     y: Names = _texts()
     by: Names = _texts()
+    reference: Label = key("the name of a method", _is_label, "")
     band: str = key("the name of a measure", is_text, "")
     band_width: float = key("a positive number", lambda v: is_number(v) and v > 0, 2)
     intervals: bool = _flag(True)
@@ -289,7 +322,9 @@ class FigureSpec(Spec):
         for option, kinds in self._KINDS.items():
             if getattr(self, option) and self.kind not in kinds:
                 self.refuse(f"{option} is for {', '.join(kinds)} figures, not {self.kind}.")
-        one_measure = self.band or self.kind in ("heatmap", "zipper", "distribution")
+        if self.band and self.reference != "":
+            self.refuse("a difference from a reference has no band. Remove one of the two.")
+        one_measure = self.band or self.kind in ("heatmap", *_OF_REPLICATIONS)
         if one_measure and len(self.measure) > 1:
             self.refuse("it can show only one measure. Declare a figure for each.")
 

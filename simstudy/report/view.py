@@ -1,15 +1,16 @@
 """The cells that a table or figure shows, and the words for them."""
 
+import copy
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from simstudy.arrays import IntArray
+from simstudy.arrays import BoolArray, IntArray
 from simstudy.design.settings import Label
 from simstudy.errors import suggest
 from simstudy.report.notes import by_method, progress_notes, selection_notes, span
@@ -21,6 +22,7 @@ Key = tuple[int, ...]  # a level of each of some dimensions, by its code
 AnySpec = TypeVar("AnySpec", bound=Spec)
 
 _MOST_PIECES = 200
+_BLANK = 1 << 62  # stands in for a count of 0 while cells are listed
 
 
 class View:
@@ -36,12 +38,14 @@ class View:
         The dimensions that have several levels with results; "measure" is one.
     """
 
-    def __init__(self, summary: xr.Dataset, spec: Spec) -> None:
+    def __init__(self, summary: xr.Dataset, spec: Spec, *, blanks: bool = False) -> None:
+        """`blanks` keeps the cells whose replications were run, but gave the measure no value."""
         known = {name: dimension_names(summary, [name]) for name in measure_names(summary)}
         spec.check(known, settings=())
         self.spec = spec
         self.selected = selected = select(_only(summary, spec.measure_names), spec)
-        cells = tidy(selected, spec.measure_names)
+        cells = tidy(_with_blanks(selected) if blanks else selected, spec.measure_names)
+        cells["n_replications"] %= _BLANK
         self._measures = list(spec.measure_names)
         if "measure" in spec.select:
             chosen = np.atleast_1d(spec.select["measure"])
@@ -57,9 +61,17 @@ class View:
         self._methods = list(self.cells["method"].cat.categories) if "method" in cells else []
         self._counts = cells["n_replications"][~is_exact(cells) & (cells["n_replications"] > 0)]
         self._reductions = [*self._reduce("average"), *self._reduce("largest")]
-        self.varying = [name for name in self.dimensions if len(np.unique(self.codes(name))) > 1]
+        self.varying = self._varying()
         self._texts = {name: self._level_texts(name) for name in self.dimensions}
         self._plain = {name for name, texts in self._texts.items() if all(map(_is_words, texts))}
+
+    def only(self, cells: BoolArray) -> Self:
+        """A view of some of the cells."""
+        view = copy.copy(self)
+        view.cells = _without_unused_levels(self.cells[cells], self.dimensions)
+        view.varying = view._varying()
+        view._texts = {name: view._level_texts(name) for name in self.dimensions}
+        return view
 
     def place(self, option: str) -> list[str]:
         """The dimensions that an option of the spec names."""
@@ -93,9 +105,17 @@ class View:
     def text(self, name: str, code: int) -> str:
         return self._texts[name][code] if code >= 0 else ""
 
+    def rename(self, name: str, texts: Mapping[str, str]) -> None:
+        """Replace the texts of some of a dimension's levels."""
+        self._texts[name] = [texts.get(text, text) for text in self._texts[name]]
+
     def is_plain(self, name: str) -> bool:
         """Whether the levels are words that need no factor's name beside them."""
         return name in self._plain or name in ("method", "measure")
+
+    def suits_an_axis(self, name: str) -> tuple[bool, bool, int]:
+        """A key to sort dimensions by: best are numbers with many levels."""
+        return name != "method", all(map(is_number, self.labels(name))), len(self.labels(name))
 
     def named(self, names: Sequence[str], key: Key, separator: str = ", ") -> str:
         """Levels in words that stand alone: "welch, n = 10"."""
@@ -135,8 +155,12 @@ class View:
                 failed, done = (by_method(counts, name) for name in ("n_failed", "n_done"))
                 lost = (failed == done).all(axis=1) & failed.any(axis=1)
                 counts = counts.isel({"method": lost | np.isin(counts["method"], self._methods)})
-            notes += progress_notes(counts, method_texts)
+            counted = any("counts_failures" in self.selected[m].attrs for m in self._measures)
+            notes += progress_notes(counts, method_texts, counted=counted)
         return notes
+
+    def _varying(self) -> list[str]:
+        return [name for name in self.dimensions if len(np.unique(self.codes(name))) > 1]
 
     def _level_texts(self, name: str) -> list[str]:
         labels = self.labels(name)
@@ -237,6 +261,16 @@ def pieces(summary: xr.Dataset, spec: AnySpec) -> Iterator[AnySpec]:
         yield replace(spec, name=f"{spec.name}_{suffix}", select={**spec.select, **one})
 
 
+def method_position(summary: xr.Dataset, spec: Spec, method: Label) -> int:
+    """Where a method stands in a summary's "method" dimension."""
+    methods = summary["method"].to_numpy().tolist() if "method" in summary.dims else []
+    if len(methods) < 2:
+        spec.refuse("it compares methods, so it needs at least two.")
+    if not (found := _matches(methods, method)):
+        spec.refuse(f'there is no method "{method}". {suggest(str(method), methods)}')
+    return found[0]
+
+
 def _found(labels: list[Any], wanted: Label | list[Label]) -> list[int]:
     wanted = wanted if isinstance(wanted, list) else [wanted]
     return list(dict.fromkeys(code for level in wanted for code in _matches(labels, level)))
@@ -264,6 +298,19 @@ def _only(summary: xr.Dataset, measures: Sequence[str]) -> xr.Dataset:
     """Without the other measures, which would take time to select from."""
     others = set(measure_names(summary)) - set(measures)
     return summary.drop_vars([name + suffix for name in others for suffix in NUMBERS.values()])
+
+
+def _with_blanks(summary: xr.Dataset) -> xr.Dataset:
+    """Make `tidy` list the cells that were run, but have no value at any element of an output."""
+    if "n_done" not in summary:
+        return summary
+    done, counts = summary["n_done"].variable, {}
+    for name in measure_names(summary):
+        n = summary[f"{name}_n"].variable
+        applies = n.any([dim for dim in done.dims if dim != "method"])
+        empty = ~n.any([dim for dim in n.dims if dim not in done.dims])
+        counts[f"{name}_n"] = n + _BLANK * ((done > 0) & empty & applies)
+    return summary.assign(counts)
 
 
 def _without_unused_levels(cells: pd.DataFrame, names: list[str]) -> pd.DataFrame:

@@ -58,7 +58,6 @@ def make_run():
         fields = {
             "name": "trial",
             "measures": {"bias": measures.bias(truth=0), "coverage": measures.coverage(truth=0)},
-            "replications": None,
             "failures": pd.DataFrame(columns=["method", "kind", "error", "message", "count"]),
             "design": {"n": "10, 20, 50"},
             "provenance": {"seed": "1", "source": "assert 1 < 2"},

@@ -24,6 +24,7 @@ except OSError as error:
 
 
 def test_a_full_disk_gives_a_plain_error_and_keeps_the_old_file(summary, tmp_path):
+    summary = summary[["bias"]]
     write_netcdf(summary, path := tmp_path / "summary.nc")
     done = subprocess.run(
         [sys.executable, "-B", "-c", WITH_NO_ROOM, path],
@@ -37,6 +38,7 @@ def test_a_full_disk_gives_a_plain_error_and_keeps_the_old_file(summary, tmp_pat
 
 
 def test_a_file_that_cannot_be_locked_is_read(summary, tmp_path):
+    summary = summary[["bias"]]
     write_netcdf(summary, path := tmp_path / "summary.nc")
     with path.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)

@@ -50,7 +50,7 @@ def test_a_spec_survives_json(spec):
         (TableSpec, {"cell": "{bias"}, "plain braces"),
         (TableSpec, {"criteria": {"bias": 0.05}}, '"criteria" is .* must be limits'),
         (TableSpec, {"criteria": {"curve": {"max": 1}}}, "not in measures"),
-        (FigureSpec, {"kind": "pie"}, "one of lines, nested_loop"),
+        (FigureSpec, {"kind": "pie"}, "one of lines, scatter"),
         (FigureSpec, {"y": "n"}, "y is for heatmap figures, not lines"),
         (FigureSpec, {"band": "sd"}, 'no measure "sd"'),
         (FigureSpec, {"size": [1000, 1000]}, "from 1 to 50"),

@@ -176,3 +176,36 @@ def test_a_ready_made_table_is_plain_data(summary):
 def test_variation_table_lumps_what_is_negligible(summary):
     table = variation_table(summary, "coverage")
     assert [row[0] for row in body(table)] == ["method", "n", "n × method", "4 smaller sources"]
+
+
+def test_rates_in_percent(summary):
+    summary["coverage"].attrs["rate"] = 1
+    options = {"select": {"shape": "normal", "method": "old"}, "percent": True, "apa": True}
+    criteria = {"coverage": {"min": 0.925}}
+    table = report.table(summary, ["bias", "coverage"], criteria=criteria, **options)
+    assert table.layout.headings[1:] == [("bias",), ("coverage (%)",)]
+    assert table.layout.rows[0] == ("10", "-.100 (.002)", "85.0 (0.2)")
+    assert set(table.layout.marks) == {(0, 2), (1, 2)}
+    assert "coverage below 92.5%" in table.layout.note
+    assert r"coverage (\%)" in table.to_latex()
+    first = table.frame.loc[0, ["bias", "coverage", "coverage_mcse", "coverage_n"]]
+    assert first.tolist() == pytest.approx([-0.1, 85, 0.2, 100])
+    bare = report.table(summary, "coverage", mcse=False, **options).layout.note
+    assert "Values and SEs are in percent. Monte Carlo SEs are at most 0.2." in bare
+    assert report.table(summary, "bias", percent="bias").layout.rows[0][1] == "-10.0 (0.2)"
+    with pytest.raises(InputError, match="no rate"):
+        report.table(summary, "bias", percent=True)
+    with pytest.raises(InputError, match=r"Write 0\.925"):
+        report.table(summary, "coverage", criteria={"coverage": {"min": 92.5}}, percent=True)
+
+
+def test_drawn_levels_get_few_digits(make_summary):
+    levels = [0.000123456789, 0.54321987, 0.5432345, 123456.789]
+    table = report.table(make_summary({"x": levels}, bias=lambda s: 0), "bias")
+    assert [row[0] for row in table.layout.rows] == ["0.00012346", "0.54322", "0.54323", "123457"]
+
+
+def test_a_precise_value_far_below_the_others_keeps_its_digits(make_summary):
+    summary = make_summary({}, time=lambda s: xr.where(s["method"] == "old", 2.5, 0.0000314))
+    summary["time_mcse"] = summary["time"] / 50
+    assert report.table(summary, "time").layout.rows == [("2.50 (0.05)", "0.0000314 (0.0000006)")]

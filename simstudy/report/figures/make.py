@@ -1,36 +1,52 @@
 """From a summary and a declaration to a figure."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import xarray as xr
 
-from simstudy.report.figures import replication_plots, summary_plots
+from simstudy.report.figures import comparisons, replication_plots, summary_plots
+from simstudy.report.figures.differences import from_reference
+from simstudy.report.figures.scatter import scatter
 from simstudy.report.figures.style import Figure, styled
+from simstudy.report.notes import listed
+from simstudy.report.sources import needed_source
 from simstudy.report.specs import FigureSpec
-from simstudy.report.tables.make import listed
 from simstudy.report.view import View
 from simstudy.summary.measure import Measure
-from simstudy.summary.used import UsedValues
+
+_OF_THE_SUMMARY = {
+    "lines": summary_plots.lines,
+    "scatter": scatter,
+    "nested_loop": summary_plots.nested_loop,
+    "heatmap": summary_plots.heatmap,
+    "versus": comparisons.versus,
+}
+_OF_REPLICATIONS = {
+    "zipper": replication_plots.zipper,
+    "distribution": replication_plots.distribution,
+    "paired": comparisons.paired,
+    "bland_altman": comparisons.bland_altman,
+}
+_SHOWING_THE_REFERENCE = ("versus", "paired", "bland_altman")
 
 
 def make_figure(
-    summary: xr.Dataset,
-    spec: FigureSpec,
-    replications: Callable[[Measure], UsedValues] | None = None,
-    measures: Mapping[str, Measure] | None = None,
+    summary: xr.Dataset, spec: FigureSpec, measures: Mapping[str, Measure] | None = None
 ) -> Figure:
     """Draw a figure. Its `caption` says what is shown, and what the reader must know.
 
     Parameters
     ----------
-    replications
-        Gives the values that a measure used, for the kinds "zipper" and "distribution".
     measures
-        The definitions, which tell those kinds what to read, and the others where a target is.
+        The definitions, which tell where a target is.
     """
-    measures = measures or {}
-    view = View(summary, spec)
+    measures, compared = measures or {}, ""
+    if pairs := spec.kind in _SHOWING_THE_REFERENCE:
+        spec = comparisons.with_reference(summary, spec)
+    elif spec.reference != "":
+        summary, spec, compared = from_reference(summary, spec)
+    view = View(summary, spec, blanks=spec.kind == "lines" and not spec.average + spec.largest)
     targets = {
         name: measures[name].target if name in measures else summary[name].attrs.get("target")
         for name in spec.measure
@@ -45,14 +61,16 @@ def make_figure(
         if (values <= 0).any():
             hidden = "Values of 0 or less are not drawn."
     with styled():
-        if draw := getattr(summary_plots, spec.kind, None):
-            figure, reading = draw(view, spec, targets)
-        elif replications is None or spec.measure[0] not in measures:
-            spec.refuse(f"a {spec.kind} figure needs the replications, which only a run has.")
+        if spec.kind in _OF_THE_SUMMARY:
+            figure, reading = _OF_THE_SUMMARY[spec.kind](view, spec, targets)
         else:
-            draw = getattr(replication_plots, spec.kind)
-            figure, reading = draw(view, spec, replications(measures[spec.measure[0]]))
+            source = needed_source(summary, spec.measure[0], spec, paired=pairs)
+            if source.holds_labels:
+                spec.refuse(
+                    f'{spec.measure[0]} reads labels, which only "lines" and the like show.'
+                )
+            figure, reading = _OF_REPLICATIONS[spec.kind](view, spec, source)
     caption = view.caption(default=listed([view.title(name) for name in spec.measure]))
-    sentences = [caption.rstrip(".") + ".", *spec.notes, reading, hidden, *view.notes()]
+    sentences = [caption.rstrip(".") + ".", *spec.notes, reading, compared, hidden, *view.notes()]
     figure.caption = " ".join(filter(None, sentences))
-    return figure  # type: ignore[no-any-return]
+    return figure

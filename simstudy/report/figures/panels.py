@@ -29,6 +29,7 @@ class Panel(NamedTuple):
     axes: Axes
     cells: BoolArray  # which of the view's cells it shows
     measure: str
+    part: int  # which of the panels that show these cells it is
 
 
 class Series(NamedTuple):
@@ -51,11 +52,26 @@ class Panels:
         *,
         height: float = 0,
         footer: float = 0,
+        parts: int = 1,
+        square: bool = False,
     ) -> None:
-        """`height` is the least for a panel, in inches; `footer` adds an empty row that high."""
+        """Lay out empty panels.
+
+        Parameters
+        ----------
+        height
+            The least for a panel, in inches.
+        footer
+            Adds an empty row that high.
+        parts
+            Repeats each column this many times, each with a horizontal axis of its own.
+        square
+            Makes panels about as high as they are wide, and both axes the measure's.
+        """
+        self._square = square
         self._view, self._spec, self._rows, self._columns = view, spec, rows, columns
         (row_ids, row_keys), (column_ids, column_keys) = view.groups(rows), view.groups(columns)
-        n_rows, n_columns = len(row_keys), len(column_keys)
+        n_rows, n_columns = len(row_keys), len(column_keys) * parts
         if n_rows * n_columns > MOST_PANELS:
             spec.refuse(
                 f"{' and '.join([*rows, *columns])} would make {n_rows * n_columns:,} panels; the "
@@ -65,10 +81,12 @@ class Panels:
         if self._wrapped:
             n_rows = min(math.ceil(n_columns / _WRAP_AFTER), math.ceil(math.sqrt(n_columns)))
             n_columns = math.ceil(n_columns / n_rows)
-            row_ids, column_ids = np.divmod(column_ids, n_columns)
 
         width = 4.5 if n_columns == 1 and not footer else max(PAGE_WIDTH, 1.1 * n_columns)
         height = max(height, 2.4 if n_rows == 1 and n_columns < 3 else 1.7 if n_rows < 4 else 1.4)
+        if square:
+            width = min(width, _MARGINS + 2.6 * n_columns)
+            height = (width - _MARGINS) / n_columns
         width, total = spec.size or (width, _MARGINS + n_rows * height + footer)
         self.figure = new_figure(width, total)
         self.panel_width = max(width - _MARGINS, 0.5) / n_columns
@@ -76,29 +94,31 @@ class Panels:
         heights = [height] * n_rows + ([footer] if footer else [])
         grid = self.figure.add_gridspec(len(heights), n_columns, height_ratios=heights)
         self._grid: dict[tuple[int, int], Panel] = {}
-        for row, column in np.ndindex(n_rows, n_columns):
+        for row, column, part in np.ndindex(len(row_keys), len(column_keys), parts):
             if (cells := (row_ids == row) & (column_ids == column)).any():
-                self._add(row, column, grid[row, column], cells)
+                at = divmod(row * n_columns + column * parts + part, n_columns)
+                self._add(at[0], at[1], grid[at], cells, part)
         self.footer = self.figure.add_subplot(grid[-1, :]) if footer else None
         self._add_titles()
 
     def __iter__(self) -> Iterator[Panel]:
         return iter(self._grid.values())
 
-    def _add(self, row: int, column: int, place: Any, cells: BoolArray) -> None:
-        """Panels share their horizontal axis, and those of one measure their vertical one."""
+    def _add(self, row: int, column: int, place: Any, cells: BoolArray, part: int) -> None:
+        """A part's panels share their horizontal axis, and a measure's their vertical one."""
         measure, *others = self._spec.measure
         one_each = others and "measure" in (*self._rows, *self._columns)
         if one_each:
             measure = self._view.cells["measure"].iloc[cells.argmax()]
         alike = [panel.axes for panel in self if self._spec.share_y and panel.measure == measure]
-        first = next((panel.axes for panel in self), None)
-        axes = self.figure.add_subplot(place, sharex=first, sharey=alike[0] if alike else None)
+        in_line = alike if self._square else [panel.axes for panel in self if panel.part == part]
+        shared = {"sharex": in_line, "sharey": alike}
+        axes = self.figure.add_subplot(place, **{k: v[0] for k, v in shared.items() if v})
         if (left := self._grid.get((row, column - 1))) and left.axes in alike:
             axes.tick_params(labelleft=False)
-        if upper := self._grid.get((row - 1, column)):
+        if (upper := self._grid.get((row - 1, column))) and upper.axes in in_line:
             upper.axes.tick_params(labelbottom=False)
-        self._grid[row, column] = Panel(axes, cells, measure)
+        self._grid[row, column] = Panel(axes, cells, measure, part)
 
     def _add_titles(self) -> None:
         """Columns are named at the top, and rows at the right."""
@@ -129,9 +149,9 @@ class Panels:
         n_rows, n_columns = (len(set(places)) for places in zip(*self._grid, strict=True))
         width, height = self.figure.get_size_inches()
         if y is None and "measure" in self._rows:
-            for (row, column), (axes, _, measure) in self._grid.items():
+            for (row, column), panel in self._grid.items():
                 if not any(r == row and c < column for r, c in self._grid):
-                    axes.set_ylabel(wrap(self._view.title(measure), self._panel_height))
+                    panel.axes.set_ylabel(wrap(self._view.title(panel.measure), self._panel_height))
         elif y is not None or "measure" not in self._columns:
             y = wrap(
                 ", ".join(map(self._view.title, self._spec.measure)) if y is None else y,
@@ -146,7 +166,7 @@ class Panels:
     def value_axis(self, targets: Mapping[str, float | None]) -> None:
         """Scale the vertical axes for the measures, and draw the lines they should be near."""
         n_bins = 6 if self._panel_height > 1.5 else 5
-        for axes, _, measure in self:
+        for axes, _, measure, _ in self:
             if "y" in self._spec.log:
                 axes.set_yscale("log", nonpositive="mask")
                 plain_log_ticks(axes.yaxis)
@@ -178,7 +198,14 @@ class Panels:
             text.set_text(label)
         self._grow(0.17 * (n_rows - 1))
 
-    def name_ticks(self, places: Any, texts: Sequence[str]) -> None:
+    def label_parts(self, labels: Sequence[str]) -> None:
+        """Name each part's horizontal axis, wherever its ticks are labelled."""
+        for (row, column), panel in self._grid.items():
+            lower = self._grid.get((row + 1, column))
+            if lower is None or lower.part != panel.part:
+                panel.axes.set_xlabel(wrap(labels[panel.part], self.panel_width))
+
+    def name_ticks(self, places: Any, texts: Sequence[str], part: int = 0) -> None:
         """Label places on the horizontal axes, turning or thinning labels that would collide."""
         step = math.ceil(len(texts) * 0.15 / self.panel_width)
         places, texts = places[::step], texts[::step]
@@ -191,8 +218,9 @@ class Panels:
             if longest <= 10:
                 turn = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
             self._grow(0.8 * CHARACTER * longest)
-        for axes, _, _ in self:
-            axes.set_xticks(places, texts, **turn)
+        for panel in self:
+            if panel.part == part:
+                panel.axes.set_xticks(places, texts, **turn)
 
     def _grow(self, inches: float) -> None:
         if not self._spec.size:

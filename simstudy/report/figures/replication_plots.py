@@ -1,5 +1,7 @@
 """Figures of single replications: zipper plots and distributions."""
 
+from typing import NamedTuple
+
 import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -9,11 +11,12 @@ from simstudy.proportions import Z_95
 from simstudy.report.figures.panels import Panels, series
 from simstudy.report.figures.style import COLOURS, GREY
 from simstudy.report.figures.summary_plots import Drawn, arrange, tick_texts
+from simstudy.report.sources import Source
 from simstudy.report.specs import FigureSpec
-from simstudy.report.view import View, select
+from simstudy.report.view import View
 from simstudy.summary import kinds
 from simstudy.summary.formulas import interval, widths
-from simstudy.summary.used import Used, UsedValues
+from simstudy.summary.measure import SECONDS, Measure
 
 _MOST_CELLS = 600
 _MOST_VALUES = 5_000_000  # read for one figure
@@ -22,16 +25,40 @@ _FAR = 1000  # stands in for an open end, as a multiple of the other intervals' 
 _COVERS, _MISSES = "#8FBBD9", COLOURS[1]
 
 
-def zipper(view: View, spec: FigureSpec, source: UsedValues) -> Drawn:
+class Used(NamedTuple):
+    """The values that one cell's measure used, in the order of the replications.
+
+    Attributes
+    ----------
+    weights
+        Each value's share of its replication: under 1 where several are pooled.
+    positions
+        A number for each value's replication and pooled element, which pairs it with others.
+    """
+
+    arrays: dict[str, FloatArray]
+    weights: FloatArray
+    positions: IntArray
+
+
+class Output(NamedTuple):
+    """What is drawn of each cell's replications."""
+
+    title: str
+    values: list[FloatArray]
+    estimates_truth: bool = False
+
+
+def zipper(view: View, spec: FigureSpec, source: Source) -> Drawn:
     """Every interval, ranked by how nearly it misses (Morris, White and Crowther, 2019)."""
     measure = source.measure
     if measure.kind is not kinds.COVERAGE or measure.is_difference:
         spec.refuse(f'a zipper plot shows a coverage measure, and "{spec.measure[0]}" is not one.')
     places = arrange(view, spec)
     panels = Panels(view, spec, places["rows"], places["columns"])
-    cells, note = _read(view, spec, source)
+    cells, note = read_cells(view, spec, source)
     reach = [0.0]
-    for axes, in_panel, _ in panels:
+    for axes, in_panel, *_ in panels:
         arrays, weights, _ = cells[cell := int(in_panel.argmax())]
         with np.errstate(all="ignore"):
             limits = np.array(interval(arrays, measure.options))
@@ -73,29 +100,19 @@ def _centiles(weights: FloatArray) -> tuple[IntArray, FloatArray]:
     return ranks, heights[ranks]
 
 
-def distribution(view: View, spec: FigureSpec, source: UsedValues) -> Drawn:
+def distribution(view: View, spec: FigureSpec, source: Source) -> Drawn:
     """Violins of the output behind a measure, less the truth where the measure has one."""
     places = arrange(view, spec, x=1, by=1)
     panels = Panels(view, spec, places["rows"], places["columns"])
-    measure = source.measure
-    used, note = _read(view, spec, source)
-    cells = [each.arrays for each in used]
-    role = "estimate" if "estimate" in measure.outputs else next(iter(measure.outputs))
-    as_errors = measure.truth is not None and measure.kind.reads_estimates
-    title = view.title(measure.outputs[role])
-    if measure.kind is kinds.INTERVAL_WIDTH and not measure.is_difference:
-        role, title, as_errors = "width", "Interval width", False
-        for arrays in cells:
-            arrays[role] = widths(arrays, measure.options)
-    elif measure.kind is not kinds.CUSTOM and measure.outputs[role] == measure.outputs.get("lower"):
-        spec.refuse(f'"{spec.measure[0]}" has no estimate to show. Use a zipper plot.')
+    cells, note = read_cells(view, spec, source)
+    title, outputs, as_errors = shown_output(view, spec, source.measure, cells)
     x_ids, x_keys = view.groups(places["x"])
     drawn = series(view, spec, places["by"])
     width = 0.8 / len(drawn)
-    for axes, in_panel, _ in panels:
+    for axes, in_panel, *_ in panels:
         for number, (_, in_series, colour, _, _) in enumerate(drawn):
             for cell in np.flatnonzero(in_panel & in_series):
-                values = cells[cell][role] - (cells[cell]["truth"] if as_errors else 0)
+                values = outputs[cell] - (cells[cell].arrays["truth"] if as_errors else 0)
                 values = values[np.isfinite(values) & ((values > 0) | ("y" not in spec.log))]
                 if not len(values):
                     continue
@@ -133,15 +150,33 @@ def _density(values: FloatArray) -> tuple[FloatArray, FloatArray]:
     return y, density / density.max()
 
 
-def _read(view: View, spec: FigureSpec, source: UsedValues) -> tuple[list[Used], str]:
+def shown_output(view: View, spec: FigureSpec, measure: Measure, cells: list[Used]) -> Output:
+    """The output behind a measure, or the widths of its intervals."""
+    if measure.kind is kinds.INTERVAL_WIDTH and not measure.is_difference:
+        return Output("Interval width", [widths(each.arrays, measure.options) for each in cells])
+    role = "estimate" if "estimate" in cells[0].arrays else next(iter(measure.outputs))
+    name = measure.outputs.get(role, spec.measure[0])
+    if measure.kind is not kinds.CUSTOM and name == measure.outputs.get("lower"):
+        spec.refuse(f'"{spec.measure[0]}" has no estimate to show. Use a zipper plot.')
+    if measure.kind in (kinds.RANK, kinds.FAILURE_RATE) or name == SECONDS:
+        name = spec.measure[0]  # These are no outputs of the user's.
+    has_truth = "truth" in cells[0].arrays and measure.uses_truth and measure.kind.reads_estimates
+    return Output(view.title(name), [each.arrays[role] for each in cells], has_truth)
+
+
+def read_cells(view: View, spec: FigureSpec, source: Source) -> tuple[list[Used], str]:
     """For each cell of the view, the values that its measure used; and a note."""
     if len(view.cells) > _MOST_CELLS:
         spec.refuse(
             f"it would show {len(view.cells):,} cells; the most is {_MOST_CELLS}. Use select."
         )
-    numbers = select(source.numbering(), spec)["value"].to_numpy().ravel()[view.cells.index]
-    most = _MOST_VALUES // len(numbers)
-    cells = source.read(numbers.tolist(), most)
-    if all(cell.n_values <= most for cell in cells):
-        return cells, ""
-    return cells, f" The first {most:,} values of each cell are drawn."
+    numbers = source.numbers(view.selected[spec.measure[0]])[view.cells.index]
+    most, note, cells = _MOST_VALUES // len(numbers), "", {}
+    for block in source.blocks(numbers):
+        for k, (place, used) in enumerate(zip(block.places.tolist(), block.used, strict=True)):
+            if len(positions := np.flatnonzero(used.T)) > most:
+                note = f" The first {most:,} values of each cell are drawn."
+            replications, elements = np.divmod(positions[:most], len(used))
+            arrays = {role: each[k, elements, replications] for role, each in block.arrays.items()}
+            cells[place] = Used(arrays, 1 / used.sum(axis=0)[replications], positions[:most])
+    return [cells[place] for place in range(len(numbers))], note

@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.proportions import Z_95
+from simstudy.report.designs import sampled_factors
 from simstudy.report.figures.panels import (
     CHARACTER,
     ROUND_STEPS,
@@ -36,10 +37,10 @@ def lines(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
     places = arrange(view, spec, x=1, by=1)
     panels = Panels(view, spec, places["rows"], places["columns"])
     x_ids, x_keys = view.groups(places["x"])
-    x, numeric = _x_axis(view, spec, panels, places["x"], len(x_keys))
-    order = np.argsort(x)
-    values, margins, shown = _values_and_margins(view, spec)
-    marked = len(x) <= _MOST_MARKED_POINTS or not numeric
+    x, numeric = x_axis(view, spec, panels, places["x"], len(x_keys))
+    values, margins, shown = values_and_margins(view, spec)
+    line_ids, _ = view.groups([*places["rows"], *places["columns"], *places["by"]])
+    marked = np.bincount(line_ids[shown]).max(initial=0) <= _MOST_MARKED_POINTS or not numeric
     handles, drawn = [], series(view, spec, places["by"])
     for number, line in enumerate(drawn):
         style: dict[str, Any] = {
@@ -48,11 +49,13 @@ def lines(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
             "linestyle": line.dashes if numeric else "none",
         }
         handles.append(Line2D([], [], **style))
-        at = x[order] + (0 if numeric else _dodge(number, len(drawn)))
-        for axes, in_panel, _ in panels:
+        for axes, in_panel, *_ in panels:
             if not (cells := in_panel & line.cells & shown).any():
                 continue
-            y, margin = (_laid_out(v, x_ids, cells, len(x))[order] for v in (values, margins))
+            # A line joins its own cells. One of them that has no value makes a gap.
+            own = x_ids[cells][np.argsort(x[x_ids[cells]])]
+            at = x[own] + (0 if numeric else _dodge(number, len(drawn)))
+            y, margin = (_laid_out(v, x_ids, cells, len(x))[own] for v in (values, margins))
             axes.plot(at, y, **style)
             if not marked and (alone := _isolated(y)).any():
                 axes.plot(at[alone], y[alone], ".", color=line.colour)
@@ -66,7 +69,7 @@ def lines(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
     panels.label(", ".join(map(view.title, places["x"])))
     panels.legend(handles, [line.label for line in drawn])
     shape = "Bars" if marked and not (spec.band and numeric) else "Bands"
-    return panels.figure, _interval_note(view, spec, shape, margins)
+    return panels.figure, interval_note(view, spec, shape, margins)
 
 
 def nested_loop(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
@@ -76,15 +79,15 @@ def nested_loop(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
     rows = [name for name in free if name == "measure"] + view.place("rows")
     loops = [name for name in free if name not in (*by, *rows)] + view.place("x")
     ids, keys = view.groups(loops)
-    _check_size(spec, len(keys))
+    check_size(spec, len(keys))
     panels = Panels(view, spec, rows, [], footer=max(0.34 * len(loops), 0.01))
     edges = np.arange(len(keys) + 1)
-    values, margins, _ = _values_and_margins(view, spec)
+    values, margins, _ = values_and_margins(view, spec)
     handles, drawn = [], series(view, spec, by)
     for line in drawn:
         style = {"color": line.colour, "linestyle": line.dashes, "linewidth": 1.0}
         handles.append(Line2D([], [], **style))
-        for axes, in_panel, _ in panels:
+        for axes, in_panel, *_ in panels:
             cells = in_panel & line.cells
             y, margin = (_laid_out(v, ids, cells, len(keys)).repeat(2) for v in (values, margins))
             x = edges.repeat(2)[1:-1]
@@ -94,7 +97,7 @@ def nested_loop(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
     panels.value_axis(targets)
     panels.label("")
     panels.legend(handles, [line.label for line in drawn])
-    for axes, _, _ in panels:
+    for axes, *_ in panels:
         axes.set(xlim=(0, len(keys)), xticks=[])
 
     key = panels.footer
@@ -110,13 +113,13 @@ def nested_loop(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
         steps = -depth - 0.95 + 0.4 * codes / max(len(texts) - 1, 1)
         key.plot(edges.repeat(2)[1:-1], steps.repeat(2), color=GREY, linewidth=0.7)
     reading = "The grey steps rise through each factor's levels in the order listed."
-    return panels.figure, f"{reading} {_interval_note(view, spec, 'Bands', margins)}".strip()
+    return panels.figure, f"{reading} {interval_note(view, spec, 'Bands', margins)}".strip()
 
 
 def heatmap(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
     places = arrange(view, spec, x=1, y=1)
     (x_ids, x_keys), (y_ids, y_keys) = view.groups(places["x"]), view.groups(places["y"])
-    _check_size(spec, len(x_keys) * len(y_keys))
+    check_size(spec, len(x_keys) * len(y_keys))
     height = min(0.2 * len(y_keys), 4.0)
     panels = Panels(view, spec, places["rows"], places["columns"], height=height)
     panels.panel_width *= 0.85  # the colour bar takes the rest
@@ -136,7 +139,7 @@ def heatmap(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
     step = -(-len(y_keys) // 25)
     # Words read downwards, and numbers rise.
     origin: Any = "upper" if all(map(view.is_plain, places["y"][:1])) else "lower"
-    for axes, cells, _ in panels:
+    for axes, cells, *_ in panels:
         grid = np.full((len(y_keys), len(x_keys)), np.nan)
         grid[y_ids[cells], x_ids[cells]] = values[cells]
         image = axes.imshow(
@@ -172,12 +175,9 @@ def arrange(view: View, spec: FigureSpec, **wanted: int) -> dict[str, list[str]]
             0, "measure"
         )
 
-    def suits_an_axis(name: str) -> tuple[bool, bool, int]:
-        return name != "method", all(map(is_number, view.labels(name))), len(view.labels(name))
-
     for place in wanted:
         if not places[place] and free:
-            name = max(free, key=suits_an_axis)
+            name = max(free, key=view.suits_an_axis)
             if place == "by":
                 name = min(free, key=lambda name: (name != "method", len(view.labels(name))))
             places[place] = [name]
@@ -192,15 +192,16 @@ def tick_texts(view: View, names: list[str]) -> list[str]:
     return [with_minus(", ".join(map(view.text, names, key))) for key in view.groups(names)[1]]
 
 
-def _x_axis(
-    view: View, spec: FigureSpec, panels: Panels, names: list[str], n_levels: int
+def x_axis(
+    view: View, spec: FigureSpec, panels: Panels, names: list[str], n_levels: int, part: int = 0
 ) -> tuple[FloatArray, bool]:
     """Where each level goes, and whether that is on a scale of numbers."""
     labels = view.labels(names[0]) if len(names) == 1 else []
     texts = tick_texts(view, names)
+    axes = next(panel.axes for panel in panels if panel.part == part)  # the others share this axis
     if len(labels) != n_levels or not all(is_number(x) and np.isfinite(x) for x in labels):
-        panels.name_ticks(range(n_levels), texts)
-        next(iter(panels)).axes.set_xlim(-0.5, n_levels - 0.5)
+        panels.name_ticks(range(n_levels), texts, part)
+        axes.set_xlim(-0.5, n_levels - 0.5)
         return np.arange(n_levels, dtype=float), False
     x = np.array(labels, dtype=float)
     if (log := "x" in spec.log) and x.min() <= 0:
@@ -212,7 +213,7 @@ def _x_axis(
 
     if not spec.x and x.min() > 0 and x.max() >= 10 * x.min():  # sample sizes, most often
         log |= has_room(np.log(x)) and not has_room(x)
-    axes = next(iter(panels)).axes  # the others share this axis
+    log |= sampled_factors(view.selected).get(names[0]) == "log"
     if log:
         axes.set_xscale("log")
         plain_log_ticks(axes.xaxis)
@@ -224,7 +225,7 @@ def _x_axis(
     return x, True
 
 
-def _values_and_margins(view: View, spec: FigureSpec) -> tuple[FloatArray, FloatArray, BoolArray]:
+def values_and_margins(view: View, spec: FigureSpec) -> tuple[FloatArray, FloatArray, BoolArray]:
     """Each cell's value and the half-width around it; and which cells are not the band's own."""
     values = view.cells["value"].to_numpy()
     if not spec.band:
@@ -236,7 +237,7 @@ def _values_and_margins(view: View, spec: FigureSpec) -> tuple[FloatArray, Float
     return values, spec.band_width * widths[ids], shown
 
 
-def _interval_note(view: View, spec: FigureSpec, shape: str, margins: FloatArray) -> str:
+def interval_note(view: View, spec: FigureSpec, shape: str, margins: FloatArray) -> str:
     if not (margins[~is_exact(view.cells)] > 0).any():
         return ""
     if spec.band:
@@ -261,6 +262,6 @@ def _dodge(number: int, count: int) -> float:
     return (number - (count - 1) / 2) * min(0.15, 0.7 / count)
 
 
-def _check_size(spec: FigureSpec, n_cells: int) -> None:
+def check_size(spec: FigureSpec, n_cells: int) -> None:
     if n_cells > _MOST_CELLS:
         spec.refuse(f"it would show {n_cells:,} cells; the most is {_MOST_CELLS:,}. Use select.")

@@ -26,6 +26,8 @@ def requested_table(
         labels = {str(name): each.to_numpy().tolist() for name, each in summary.coords.items()}
         options = {**options, "select": parse_choice(options["select"], labels)}
     spec = TableSpec.parse("table", {"measures": measures if names is None else names})
+    if spec.formula:
+        return TableSpec.parse("metamodel", spec.to_data() | dict(options))
     if len(spec.measures) != 1 or (name := spec.measures[0]) in measures:
         return TableSpec.parse("table", spec.to_data() | dict(options))
     if name not in declared:
