@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Real
@@ -11,7 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 
+from simstudy.design.fingerprint.reach import is_installed
 from simstudy.design.grid import apart
 from simstudy.errors import InputError
 
@@ -105,11 +109,26 @@ def _parts(value: Any) -> dict[Any, Any] | None:
         return dict(value._asdict())
     if dataclasses.is_dataclass(value):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
-    if isinstance(value, SimpleNamespace):
-        return vars(value)
-    if isinstance(value, tuple | list) and not _is_array(value):
+    if isinstance(value, SimpleNamespace) or _is_users_object(value):
+        return {name: each for name, each in vars(value).items() if name[0] != "_"} or None
+    if isinstance(value, tuple | list) and not _is_array(value) and not _is_records(value):
         return dict(enumerate(value, start=1))
     return None
+
+
+def _is_users_object(value: Any) -> bool:
+    is_plain = (
+        hasattr(value, "__dict__") and not hasattr(value, "__array__") and not callable(value)
+    )
+    module = type(value).__module__
+    return is_plain and (module not in sys.modules or not is_installed(module))
+
+
+def _is_records(items: Any) -> bool:
+    """Whether it is a table written as a dict for each row."""
+    return isinstance(items, list) and all(
+        isinstance(each, dict) and _is_array(list(each.values())) for each in items
+    )
 
 
 def _is_array(items: Sequence[Any]) -> bool:
@@ -136,9 +155,12 @@ def _member(value: Any) -> Any:
         return value.reset_index(drop=is_plain or is_copied)
     if isinstance(value, pd.Series):
         return value.reset_index(drop=True)
-    for conversion in ("to_pandas", "toarray"):  # Of xarray, Arrow and Polars; of sparse matrices.
-        if hasattr(value, conversion) and np.ndim(value) <= 2:
-            return _member(getattr(value, conversion)())
+    if _is_records(value) and value:
+        return pd.DataFrame(value)
+    if hasattr(value, "to_pandas") and not hasattr(value, "dims"):  # Arrow or Polars; not xarray.
+        return _member(value.to_pandas())
+    if hasattr(value, "toarray"):  # A sparse matrix.
+        return value.toarray()
     if isinstance(value, np.ma.MaskedArray):
         return np.ma.filled(value.astype(float), np.nan)
     if isinstance(value, list | tuple):
@@ -174,7 +196,12 @@ def _write_csv(frame: pd.DataFrame, path: Path) -> None:
     # Other programs read doubles, and the shortest text of a float32 is another double.
     narrow = [name for name, kind in frame.dtypes.items() if kind in (np.float16, np.float32)]
     frame = frame.astype(dict.fromkeys(narrow, float)) if narrow else frame
-    frame.to_csv(path, index=False, lineterminator="\n")
+    # Arrow is far quicker at numbers. But in one column, it writes a missing value as a blank line.
+    if frame.shape[1] > 1 and all(kind.kind in "iuf" for kind in frame.dtypes):
+        columns = {name: pa.array(values, from_pandas=True) for name, values in frame.items()}
+        pyarrow.csv.write_csv(pa.table(columns), path)
+    else:
+        frame.to_csv(path, index=False, lineterminator="\n")
 
 
 def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
@@ -187,6 +214,7 @@ def _write_stata(frame: pd.DataFrame, path: Path) -> None:
         if frame[name].cat.categories.inferred_type != "string":
             frame[name] = np.asarray(frame[name])
     with warnings.catch_warnings(action="ignore", category=pd.errors.InvalidColumnName):
+        warnings.simplefilter("error", pd.errors.PossiblePrecisionLoss)
         frame.to_stata(path, write_index=False, version=118 if frame.shape[1] < 2**15 else 119)
 
 
@@ -197,9 +225,10 @@ class Format(NamedTuple):
     def write(self, frame: pd.DataFrame, path: Path) -> None:
         try:
             self.writer(frame, path)
-        except (ValueError, TypeError, NotImplementedError) as error:
+        except (ValueError, TypeError, NotImplementedError, Warning) as error:
+            cause = " ".join(str(error).split()).rstrip(".")
             raise InputError(
-                f"{path.name} cannot be written: {error}. Choose another format, such as csv."
+                f"{path.name} cannot be written: {cause}. Choose another format, such as csv."
             ) from error
 
 

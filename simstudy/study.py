@@ -144,7 +144,7 @@ class Study:
         dims: Mapping[str, str | Sequence[str]] | None = None,
         coords: Mapping[str, Any] | None = None,
     ) -> Any:
-        """Declare a step whose outputs, a dict of numbers or arrays, are recorded.
+        """Declare a step whose outputs, a dict of numbers, labels or arrays, are recorded.
 
         Parameters
         ----------

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.csv
 import pytest
+import xarray as xr
 from scipy import sparse, stats
 
 import simstudy
@@ -192,6 +193,11 @@ FRAME = pd.DataFrame({"g": pd.Categorical([10, 20]), "t": ["é", "=b"]})
 TWO = np.array([1.5, 2.5])
 
 
+class Trial:
+    def __init__(self):
+        self.y, self._cache = TWO, 1
+
+
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
@@ -207,6 +213,9 @@ TWO = np.array([1.5, 2.5])
         (make_dataclass("D", ["a"])(sparse.csr_array([[1, 0]])), [{"a_1": [1], "a_2": [0]}]),
         ((FRAME, pd.Series(TWO, [7, 3])), [{"g": [10, 20], "t": ["é", "=b"], "v_2": [1.5, 2.5]}]),
         ([FRAME[["g"]], FRAME[["g"]]], [{"g": [10, 20]}] * 2),
+        ([{"a": 1, "b": "x"}, {"a": 2, "b": "y"}], [{"a": [1, 2], "b": ["x", "y"]}]),
+        (Trial(), [{"y": [1.5, 2.5]}]),
+        (xr.Dataset({"a": (("i", "j"), [[1, 2]])}), [{"a_1": [1], "a_2": [2]}]),
         (FRAME.set_index("t"), [{"t": ["é", "=b"], "g": [10, 20]}]),
     ],
 )
@@ -217,6 +226,12 @@ def test_values_become_tables_in_every_format(tmp_path, value, expected):
         for names, columns in zip(tables, expected, strict=True):
             form.write(datasets.table(found, names), path := tmp_path / f"a{form.suffix}")
             assert read(path).to_dict("list") == columns
+
+
+@pytest.mark.parametrize("value", [np.inf, 2**60 + 1])
+def test_what_stata_cannot_hold_is_refused(tmp_path, value):
+    with pytest.raises(InputError, match="another format"):
+        datasets.FORMATS["stata"].write(pd.DataFrame({"a": [value]}), tmp_path / "a.dta")
 
 
 def test_all_data_sets_have_one_layout():
