@@ -36,8 +36,11 @@ class Blueprint:
             spec.check(dims, settings)
         _ = self.design.cells  # Working these out checks each method's labels and its `when`.
 
-    def check_outputs(self, outputs: Mapping[str, set[str]]) -> None:
+    def check_outputs(
+        self, outputs: Mapping[str, set[str]], numeric: Mapping[str, set[str]]
+    ) -> None:
         self.binding.check_outputs(self.design, outputs)
+        self.binding.check_numbers(outputs, numeric)
 
     def manifest(self, replications: IntArray) -> Manifest:
         return Manifest.of(

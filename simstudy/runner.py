@@ -238,7 +238,7 @@ class Runner(ExitStack):
             self.blueprint.design,
             backlog,
             outputs,
-            self.blueprint.check_outputs if can_check else lambda _: None,
+            self.blueprint.check_outputs if can_check else lambda *_: None,
             whole=self.options.shard is None,
             replicated=counts.max() > 1,
         )

@@ -424,3 +424,11 @@ def test_a_repeated_name_and_a_folder_of_another_study():
     run(study)
     with pytest.raises(InputError, match='holds the study "means"'):
         run(declare(Study("other"), m=lambda: {"x": 1}))
+
+
+def test_text_where_a_measure_needs_numbers_stops_the_pilot():
+    study = simstudy.Study("s")
+    study.method(lambda rng: {"estimate": f"{rng.random():.3f}"}, name="m")
+    study.measure("mean", simstudy.measures.mean())
+    with pytest.raises(InputError, match='"m" returns labels as "estimate"'):
+        study.run(1000, seed=1, workers=0)

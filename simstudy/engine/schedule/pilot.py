@@ -49,7 +49,7 @@ class Pilot:
         design: Design,
         backlog: Backlog,
         outputs: Outputs,
-        check_outputs: Callable[[Outputs], None],
+        check_outputs: Callable[[Outputs, Outputs], None],
         *,
         whole: bool,
         replicated: bool,
@@ -58,6 +58,8 @@ class Pilot:
         self.unrepeatable: set[str] = set()
         self._design, self._backlog = design, backlog
         self._outputs, self._check_outputs = outputs, check_outputs
+        # Those that are not just labels. Stored ones have been checked.
+        self._numeric = {method: set(names) for method, names in outputs.items()}
         self._whole, self._replicated = whole, replicated
         self._began = time.monotonic()
         self._blocks_left: Counter[str] = Counter()
@@ -103,6 +105,7 @@ class Pilot:
             self._blocks_left[method] -= n_blocks
             if rows.n_failed < len(rows.seconds):
                 self._outputs.setdefault(method, set()).update(rows.outputs)
+                self._numeric.setdefault(method, set()).update(rows.numeric)
             elif method not in self._first_failures:
                 place = self._design.grid.describe(positions[rows.cell])
                 self._first_failures[method] = place, rows.notes[0][1]
@@ -141,7 +144,7 @@ class Pilot:
             return
         try:
             if self._whole:
-                self._check_outputs(self._outputs)
+                self._check_outputs(self._outputs, self._numeric)
         except InputError:
             if not open_methods:  # Otherwise a later replication may have the output.
                 raise
