@@ -148,7 +148,7 @@ on_save <- function(integers, pieces) {
   state <- prepare_call(request)
   saved <- list2env(as.list(GLOBAL, all.names = TRUE))
   rm(".Random.seed", envir = saved)
-  list2env(c(as.list(bound$home, all.names = TRUE), bound$extras), saved)
+  list2env(as.list(bound$home, all.names = TRUE), saved)
   list2env(request$arguments, saved)
   saved$.replay <- list(
     packages = rev(script$attached), options = script$options, state = state,

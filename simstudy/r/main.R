@@ -6,7 +6,8 @@
 
 local(envir = new.env(parent = baseenv()), {
   here <- environment()
-  for (part in c("watching", "reach", "reading", "state", "values", "calls", "simdesign")) {
+  parts <- c("watching", "reach", "reading", "state", "values", "calls", "simdesign", "summarising")
+  for (part in parts) {
     path <- file.path(Sys.getenv("SIMSTUDY_R_CODE"), paste0(part, ".R"))
     eval(parse(path, keep.source = FALSE), here)
   }

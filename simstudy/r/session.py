@@ -86,6 +86,10 @@ if sys.platform != "win32":
     os.register_at_fork(after_in_child=_forget)
 
 
+def generator_state(seed: bytes) -> bytes:
+    return shake_128(seed).digest(_SEED_BYTES)
+
+
 def checked(reply: Reply) -> Reply:
     if "error" not in reply.news:
         return reply
@@ -164,7 +168,7 @@ class BoundFunction(_InSlot, Bound):
             else:
                 slots.append(0)
                 sent[theirs] = value
-        integers = shake_128(seed).digest(_SEED_BYTES) + struct.pack(f"{len(slots)}i", *slots)
+        integers = generator_state(seed) + struct.pack(f"{len(slots)}i", *slots)
         return integers, [encoded(sent)] if sent else []
 
     def save(self, inputs: Mapping[str, Any], seed: bytes, stem: str) -> str:
@@ -181,9 +185,18 @@ class BoundFunction(_InSlot, Bound):
 
 
 class RValue(_InSlot, Held):
-    """The value of an R function. Other R functions get it just as it is."""
+    """The value of an R function. Other R functions get it just as it is.
 
-    def __init__(self, function: BoundFunction, inputs: Mapping[str, Any], seed: bytes) -> None:
+    Parameters
+    ----------
+    told
+        Whether its warnings and files are known already, as they are when it is made again.
+    """
+
+    def __init__(
+        self, function: BoundFunction, inputs: Mapping[str, Any], seed: bytes, *, told: bool = False
+    ) -> None:
+        self._told = told
         self._function, self._inputs, self._seed = function, inputs, seed
         self._outputs: dict[str, Any] | None = None
         self.drew, self.seeds = False, ()
@@ -192,10 +205,10 @@ class RValue(_InSlot, Held):
         request = self._function.request(session, self._inputs, self._seed, slot)
         reply = session.process.exchange(*request)
         if reply.news:
-            if self.session is None:  # It was all told when the value was first made.
+            if not self._told:
                 _pass_on(reply.news)
             self.seeds = tuple(checked(reply).news.get("seeds", ()))
-        self.drew = bool(reply.numbers[0])
+        self._told, self.drew = True, bool(reply.numbers[0])
         self._outputs = self._function.outputs(reply)
 
     def items(self) -> ItemsView[str, Any]:

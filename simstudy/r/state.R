@@ -81,7 +81,6 @@ on_load <- function(integers, pieces) {
     for (package in rev(script$attached)) library(package, character.only = TRUE, warn.conflicts = FALSE)
     for (package in script$packages) loadNamespace(package)
   })
-  if (!is.null(current)) current$stand_ins <- NULL  # Names may now be masked.
   current <<- NULL
   if (length(script$compiling)) compile_again(script)
   for (each in script$registered) do.call(registerS3method, c(each, envir = GLOBAL))
