@@ -139,7 +139,7 @@ def _remarks(simulation: Simulation) -> Iterator[str]:
     if facts["n_later"][0]:
         (n_runs,) = facts["n_later_runs"]
         runs = f", and has {n_runs} more call(s) of runSimulation" if n_runs else ""
-        yield f"{name} is read up to its call in line {facts['line'][0]}. The rest is not run{runs}."
+        yield f"{name} is read up to line {facts['line'][0]}. The rest is not run{runs}."
     unused = [each for each in facts["given"] if each not in _HONOURED]
     groups = {why: [each for each in unused if each in names] for why, names in _INSTEAD.items()}
     clauses = [f"{', '.join(names)} ({why})" for why, names in groups.items() if names]
@@ -148,7 +148,7 @@ def _remarks(simulation: Simulation) -> Iterator[str]:
     if clauses:
         yield f"These arguments of runSimulation are not used: {'; '.join(clauses)}."
     if len(facts["seeds"]) > 1:
-        yield "Only the first number of `seed` is used: each condition gets its own streams from it."
+        yield "Only the first number of `seed` is used: each condition gets its streams from it."
     if renamed := [f"{own} as {new}" for new, own in simulation.factors.items() if own != new]:
         yield f"The results show {', '.join(renamed)}."
     if (n_conditions := len(simulation.cases)) < facts["n_rows"][0]:

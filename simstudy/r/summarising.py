@@ -112,9 +112,9 @@ class _Summariser:
         n_conditions = len(self._stored.manifest)
         wanted = math.ceil(n_conditions / _CONDITIONS_FOR_EACH_R)
         # The processes end first, so that after an error no thread goes on waiting for one.
-        with ThreadPoolExecutor(min(wanted, available_cpus(), _MOST_PROCESSES)) as threads:
-            with self._ending:
-                yield from threads.map(self._summarise, range(n_conditions))
+        n_threads = min(wanted, available_cpus(), _MOST_PROCESSES)
+        with ThreadPoolExecutor(n_threads) as threads, self._ending:
+            yield from threads.map(self._summarise, range(n_conditions))
 
     def _summarise(self, condition: int) -> tuple[Reply, int]:
         with self._reading:
