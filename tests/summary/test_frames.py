@@ -81,7 +81,7 @@ def test_truth_may_be_a_column(frame):
     ("call", "message"),
     [
         ({"estimate": "estimat"}, 'Did you mean "estimate"'),
-        ({"estimate": "method"}, "must hold numbers"),
+        ({"estimate": "method", "se": "n"}, "must hold numbers"),
         ({"by": "method"}, "method="),
         ({"by": "mean"}, 'cannot be called "mean"'),
         ({"lower": "estimate"}, "both lower= and upper="),
