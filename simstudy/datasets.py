@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -14,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
+import xarray as xr
 
 from simstudy.design.fingerprint.reach import is_installed
 from simstudy.design.grid import apart
@@ -149,15 +151,13 @@ def _walk(value: Any, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], 
 
 def _member(value: Any) -> Any:
     if isinstance(value, pd.DataFrame):
-        # Row numbers say nothing, but a named index or one of text or dates does.
-        is_plain = value.index.names == [None] and value.index.inferred_type in ("integer", "empty")
         is_copied = set(value.index.names) <= set(value.columns)
-        return value.reset_index(drop=is_plain or is_copied)
-    if isinstance(value, pd.Series):
-        return value.reset_index(drop=True)
+        return value.reset_index(drop=is_copied or _only_numbers_rows(value.index))
+    if isinstance(value, pd.Series) or (isinstance(value, xr.DataArray) and value.ndim):
+        return value
     if _is_records(value) and value:
         return pd.DataFrame(value)
-    if hasattr(value, "to_pandas") and not hasattr(value, "dims"):  # Arrow or Polars; not xarray.
+    if hasattr(value, "to_pandas") and np.ndim(value):  # Of Arrow or Polars.
         return _member(value.to_pandas())
     if hasattr(value, "toarray"):  # A sparse matrix.
         return value.toarray()
@@ -178,16 +178,30 @@ def _member(value: Any) -> Any:
     return array if array.ndim else array[()]
 
 
+def _only_numbers_rows(index: pd.Index) -> bool:
+    return list(index.names) == [None] and index.inferred_type in ("integer", "empty")
+
+
 def _columns(name: str, member: Any) -> Iterator[tuple[str, Any]]:
-    """An array's first axis is the rows. Its columns are numbered from 1, as x_1 or x_1_1."""
+    """An array's first axis is the rows. Columns without labels are numbered, as x_1 or x_1_1."""
     if isinstance(member, pd.DataFrame):
         for title, values in member.items():
             if isinstance(title, int):
                 title = f"{name}_{title}"
             yield "_".join(map(str, title)) if isinstance(title, tuple) else str(title), values
-    elif np.ndim(member) > 1:
-        for place in itertools.product(*map(range, member.shape[1:])):
-            yield "_".join([name, *(str(k + 1) for k in place)]), member[:, *place]
+    elif isinstance(member, pd.Series):
+        if not _only_numbers_rows(member.index):
+            yield f"{name}_label", member.index.to_flat_index()
+        yield name, member.reset_index(drop=True)
+    elif np.ndim(member):
+        labels: list[Sequence[Any]] = [range(1, length + 1) for length in member.shape]
+        if isinstance(member, xr.DataArray):
+            labels = [member.indexes.get(*pair) for pair in zip(member.dims, labels, strict=True)]
+        if not isinstance(labels[0], range):
+            yield f"{name}_label", labels[0]
+        columns = np.asarray(member).reshape(len(member), math.prod(member.shape[1:])).T
+        for place, values in zip(itertools.product(*labels[1:]), columns, strict=True):
+            yield "_".join([name, *map(str, place)]), values
     elif member is not None:
         yield name, member
 
