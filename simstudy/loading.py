@@ -44,7 +44,7 @@ def bundled() -> dict[str, Path]:
 
 
 def load(file: str | os.PathLike[str]) -> Study:
-    """The study in a .toml or .py file, or a bundled one such as "consistency"."""
+    """The study in a .toml, .py or SimDesign .R file, or a bundled one such as "consistency"."""
     path = Path(file)
     if not path.is_file():
         if str(file) not in bundled():
@@ -54,9 +54,12 @@ def load(file: str | os.PathLike[str]) -> Study:
             )
         path = bundled()[str(file)]
     try:
-        if path.suffix.lower() not in (".toml", ".py"):
-            raise InputError("A study is a .toml or a .py file.")
-        study = _from_python(path) if path.suffix.lower() == ".py" else _from_conditions(path)
+        readers = {".toml": _from_conditions, ".py": _from_python, ".r": _from_simdesign}
+        if path.suffix.lower() not in readers:
+            raise InputError(
+                "A study is a .toml or a .py file, or a SimDesign script in a .R file."
+            )
+        study = readers[path.suffix.lower()](path)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error.__cause__
     study.file, study.out = path.absolute(), Path("results", path.stem)
@@ -94,6 +97,14 @@ def _from_conditions(path: Path) -> Study:
         name, kind = options.pop("name"), options.pop("kind", "lines")
         study.figure(name, kind, options.pop("measure", ()), **options)
     return study
+
+
+def _from_simdesign(path: Path) -> Study:
+    from simstudy.r.simdesign import load_simdesign
+
+    if _starting_workers.get():
+        import_early(["simstudy.r.simulation"])
+    return load_simdesign(path)
 
 
 class _RunReachedError(BaseException):

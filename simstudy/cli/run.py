@@ -51,7 +51,8 @@ def run(
     Parameters
     ----------
     file
-        A .toml, a .py that defines `study`, or a bundled name such as consistency or subscores.
+        A .toml, a .py that defines `study`, a .R script for SimDesign, or a bundled name such as
+        consistency or subscores.
     dry_run
         Print the job script of the cluster's profile, and stop.
     """
