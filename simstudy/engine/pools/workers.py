@@ -42,9 +42,10 @@ class Workers(ExitStack):
         self._program, self._options = program, options
         libraries = {name for reach in program.reaches for name in reach.libraries}
         own = {name.partition(".")[0] for reach in program.reaches for name in reach.modules}
-        self.versions = library_versions(libraries | own)
+        self.versions = library_versions(libraries | own) | program.foreign_versions
         # The user's own code is sent to the workers, unless it is installed.
         self._sent = {name for name in own if name not in sys.modules or not is_installed(name)}
+        self._sent |= program.foreign_versions.keys()  # A worker's R checks its own.
         # Only another process can be stopped in the middle of a call.
         self.in_this_process = options.n_workers == 0 and not (options.timeout or options.max_time)
         self._local: ThisProcess | Sandboxes | None = None
