@@ -70,6 +70,13 @@ def test_sge_is_told_the_shell(here, line, shell):
     assert [line for line in lines if line.startswith("#$ -S")] == [f"#$ -S {shell}"]
 
 
+def test_one_text_stands_for_a_list_of_one(here):
+    text = SLURM + 'job_directives_skip = "--mem"\njob_extra_directives = "--qos=long"'
+    script = Profile.read(write(here / "p.toml", text), here).example_script()
+    assert "#SBATCH --mem" not in script
+    assert "#SBATCH --cpus-per-task=2\n#SBATCH -t 00:30:00\n#SBATCH --qos=long\n" in script
+
+
 def test_a_job_with_many_workers_raises_its_own_limit_on_open_files(here):
     text = SLURM.replace("cores = 2", "cores = 128") + 'python = "ulimit -n #"'
     script = Profile.read(write(here / "p.toml", text), here).example_script()
@@ -84,6 +91,10 @@ def test_a_job_with_many_workers_raises_its_own_limit_on_open_files(here):
         (SLURM + "security = false", 'unknown key "security"'),
         (SLURM + "jobs = 0", '"jobs" is 0, but must be'),
         (SLURM.replace("2\n", '"2"\n'), "as in cores = 8"),
+        (SLURM.replace('"2GB"', "16000"), "with its unit"),
+        (SLURM.replace('kind = "slurm"', ""), "Name the batch system"),
+        (SLURM + 'config_name = "other"', 'no section "other"'),
+        (SLURM + 'job_extra_directives = { qos = "long" }', "else a list"),
         (SLURM + "processes = 3", 'more than "cores"'),
         (SLURM + "scheduler_options = 1", "must be a table"),
         (SLURM + 'queue = "a\\necho"', "line break"),

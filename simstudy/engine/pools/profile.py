@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import dask.config
+from dask.utils import parse_bytes
 
-from simstudy.design.keys import check_keys, is_list, is_table, is_text, is_whole, key
+from simstudy.design.keys import check_keys, is_list, is_number, is_table, is_text, is_whole, key
 from simstudy.design.toml_file import read_toml
 from simstudy.engine.pools.clusters import LOOPBACK
 from simstudy.engine.pools.open_files import PER_LOCAL_WORKER, files_needed
@@ -28,8 +29,10 @@ _RENAMED = {
     "env_extra": "job_script_prologue",
     "extra": "worker_extra_args",
     "job_extra": "job_extra_directives",
+    "header_skip": "job_directives_skip",
 }
 _MOST_JOBS = 10_000
+_LEAST_BYTES = 10_000_000
 _USUAL_OPEN_FILES = 1024
 
 
@@ -37,14 +40,20 @@ def _is_lines(value: Any) -> bool:
     return is_text(value) or is_list(value, is_text)
 
 
+def _is_memory(value: Any) -> bool:
+    """A bare number counts bytes, so that a small one has lost its unit."""
+    try:
+        return (is_text(value) or is_number(value)) and parse_bytes(value) >= _LEAST_BYTES
+    except (ValueError, OverflowError):
+        return False
+
+
 @dataclass
 class _Checked:
     """The keys that simstudy itself reads. dask-jobqueue judges the others."""
 
     cores: int = key("the cores of each job, as in cores = 8", lambda v: is_whole(v, 1))
-    memory: str = key(
-        'the memory of each job, as in memory = "16GB"', lambda v: is_text(v) or is_whole(v, 1)
-    )
+    memory: str = key('the memory of each job with its unit, as in memory = "16GB"', _is_memory)
     jobs: int = key(
         f"a whole number from 1 to {_MOST_JOBS:,}", lambda v: is_whole(v, 1) and v <= _MOST_JOBS, 1
     )
@@ -54,6 +63,7 @@ class _Checked:
     shared_temp_directory: str = key("a folder's path", is_text, None)
     job_script_prologue: object = key("a list of lines", _is_lines, None)
     worker_extra_args: object = key("a list of arguments", _is_lines, None)
+    job_directives_skip: object = key("a list of texts", _is_lines, None)
     job_extra_directives: object = key(
         "a list of directives, or a table for HTCondor", lambda v: _is_lines(v) or is_table(v), None
     )
@@ -154,6 +164,8 @@ class Profile:
 
 
 def _checked_options(kind: str, given: dict[str, Any]) -> dict[str, Any]:
+    if not kind:
+        raise InputError(f'Name the batch system, as in kind = "slurm". Known: {", ".join(KINDS)}.')
     if kind not in KINDS:
         raise InputError(f'kind = "{kind}" is no batch system. {suggest(kind, KINDS)}')
     checked = {each.name for each in fields(_Checked)}
@@ -164,15 +176,19 @@ def _checked_options(kind: str, given: dict[str, Any]) -> dict[str, Any]:
         if name not in known:
             raise InputError(f'unknown key "{name}". {suggest(name, sorted(known))}')
     # The class would read these defaults itself, but only for options that we do not add to.
-    section = dask.config.get(f"jobqueue.{given.get('config_name', kind)}", {})
+    if not (section := dask.config.get(f"jobqueue.{given.get('config_name', kind)}", None)):
+        raise InputError(f'jobqueue.yaml has no section "{given["config_name"]}".')
     defaults = {name.replace("-", "_"): value for name, value in section.items() if value}
     options: dict[str, Any] = {}
     for source in (defaults, given):
         options |= {_RENAMED.get(name, name): source[name] for name in source if name in known}
     check_keys(_Checked, {name: options[name] for name in options if name in checked}, "key")
-    for name in _RENAMED.values():
+    for name in _RENAMED.values():  # These are the lists, and one line may stand for a list.
         if is_text(options.get(name)):
             options[name] = [options[name]]
+    directives = options.get("job_extra_directives")
+    if directives and is_table(directives) != (kind == "htcondor"):
+        raise InputError('"job_extra_directives" must be a table for HTCondor, and else a list.')
     if not options.get("python"):
         options.pop("python", None)
     options["processes"] = given.get("processes", options["cores"])
