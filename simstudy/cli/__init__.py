@@ -23,8 +23,8 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 _COMMANDS = (
-    "run", "plan", "new", "replay", "status", "report", "merge", "clean", "table", "fit",
-    "consistency", "subscores", "export", "example",
+    "run", "solve", "plan", "new", "replay", "status", "report", "merge", "clean", "table",
+    "fit", "consistency", "subscores", "export", "example",
 )  # fmt: skip
 for _name in _COMMANDS:
     app.command(getattr(import_module(f"simstudy.cli.{_name}"), _name))

@@ -1,0 +1,98 @@
+"""What a measure was at the values that a search has tried, and what that shows without a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from simstudy.arrays import FloatArray, IntArray
+
+
+class Change(NamedTuple):
+    """From one point to a later one, in standard errors."""
+
+    z: float
+    first: int
+    second: int
+
+
+@dataclass(frozen=True)
+class Points:
+    """In the order of the setting.
+
+    Attributes
+    ----------
+    count
+        The replications that were run. The measure used `n` of them.
+    """
+
+    setting: FloatArray
+    count: IntArray
+    value: FloatArray
+    mcse: FloatArray
+    n: IntArray
+    is_rate: bool
+
+    @classmethod
+    def of(
+        cls,
+        setting: Sequence[float],
+        count: IntArray,
+        value: FloatArray,
+        mcse: FloatArray,
+        n: IntArray,
+        target: float,
+    ) -> "Points":
+        """Any measure counts as a rate if it has a rate's SEs, as the mean of a flag does."""
+        known = np.isfinite(value) & (n > 1)
+        share, variance = value[known], np.square(mcse[known]) * n[known]
+        is_binomial = np.allclose(variance, share * (1 - share), rtol=1.01 / (n[known] - 1))
+        is_rate = is_binomial and known.any() and 0 < target < 1
+        return cls(np.array(setting, dtype=float), count, value, mcse, n, bool(is_rate))
+
+    def __len__(self) -> int:
+        return len(self.setting)
+
+    def __getitem__(self, chosen: Any) -> "Points":
+        arrays = {each.name: getattr(self, each.name)[chosen] for each in fields(self)[:-1]}
+        return Points(**arrays, is_rate=self.is_rate)
+
+    @property
+    def usable(self) -> "Points":
+        return self[np.isfinite(self.value) & np.isfinite(self.mcse)]
+
+    @property
+    def spread(self) -> float:
+        """The SD of one replication's contribution, pooled over the points."""
+        return float(np.sqrt(np.average(self.n * self.mcse**2, weights=self.n)))
+
+    def above(self, target: float) -> FloatArray:
+        """By how many standard errors each point lies above a target."""
+        score, error = self._stabilised
+        return _ratio(score - (np.arcsin(np.sqrt(target)) if self.is_rate else target), error)
+
+    def clearest_changes(self) -> tuple[Change, Change]:
+        """The clearest rise and the clearest fall, each with a z of 0 or more."""
+        score, error = self._stabilised
+        rises = np.triu(_ratio(score - score[:, None], np.hypot(error, error[:, None])))
+        rise, fall = (
+            Change(float(z.max()), *divmod(int(z.argmax()), len(self))) for z in (rises, -rises)
+        )
+        return rise, fall
+
+    @cached_property
+    def _stabilised(self) -> tuple[FloatArray, FloatArray]:
+        """Values and SEs. Anscombe's arcsine gives a rate an honest SE even at 0 or 1."""
+        if not self.is_rate:
+            return self.value, self.mcse
+        share = (self.n * self.value + 3 / 8) / (self.n + 3 / 4)
+        return np.arcsin(np.sqrt(share)), 0.5 / np.sqrt(self.n + 0.5)
+
+
+def _ratio(difference: FloatArray, error: FloatArray) -> FloatArray:
+    """With no error, any difference but rounding is certain."""
+    difference = np.where(np.abs(difference) > 1e-12 * np.abs(difference).max(), difference, 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(difference == 0, 0.0, difference / error)

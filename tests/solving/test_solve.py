@@ -1,0 +1,201 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import simstudy
+from simstudy import InputError, measures
+from simstudy.cli import main
+from simstudy.solving.solved import Solved
+from tests.support import n_computed, write
+
+pytestmark = pytest.mark.usefixtures("here")
+Z = special.ndtri(0.95) + special.ndtri(0.8)
+
+
+@pytest.fixture
+def no_files(monkeypatch):
+    monkeypatch.setattr(Solved, "save", lambda *_: None)
+
+
+def z_study(grid=None, methods=("whole", "half"), **options):
+    """One-sided z-tests, with 80% power at n = (Z / effect) ** 2, or twice that."""
+    grid = {"n": [10, 20], "effect": [0.25, 0.5]} if grid is None else grid
+    study = simstudy.Study("z", grid, batch_size=500, **options)
+
+    @study.step
+    def noise(rng, batch_size, n):
+        return rng.normal(size=batch_size)
+
+    def test(noise, n, effect, share):
+        size = n * share
+        return {"p": special.ndtr(-noise - effect * size**0.5), "mean": effect + noise / size**0.5}
+
+    for name in methods:
+        study.method(test, name=name, bind={"share": {"whole": 1, "half": 0.5}[name]})
+    study.measure("power", measures.rejection_rate("p", alpha=0.05))
+    study.measure("rmse", measures.rmse("mean"), truth="effect")
+    return study
+
+
+def solve(study, setting="n", **options):
+    usual = {"between": (4, 1000), "measure": "power", "target": 0.8}
+    return study.solve(setting, **usual | {"seed": 1, "out": "out", "workers": 0} | options)
+
+
+def test_every_condition_and_method_is_solved_and_written():
+    solved = solve(z_study())
+    truth = np.outer((Z / np.array([0.25, 0.5])) ** 2, [1, 2])
+    solution = solved.solution
+    assert solution["crossing"].dims == ("effect", "method")
+    np.testing.assert_allclose(solution["crossing"], truth, rtol=0.035)
+    assert ((solution["high"] - solution["low"]) / 2 <= 0.02 * solution["crossing"]).all()
+    assert (solution["value"] == np.ceil(solution["crossing"])).all()
+
+    saved = pd.read_csv("out/solution.csv")
+    assert " ".join(saved) == "effect method crossing low high value n_replications status n_failed"
+    assert set(saved["status"]) == {"solved"}
+    points = pd.read_csv("out/points.csv").groupby(["effect", "method"], sort=False)
+    assert points["n_replications"].sum().tolist() == saved["n_replications"].tolist()
+    assert "data:image/png" in Path("out/solution.html").read_text(encoding="utf-8")
+    assert simstudy.open("out").finished
+
+
+@pytest.mark.usefixtures("no_files")
+class TestSolving:
+    def test_it_resumes_and_a_tighter_tolerance_reuses_everything(self, capsys):
+        loose = solve(z_study(), tolerance=0.04)
+        first = n_computed(capsys.readouterr().err)
+        pd.testing.assert_frame_equal(solve(z_study(), tolerance=0.04).frame, loose.frame)
+        assert n_computed(capsys.readouterr().err) == 0
+        tight = solve(z_study())
+        second = n_computed(capsys.readouterr().err)
+        pd.testing.assert_frame_equal(solve(z_study(), out="fresh").frame, tight.frame)
+        assert first + second == n_computed(capsys.readouterr().err)
+
+    def test_an_answer_depends_on_neither_the_workers_nor_the_rest_of_the_study(self):
+        alone = solve(z_study({"n": [7], "effect": [0.5]}, ["half"]), out="alone").frame
+        among = solve(z_study(), workers=2).frame
+        pd.testing.assert_frame_equal(among.tail(1).reset_index(drop=True), alone)
+
+    def test_a_method_is_not_run_at_the_crossing_of_another(self, capsys):
+        study = z_study({"n": [7], "effect": [0.5]})
+        study.batch_size = 20
+        used = solve(study, tolerance=0.04).frame["n_replications"].sum()
+        assert used <= n_computed(capsys.readouterr().err) < 1.4 * used
+
+    def test_a_falling_measure(self):
+        solution = solve(z_study(), measure="rmse", target=0.1).solution
+        np.testing.assert_allclose(solution["crossing"], [[100, 200]] * 2, rtol=0.035)
+        assert (solution["value"] == np.ceil(solution["crossing"])).all()
+
+    def test_a_real_setting_even_if_its_ends_are_typed_whole(self):
+        study = z_study({"n": [25]}, ["whole"], constants={"effect": 0.3})
+        row = solve(study, "effect", between=(0, 2)).frame.iloc[0]
+        assert row["value"] == row["crossing"] == pytest.approx(Z / 5, rel=0.035)
+
+    def test_power_that_falls_is_met_by_the_smaller_whole_number(self):
+        study = simstudy.Study("many", batch_size=500)
+
+        @study.method
+        def bonferroni(rng, batch_size, n_tests=1):
+            return {"p": n_tests * special.ndtr(-rng.normal(3.5, size=batch_size))}
+
+        study.measure("power", measures.rejection_rate("p", alpha=0.05))
+        row = solve(study, "n_tests", between=(1, 200)).frame.iloc[0]
+        assert row["crossing"] == pytest.approx(0.05 / special.ndtr(0.8416 - 3.5), rel=0.035)
+        assert row["value"] == np.floor(row["crossing"])
+
+    def test_an_exact_measure_with_several_elements(self):
+        study = simstudy.Study("exact", cases=[{"n": 1, "sd": 1.0}, {"n": 2, "sd": 3.0}])
+
+        @study.method(dims={"se": "part"}, coords={"part": ["a", "b"]})
+        def formula(n, sd):
+            return {"se": sd * np.array([1, 2]) / n**0.5}
+
+        study.measure("se", measures.mean("se"))
+        solution = solve(study, measure="se", target=0.21, between=(1, 5000)).solution
+        assert solution["value"].dims == ("condition", "method", "part")
+        expected = np.ceil((np.outer([1, 3], [1, 2]) / 0.21) ** 2)
+        np.testing.assert_array_equal(solution["value"][:, 0], expected)
+
+    def test_failures_are_counted_and_values_that_always_fail_are_avoided(self):
+        study = simstudy.Study("failing", {"n": [50]})
+
+        @study.method
+        def test(rng, n):
+            if n < 20 or rng.random() < 0.2:
+                raise ValueError("singular")
+            return {"p": special.ndtr(-rng.normal() - 0.5 * n**0.5)}
+
+        study.measure("power", measures.rejection_rate("p", alpha=0.05))
+        solved = solve(study, tolerance=0.05)
+        row = solved.frame.iloc[0]
+        assert row["crossing"] == pytest.approx((Z / 0.5) ** 2, rel=0.08)
+        assert 0.18 < row["n_failed"] / row["n_replications"] < 0.3
+        assert "failed" in solved.remarks[0]
+
+    def test_multiples_and_exclusions_limit_what_is_tried(self):
+        study = z_study(exclude=lambda n: n < 12)
+        solved = solve(study, multiple_of=4, methods="whole")
+        points = solved.points[solved.points["n_replications"] > 0]
+        assert (points["n"] % 4 == 0).all()
+        assert points["n"].min() >= 12
+        assert solved.frame["value"].tolist() in ([100, 28], [104, 28])
+
+    def test_a_range_that_is_too_short_has_no_solution(self):
+        frame = solve(z_study(), between=(35, 150)).frame
+        assert frame["status"].tolist() == ["solved", "above range", "below range", "solved"]
+        assert frame.iloc[1:3][["crossing", "value"]].isna().all(axis=None)
+
+    def test_the_folder_of_a_run_goes_on_showing_that_run(self):
+        before = z_study().run(500, seed=1, out="out", workers=0).summary
+        solve(z_study(), tolerance=0.1)
+        assert simstudy.open("out").summary.equals(before)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"setting": "m"}, 'no setting "m"'),
+        ({"measure": "pwer"}, 'Did you mean "power"'),
+        ({"target": 80}, "is a rate"),
+        ({"between": (10, 10)}, "no width"),
+        ({"between": 10}, "two ends"),
+        ({"between": (0, 1)}, "write the ends as 0.0 and 1.0"),
+        ({"between": (1, float("inf"))}, "Each end"),
+        ({"tolerance": 2}, "tolerance"),
+        ({"replications": 100}, "tolerance chooses"),
+        ({"wokers": 2}, 'Did you mean "workers"'),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_folder(options, message):
+    with pytest.raises(InputError, match=message):
+        solve(z_study(), **options)
+    assert not Path("out").exists()
+
+
+def test_the_command_takes_a_script_that_solves(capsys):
+    write(
+        Path("shift.py"),
+        """
+        import simstudy
+
+        study = simstudy.Study("shift", batch_size=200)
+
+        @study.method
+        def draw(rng, batch_size, mu=0.0):
+            return {"x": rng.normal(mu, size=batch_size)}
+
+        study.measure("mean", simstudy.measures.mean("x"))
+        study.solve("mu", between=(0, 1), measure="mean", target=0.5, seed=4)
+        raise SystemExit("never reached")
+        """,
+    )
+    command = "solve shift.py mu --between -5.0 1 --target mean=-2 --workers 0"
+    assert main(command.split()) == 0
+    assert "Where mean reaches -2" in capsys.readouterr().err
+    row = pd.read_csv("results/shift_mu/solution.csv").iloc[0]
+    assert row["crossing"] == pytest.approx(-2, abs=0.07)
