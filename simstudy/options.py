@@ -20,6 +20,7 @@ Folder = str | os.PathLike[str]
 MAX_REPLICATIONS = 100_000_000
 MAX_SHARDS = 100_000
 _MOST_LOCAL_WORKERS = 1024
+NOT_FOR_SOLVING = ("replications", "mcse", "min_replications", "shard")
 _PLACES = ("workers", "client", "scheduler", "cluster")
 _UNITS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 
@@ -76,7 +77,7 @@ class Options:
     min_replications
         The fewest that mcse may choose.
     max_replications
-        The most that mcse may choose.
+        The most that mcse may choose, or that one search for a solution may use.
     workers
         Local Dask workers; 0 runs in this process. By default, every CPU is used.
     cluster
@@ -119,6 +120,17 @@ class Options:
     keep: bool = field(default=False, metadata=LIMITS)
     redo: str | Mapping[str, Any] | None = field(default=None, metadata=LIMITS)
     retry_failed: bool = field(default=False, metadata=LIMITS)
+
+    @classmethod
+    def for_solving(cls, given: Mapping[str, Any]) -> "Options":
+        allowed = [each.name for each in fields(cls) if each.name not in NOT_FOR_SOLVING]
+        for name in given.keys() - set(allowed):
+            chosen = "The tolerance chooses the replications."
+            hint = chosen if name in NOT_FOR_SOLVING else suggest(name, allowed)
+            raise InputError(f'Solving has no option "{name}". {hint}')
+        (options := cls(**given)).check()
+        whole_number("max_replications", options.max_replications, 2000, MAX_REPLICATIONS)
+        return options
 
     @cached_property
     def n_workers(self) -> int | None:

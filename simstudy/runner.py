@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from simstudy.arrays import IntArray
+from simstudy.arrays import BoolArray, IntArray
 from simstudy.blueprint import Blueprint
 from simstudy.design.cells import Cell, Job
 from simstudy.engine.ledger import Ledger
@@ -115,9 +115,9 @@ class Runner(ExitStack):
                     f"The segment {path.stem} is damaged. It is now {path}, and will be recomputed."
                 )
         to_redo: set[Cell] = set()
-        if is_first and self.options.redo is not None:
+        if self.options.redo is not None:
             chosen = redo.chosen_cells(self.blueprint.design, self.options.redo)
-            to_redo = self.subset.cells_to_redo(chosen)
+            to_redo = self.subset.cells_to_redo(chosen) & {job.cell for job in jobs}
 
         record, deadline = self.ledger.record, self.dispatcher.deadline
         n_accepted = record.n_accepted
@@ -142,7 +142,9 @@ class Runner(ExitStack):
         if has_decided or to_redo or reconciler.found_changed_files or self.ledger.has_new_files:
             self.ledger.save_record()
 
-    def backlog(self, counts: IntArray, *, sizing: bool = False) -> Backlog:
+    def backlog(
+        self, counts: IntArray, *, sizing: bool = False, only: Mapping[str, BoolArray] | None = None
+    ) -> Backlog:
         """What the store lacks of that many replications in each condition."""
         needs = find_needs(
             self._families,
@@ -153,6 +155,7 @@ class Runner(ExitStack):
             shard=self.options.own_shard,
             retry_failed=self.options.retry_failed,
             left_out=self.subset.left_out,
+            only=only,
         )
         return Backlog(needs, self._seconds_per_unit)
 
@@ -161,6 +164,8 @@ class Runner(ExitStack):
         counts: IntArray,
         *,
         sizing: bool = False,
+        only: Mapping[str, BoolArray] | None = None,
+        purpose: str = "",
         when_sound: Callable[[], None] = lambda: None,
         pilot_only: bool = False,
     ) -> None:
@@ -170,14 +175,18 @@ class Runner(ExitStack):
         ----------
         sizing
             Compute the separate replications that size a run.
+        only
+            For some methods, the conditions in which they are wanted.
+        purpose
+            A word or two for the progress line.
         when_sound
             Called once the study has passed its pilot.
         """
-        backlog, ledger = self.backlog(counts, sizing=sizing), self.ledger
+        backlog, ledger = self.backlog(counts, sizing=sizing, only=only), self.ledger
         if (backlog or self.options.shard) and not ledger.is_saved:
             ledger.save_record()  # A merge looks for every shard's record, even with no rows.
         pilot = None if self._piloted else self._pilot(backlog, counts)
-        outcomes = self.dispatcher.work_through(backlog, pilot, purpose="sizing" if sizing else "")
+        outcomes = self.dispatcher.work_through(backlog, pilot, purpose=purpose)
         with closing(outcomes):
             if pilot is not None:
                 self._fly(pilot, outcomes)

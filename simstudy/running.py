@@ -1,34 +1,71 @@
 """A whole run, as a few rounds of a runner; and what it says at the end."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
 from simstudy.design.choices import parse_methods
+from simstudy.design.spellings import History
+from simstudy.engine.ledger import SharedScratchError
+from simstudy.engine.reuse.reconcile import NotTheSameSettingError
 from simstudy.engine.schedule.dispatch import OutOfTimeError
 from simstudy.engine.schedule.progress import duration, say
 from simstudy.imports import import_quickly
+from simstudy.options import Options
 from simstudy.report.figures import FOR_FIGURES
 from simstudy.runner import Runner
+from simstudy.store.agreements import Agreements
+from simstudy.store.store import Store
 from simstudy.summary.measure import Estimate
 from simstudy.summary.precision import Precision
 
 if TYPE_CHECKING:
     from simstudy.results import Results
 
+T = TypeVar("T")
+
 # These take a second to import, which is done while the workers compute.
 _FOR_THE_SUMMARY = ["pandas", "xarray", "h5netcdf", "simstudy.results", "simstudy.report.outputs"]
+
+
+def with_a_runner(
+    job: Callable[[Runner], T],
+    make_blueprint: Callable[[int, History], Blueprint],
+    seed: int,
+    counts: IntArray,
+    store: Store,
+    options: Options,
+    began: float,
+) -> T:
+    """Do a job, and start it again if it shows that the runner must be set up otherwise."""
+    exact_only = False
+    while True:
+        agreements = Agreements(store.folder, seed)
+        blueprint = make_blueprint(seed, replace(store.history(seed), exact_only=exact_only))
+        if options.shard and not agreements.propose(blueprint.design.speller.spellings):
+            continue
+        try:
+            return job(Runner(blueprint, counts.copy(), store, options, began))
+        except NotTheSameSettingError:
+            exact_only = True
+        except SharedScratchError as error:
+            if options.names_a_place:
+                raise
+            say(f"{error} Starting again, with one.")
+            options = options.in_one_sandbox()
+        store.scan()
 
 
 def run(runner: Runner, precision: Precision | None) -> "Results":
     """Compute what the store lacks, write the outputs, and say how it went."""
     runner.blueprint.binding.check_functions()
-    runner.subset.check_targets(precision.targets if precision else ())
+    runner.subset.check_targets(precision.targets if precision else (), "mcse")
     if runner.options.shard is None:
         later = _FOR_THE_SUMMARY + (list(FOR_FIGURES) if runner.blueprint.measures else [])
         runner.dispatcher.idle_work += [partial(import_quickly, name) for name in later]
@@ -80,11 +117,11 @@ def _sized(runner: Runner, precision: Precision) -> IntArray:
 
 
 def _sizing_round(runner: Runner, precision: Precision, sizes: IntArray) -> dict[str, Estimate]:
-    runner.compute(sizes, sizing=True)
+    runner.compute(sizes, sizing=True, purpose="sizing")
     return runner.subset.own_part(runner.estimate(precision.targets, sizes, sizing=True))
 
 
-def _work_done(runner: Runner) -> str:
+def work_done(runner: Runner) -> str:
     seconds = time.monotonic() - runner.began
     return f"{runner.ledger.n_computed:,} new results in {duration(seconds)}"
 
@@ -93,7 +130,7 @@ def _end_shard(runner: Runner) -> None:
     finished = runner.ledger.record.finished
     state = "finished" if finished else "stopped at its time limit"
     shard = runner.options.own_shard
-    say(f"Shard {shard} {state}: {_work_done(runner)}. Join all with `simstudy merge`.")
+    say(f"Shard {shard} {state}: {work_done(runner)}. Join all with `simstudy merge`.")
     if not finished:
         raise OutOfTimeError("Run the same command again to go on.")
 
@@ -101,7 +138,7 @@ def _end_shard(runner: Runner) -> None:
 def _write_outputs(runner: Runner, results: "Results", precision: Precision | None) -> None:
     for problem in results.report(force=False):
         say(f"Left out: {problem}")
-    say(f"{results!r}\n{_work_done(runner)}. See {results.folder / 'report.html'}")
+    say(f"{results!r}\n{work_done(runner)}. See {results.folder / 'report.html'}")
     for remark in results.remarks:
         say(remark)
     waiting = list(runner.subset.remarks(_unfinished(results)))

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from simstudy.blueprint import Blueprint
     from simstudy.planning import Plan
     from simstudy.results import Results
+    from simstudy.solving.solved import Solved
     from simstudy.store.manifest import Manifest
     from simstudy.store.store import Store
     from simstudy.summary.estimates import Functions
@@ -241,17 +243,8 @@ class Study:
     def run(self, options: Options) -> "Results":
         """Compute whatever `out` does not hold yet, and write the summary, tables and report."""
         began = time.monotonic()
-        if (loading := on_run.get()) is not None:
-            self.seed = self.seed if options.seed is None else options.seed
-            self.replications = options.replications or self.replications
-            loading(self)
-
+        self._tell_a_loader(options)
         from simstudy import running
-        from simstudy.engine.ledger import SharedScratchError
-        from simstudy.engine.reuse.reconcile import NotTheSameSettingError
-        from simstudy.engine.schedule.progress import say
-        from simstudy.runner import Runner
-        from simstudy.store.agreements import Agreements
         from simstudy.store.store import Store
 
         options.check()
@@ -260,24 +253,55 @@ class Study:
         earlier = store.open_for(self.name)
         counts = self._counts(precision.minimum if precision else options.replications, earlier)
         seed = self._seed(options, earlier, store)
+        self._last_run = seed, store.folder.parent.absolute()
+        job = partial(running.run, precision=precision)
+        return running.with_a_runner(job, self._blueprint, seed, counts, store, options, began)
 
-        exact_only = False
-        while True:
-            agreements = Agreements(store.folder, seed)
-            blueprint = self._blueprint(seed, replace(store.history(seed), exact_only=exact_only))
-            if options.shard and not agreements.propose(blueprint.design.speller.spellings):
-                continue
-            self._last_run = seed, store.folder.parent.absolute()
-            try:
-                return running.run(Runner(blueprint, counts, store, options, began), precision)
-            except NotTheSameSettingError:
-                exact_only = True
-            except SharedScratchError as error:
-                if options.names_a_place:
-                    raise
-                say(f"{error} Starting again, with one.")
-                options = options.in_one_sandbox()
-            store.scan()
+    def solve(
+        self,
+        setting: str,
+        *,
+        between: Sequence[float],
+        measure: str,
+        target: float,
+        tolerance: float = 0.02,
+        multiple_of: int | None = None,
+        **options: Any,
+    ) -> "Solved":
+        """Find where a measure meets a target, for every other condition and method.
+
+        Parameters
+        ----------
+        setting
+            A factor, a constant or a default. Its own levels are set aside.
+        between
+            The range to search. With two whole numbers, only whole numbers are tried.
+        tolerance
+            The half-width of the 95% interval, as a share of the answer.
+        multiple_of
+            Try only multiples of this, as for equal groups.
+        options
+            Those of `run`, but for the ones that choose the replications, and `shard`.
+        """
+        began, given = time.monotonic(), Options.for_solving(options)
+        self._tell_a_loader(given)
+        from simstudy import running
+        from simstudy.solving.question import Question
+        from simstudy.solving.solve import solve
+        from simstudy.store.store import Store
+
+        question = Question.of(
+            self._grid, find_defaults(self._steps), self._measures, setting=setting,
+            between=between, measure=measure, target=target, tolerance=tolerance,
+            multiple_of=multiple_of,
+        )  # fmt: skip
+        study = copy.copy(self)
+        study._grid, study._tables, study._figures = question.first_grid(), {}, {}
+        store = Store(Path(f"{self.out}_{setting}" if given.out is None else given.out))
+        seed = study._seed(given, store.open_for(self.name), store)
+        job = partial(solve, question=question, exclude=self._conditions.exclude)
+        counts = np.zeros(len(study._grid), np.int64)
+        return running.with_a_runner(job, study._blueprint, seed, counts, store, given, began)
 
     def plan(
         self,
@@ -392,6 +416,13 @@ class Study:
             raise InputError(f'The study already has a step or method "{name}". Use name="...".')
         self._steps[name], self._varied[name] = Step(name, function, **options), vary
         return function
+
+    def _tell_a_loader(self, options: Options) -> None:
+        """A script that is being loaded stops here, having shown its defaults."""
+        if (loading := on_run.get()) is not None:
+            self.seed = self.seed if options.seed is None else options.seed
+            self.replications = options.replications or self.replications
+            loading(self)
 
     def _redefines(self, kind: str, name: str) -> bool:
         """Whether a notebook declared this name in an earlier run of a cell, and so replaces it."""

@@ -62,7 +62,7 @@ class Subset:
             )
         return own
 
-    def check_targets(self, names: Iterable[str]) -> None:
+    def check_targets(self, names: Iterable[str], purpose: str) -> None:
         """Refuse to size a run by a measure that it cannot compute."""
         for name in names:
             measure = self.blueprint.binding.measures[name]
@@ -71,8 +71,8 @@ class Subset:
                 lacking = list(measure.methods)
             if lacking:
                 raise InputError(
-                    f'mcse: the measure "{name}" needs {_quoted(lacking)}, which --methods leaves '
-                    "out. Add that, or choose the replications in another way."
+                    f'{purpose}: the measure "{name}" needs {_quoted(lacking)}, which --methods '
+                    "leaves out. Add that."
                 )
 
     def own_part(self, estimates: Mapping[str, Estimate]) -> dict[str, Estimate]:

@@ -1,5 +1,6 @@
 """`simstudy run`."""
 
+from collections.abc import Sequence
 from dataclasses import field, fields, make_dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -22,11 +23,11 @@ _AS_TYPED = {
 }
 
 
-def _flags() -> Any:
+def make_flags(without: Sequence[str] = ()) -> Any:
     """A dataclass with a flag for each of the `Options`, and with their documentation."""
     flags = []
     for option in fields(Options):
-        if option.name != "client":
+        if option.name not in ("client", *without):
             group = Parameter(group=option.metadata.get("group", "Parameters"))
             kind: Any = Annotated[_AS_TYPED.get(option.name, option.type), group]
             flags.append((option.name, kind, field(default=option.default)))
@@ -35,7 +36,7 @@ def _flags() -> Any:
     return Parameter(name="*")(made)
 
 
-Flags = _flags()
+Flags = make_flags()
 _NO_FLAGS = Flags()
 
 

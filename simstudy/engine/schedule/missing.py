@@ -1,9 +1,9 @@
 """Subtract what is stored from what is asked for."""
 
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from simstudy.arrays import IntArray
+from simstudy.arrays import BoolArray, IntArray
 from simstudy.design.cells import Design, Job
 from simstudy.design.program import Program
 from simstudy.engine.worker.tasks import Piece
@@ -62,6 +62,7 @@ def find_needs(
     shard: Shard | None = None,
     retry_failed: bool = False,
     left_out: Container[str] = (),
+    only: Mapping[str, BoolArray] | None = None,
 ) -> Iterator[Need]:
     """For each family, the blocks that the store lacks.
 
@@ -73,13 +74,17 @@ def find_needs(
         Whether they are those that size a run, which count down from -1.
     left_out
         Methods that need nothing. The families keep their numbers, and so their shards.
+    only
+        For some methods, the conditions in which they are wanted.
     """
-    wanted = counts.tolist()
+    everywhere = counts.tolist()
+    in_some = {method: (counts * where).tolist() for method, where in (only or {}).items()}
     for number, family in enumerate(families):
         size = program.block_size(family.jobs[0].cell.method)
         jobs_lacking: dict[tuple[tuple[int, int], ...], list[Job]] = {}
         n_units = 0
         for job, conditions in zip(family.jobs, family.conditions, strict=True):
+            wanted = in_some.get(job.cell.method, everywhere)
             if job.cell.method in left_out or not (count := max(wanted[k] for k in conditions)):
                 continue
             n_blocks = -(-count // size) if family.random else 1
