@@ -37,9 +37,19 @@ def administration() -> pd.DataFrame:
     return people.join(answers)
 
 
+def with_criteria(first: pd.DataFrame) -> pd.DataFrame:
+    """With a second screener whose trait correlates .8 with the first's, and a diagnosis."""
+    second = Items("grm", a=2.0, b=np.add.outer(np.linspace(-0.4, 0.6, 7), [0, 1, 1.9]))
+    answers = simulate_responses(rng, second, rng.normal(0.8 * theta, 0.6))
+    frame = first.join(pd.DataFrame(answers, columns=[f"w{number}" for number in range(1, 8)]))
+    return frame.assign(interview=np.where(rng.normal(theta, 0.5) > 1, "yes", "no"))
+
+
+first, second = administration(), administration()
 for name, frame in {
-    "screener": administration(),
-    "screener_retest": administration().drop(columns=["sex", "age"]).head(200),
+    "screener": first,
+    "screener_retest": second.drop(columns=["sex", "age"]).head(200),
+    "screener_validation": with_criteria(first),
     "screener_items": pd.DataFrame(parameter_columns(items)),
 }.items():
     frame.to_csv(FOLDER / f"{name}.csv", index=False, lineterminator="\n")

@@ -23,6 +23,9 @@ def consistency(
     parameters: Path | None = None,
     scaling: float = 1.0,
     retest: Path | None = None,
+    versus: Several = None,
+    versus_cut: Several = None,
+    diagnosis: str | None = None,
     level: float = 0.9,
     n_draws: int = 1000,
     seed: int = 0,
@@ -59,6 +62,12 @@ def consistency(
         1.7 if those parameters are on the normal metric.
     retest
         A second administration to the same people, matched by --id or else by row.
+    versus
+        The items of a second screener that the same people took, to see how far the two agree.
+    versus_cut
+        The second screener's cut, or several.
+    diagnosis
+        A column that says who has the condition, to judge each cut against. dx=2 says that 2 does.
     level
         Screening again is advised where consistency is under this.
     n_draws
@@ -84,6 +93,9 @@ def consistency(
         parameters=parameters,
         scaling=scaling,
         retest=retest,
+        versus=versus,
+        versus_cut=_numbers("--versus-cut", versus_cut),
+        diagnosis=diagnosis,
         level=level,
         n_draws=n_draws,
         seed=seed,

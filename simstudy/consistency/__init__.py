@@ -1,8 +1,16 @@
 """Classification consistency of a screener (Gonzalez, Georgeson, Pelham & Fouladi, 2021)."""
 
+from simstudy.consistency.agreement import (
+    agreement_indices,
+    joint_classes,
+    trait_correlation,
+)
+from simstudy.consistency.classical import livingston_lewis, nonparametric
+from simstudy.consistency.diagnosis import area_under_curve, diagnostic_indices
 from simstudy.consistency.estimators import (
     analytic_classes,
     checked_cuts,
+    rudner_classes,
     rule_classes,
     simulated_classes,
 )
@@ -12,12 +20,20 @@ from simstudy.consistency.population import Population, density_weights
 
 __all__ = [
     "Population",
+    "agreement_indices",
     "analytic_classes",
+    "area_under_curve",
     "checked_cuts",
     "conditional_consistency",
     "density_weights",
+    "diagnostic_indices",
+    "joint_classes",
+    "livingston_lewis",
     "marginal_indices",
+    "nonparametric",
     "probability_interval",
+    "rudner_classes",
     "rule_classes",
     "simulated_classes",
+    "trait_correlation",
 ]

@@ -1,5 +1,6 @@
 """What helps to choose a cut, and whom to screen again."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -81,18 +82,56 @@ def inconsistent_abilities(
     def is_under(theta: FloatArray) -> np.ndarray:
         return conditional_consistency(analytic_classes(population.items, theta, cuts)) < level
 
-    dips = ability_at_score(population.items, np.ceil(cuts) - 0.5)
-    theta = np.union1d(population.quadrature().theta, dips[np.isfinite(dips)])
-    under = is_under(theta)
-    crossings = np.flatnonzero(np.diff(under))
+    return _ranges_where(is_under, [population], cuts)
+
+
+def abilities_in_doubt(
+    ignored: Population, accounted: Population, cuts: FloatArray, level: float
+) -> list[tuple[float, float]]:
+    """The paper's cautious range for DIF: outside it, both treatments are consistent at `level`.
+
+    Strong DIF can make each consistent about another class, so they must also agree that often.
+    """
+
+    def is_in_doubt(theta: FloatArray) -> np.ndarray:
+        one, other = (analytic_classes(each.items, theta, cuts) for each in (ignored, accounted))
+        same = [np.vecdot(one, one), np.vecdot(other, other), np.vecdot(one, other)]
+        return np.asarray(np.min(same, axis=0) < level)
+
+    return _ranges_where(is_in_doubt, [ignored, accounted], cuts)
+
+
+def abilities_changed(
+    ignored: Population, accounted: Population, cuts: FloatArray, tolerance: float
+) -> list[tuple[float, float]]:
+    """Where DIF changes conditional consistency, or the chance of a class, by over `tolerance`.
+
+    Consistency alone would miss a chance of being flagged that goes from .3 to .7.
+    """
+
+    def is_changed(theta: FloatArray) -> np.ndarray:
+        one, other = (analytic_classes(each.items, theta, cuts) for each in (ignored, accounted))
+        in_consistency = np.abs(conditional_consistency(one) - conditional_consistency(other))
+        return np.asarray(np.maximum(np.abs(one - other).max(axis=1), in_consistency) > tolerance)
+
+    return _ranges_where(is_changed, [ignored, accounted], cuts)
+
+
+def _ranges_where(
+    holds: Callable[[FloatArray], np.ndarray], populations: Sequence[Population], cuts: FloatArray
+) -> list[tuple[float, float]]:
+    dips = np.ravel([ability_at_score(each.items, np.ceil(cuts) - 0.5) for each in populations])
+    theta = np.union1d(populations[-1].quadrature().theta, dips[np.isfinite(dips)])
+    inside = holds(theta)
+    crossings = np.flatnonzero(np.diff(inside))
     low, high = theta[crossings], theta[crossings + 1]
     for _ in range(40):  # bisection
         middle = (low + high) / 2
-        as_at_low = is_under(middle) == under[crossings]
+        as_at_low = holds(middle) == inside[crossings]
         low, high = np.where(as_at_low, middle, low), np.where(as_at_low, high, middle)
     ends = low.tolist()
-    if under[0]:
+    if inside[0]:
         ends.insert(0, -np.inf)
-    if under[-1]:
+    if inside[-1]:
         ends.append(np.inf)
     return list(zip(ends[::2], ends[1::2], strict=True))

@@ -1,4 +1,4 @@
-"""The probability of each class at each ability, by the paper's two estimators.
+"""The probability of each class at each ability, by the paper's estimators and Rudner's.
 
 Classes are numbered from 0. A score reaches a class when it is at or above that class's cut.
 """
@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.errors import InputError
-from simstudy.irt import Items, score_distribution, simulate_responses, simulate_scores
+from simstudy.irt import Items, information, score_distribution, simulate_responses, simulate_scores
 from simstudy.irt._kernels.jit import jit
 
 _MOST_SCORES = 2**22  # held at a time
@@ -18,11 +19,16 @@ _MOST_SCORES = 2**22  # held at a time
 
 def checked_cuts(items: Items, cuts: ArrayLike) -> FloatArray:
     """The cuts in rising order, once it is sure that each class can be reached."""
+    lowest, highest = items.possible_scores[[0, -1]]
+    return cuts_within(lowest, highest, cuts)
+
+
+def cuts_within(lowest: int, highest: int, cuts: ArrayLike) -> FloatArray:
+    """`checked_cuts` for any test whose summed scores have these ends."""
     try:
         ordered = np.sort(np.array(cuts, dtype=float).ravel())
     except (TypeError, ValueError):
         raise InputError(f"The cut must be a number or a list of numbers, not {cuts!r}.") from None
-    lowest, highest = items.possible_scores[[0, -1]]
     advice = (
         f"Summed scores run from {lowest} to {highest}: give a cut from {lowest + 1} to {highest}."
     )
@@ -47,9 +53,25 @@ def classify(scores: ArrayLike, cuts: FloatArray) -> IntArray:
 
 def analytic_classes(items: Items, theta: ArrayLike, cuts: ArrayLike) -> FloatArray:
     """P(class | ability) from the summed-score recursion (Lee, 2010), shaped (ability, class)."""
-    starts = np.searchsorted(items.possible_scores, checked_cuts(items, cuts))
-    sums = np.add.reduceat(score_distribution(items, theta), np.append(0, starts), axis=1)
+    ordered = checked_cuts(items, cuts)
+    return class_sums(score_distribution(items, theta), items.possible_scores, ordered)
+
+
+def class_sums(distribution: FloatArray, scores: IntArray, cuts: FloatArray) -> FloatArray:
+    """Probabilities (ability, score), added up within each class."""
+    sums = np.add.reduceat(distribution, np.append(0, np.searchsorted(scores, cuts)), axis=1)
     return np.asarray(sums / sums.sum(axis=1, keepdims=True))
+
+
+def rudner_classes(items: Items, theta: ArrayLike, theta_cuts: ArrayLike) -> FloatArray:
+    """P(class | ability) when an estimate of ability is classified, shaped (ability, class).
+
+    The estimate is taken as normal, with the variance that the information gives (Rudner, 2005).
+    """
+    abilities = np.atleast_1d(np.asarray(theta, dtype=float))
+    distances = np.sort(np.ravel(theta_cuts)) - abilities[:, None]
+    below = special.ndtr(distances * np.sqrt(information(items, abilities))[:, None])
+    return np.asarray(np.diff(below, prepend=0, append=1))
 
 
 def simulated_classes(

@@ -39,18 +39,19 @@ def marginal_indices(classes: FloatArray, true_class: IntArray, weights: FloatAr
     sensitivity = specificity = positive_rate = np.nan
     if classes.shape[1] == 2:
         positive = true_class == 1
-        sensitivity = _ratio(correct[positive].sum(), weights[positive].sum())
-        specificity = _ratio(correct[~positive].sum(), weights[~positive].sum())
+        sensitivity = ratio(correct[positive].sum(), weights[positive].sum())
+        specificity = ratio(correct[~positive].sum(), weights[~positive].sum())
         positive_rate = float(weights @ classes[:, 1])
     return Indices(
         consistency=min(float(consistency), 1.0),
         accuracy=min(float(correct.sum()), 1.0),
         sensitivity=sensitivity,
         specificity=specificity,
-        kappa=_ratio(consistency - by_chance, 1 - by_chance),
+        kappa=ratio(consistency - by_chance, 1 - by_chance),
         positive_rate=positive_rate,
     )
 
 
-def _ratio(part: float | FloatArray, whole: float | FloatArray) -> float:
+def ratio(part: float | FloatArray, whole: float | FloatArray) -> float:
+    """NaN where there is next to nothing to divide by."""
     return float(part / whole) if whole > 1e-12 else np.nan

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from simstudy.arrays import FloatArray, IntArray
-from simstudy.consistency.estimators import analytic_classes, checked_cuts, classify
+from simstudy.consistency.estimators import analytic_classes, checked_cuts, classify, rudner_classes
 from simstudy.consistency.indices import Indices, marginal_indices
+from simstudy.errors import InputError
 from simstudy.irt import Items, ability_at_score, information
 from simstudy.irt.shape import NORMAL, Shape
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 PAPER_THETA = np.arange(-20, 21) / 10
 _REACH = 8  # SDs each side of a normal's mean; 1e-15 of the people lie beyond
 _MOST_PANELS = 1000
+_MOST_AT_ONCE = 4096  # abilities, each with a whole distribution of scores
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(6)
 
 
@@ -67,12 +70,40 @@ class Population:
         """The abilities at which the true class changes."""
         return ability_at_score(self.standard or self.items, cuts)
 
+    def quantiles(self, normal_scores: FloatArray) -> FloatArray:
+        """The abilities that have as many people below them as these standard normal values."""
+        if self.shape.is_normal:
+            return self.theta(normal_scores)
+        z = self.shape.z_at(np.linspace(-_REACH, _REACH, 2001))
+        weights = self.shape.weights(z)
+        return self.theta(np.interp(special.ndtr(normal_scores), weights.cumsum() - weights / 2, z))
+
     def indices(self, cuts: ArrayLike) -> Indices:
         """Consistency, accuracy and the rest, by the analytic estimator, over the whole group."""
         ordered = checked_cuts(self.items, cuts)
         theta, weights = self.quadrature(ordered)
         classes = analytic_classes(self.items, theta, ordered)
         return marginal_indices(classes, self.true_class(theta, ordered), weights)
+
+    def sample_indices(self, cuts: ArrayLike, theta: ArrayLike, counts: ArrayLike = 1) -> Indices:
+        """The same over people with the abilities `theta`: Lee's (2010) P method."""
+        ordered = checked_cuts(self.items, cuts)
+        distinct, at = np.unique(np.ravel(theta), return_inverse=True)
+        people = np.bincount(at, np.broadcast_to(counts, len(at)))
+        parts = np.array_split(distinct, 1 + len(distinct) // _MOST_AT_ONCE)
+        classes = np.concatenate([analytic_classes(self.items, part, ordered) for part in parts])
+        true_class = np.concatenate([self.true_class(part, ordered) for part in parts])
+        return marginal_indices(classes, true_class, people / people.sum())
+
+    def rudner_indices(self, cuts: ArrayLike) -> Indices:
+        """By Rudner's estimator, with each cut moved to the ability that expects that score."""
+        ordered = checked_cuts(self.items, cuts)
+        theta_cuts = self.true_cuts(ordered)
+        if not (finite := np.isfinite(theta_cuts)).all():
+            raise InputError(f"No ability has an expected score of {ordered[~finite][0]:g}.")
+        theta, weights = self.quadrature(ordered)
+        classes = rudner_classes(self.items, theta, theta_cuts)
+        return marginal_indices(classes, classify(theta, theta_cuts), weights)
 
     def grids(self, cuts: ArrayLike) -> dict[str, Quadrature]:
         """The whole integral, and the paper's weighted and unweighted 41 points on -2 to 2."""

@@ -28,7 +28,8 @@ def headline(analysis):
 
 
 def assert_same_estimates(ours, theirs):
-    pd.testing.assert_frame_equal(*(a.marginal.loc[:, :"positive_rate"] for a in (ours, theirs)))
+    of_the_model = (a.marginal.query("weighting != 'sample'") for a in (ours, theirs))
+    pd.testing.assert_frame_equal(*(rows.loc[:, :"positive_rate"] for rows in of_the_model))
 
 
 def test_groups_with_users_text_are_saved_and_read_back(data, tmp_path):

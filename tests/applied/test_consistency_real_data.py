@@ -50,7 +50,8 @@ def headline(analysis, **labels):
 
 
 def assert_same_estimates(ours, theirs):
-    pd.testing.assert_frame_equal(*(a.marginal.loc[:, :"positive_rate"] for a in (ours, theirs)))
+    of_the_model = (a.marginal.query("weighting != 'sample'") for a in (ours, theirs))
+    pd.testing.assert_frame_equal(*(rows.loc[:, :"positive_rate"] for rows in of_the_model))
 
 
 def test_a_flexible_trait_is_chosen_shown_and_read_back(tmp_path):
@@ -123,7 +124,8 @@ def test_a_frequency_table_gives_what_the_expanded_data_give():
     short = simstudy.analyse_consistency(
         table, weights="n", retest=table[NAMES].assign(q1=3 - table["q1"]), **options
     )
-    for name in ("marginal", "differences", "dif", "items", "fit", "observed", "retest"):
+    tables = "marginal differences dif_effect dif items fit observed retest"
+    for name in tables.split():
         pd.testing.assert_frame_equal(getattr(short, name), getattr(long, name))
     assert set(long.notes) <= set(short.notes)
     assert "501 people" in str(short)

@@ -10,18 +10,17 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from simstudy.applied.calibration.report import is_flexible
-from simstudy.applied.calibration.sample import Respondents
-from simstudy.applied.calibration.tables import distribution_frame, fit_frame, items_frame
+from simstudy.applied.calibration.tables import distribution_frame, items_frame
 from simstudy.applied.consistency import report
+from simstudy.applied.consistency.agreement import Comparison, SecondScreener
+from simstudy.applied.consistency.comparisons import item_checks, models_frame, other_estimators
+from simstudy.applied.consistency.diagnosis import against_diagnosis
 from simstudy.applied.consistency.estimates import Estimates, ScoringRule
-from simstudy.applied.consistency.forms import check_forms
+from simstudy.applied.consistency.inputs import Answers, Stated, read_answers
 from simstudy.applied.consistency.model import (
     IGNORED,
     ConsistencyModel,
     fitted_model,
-    matched_sample,
-    new_answers,
-    stated_model,
 )
 from simstudy.applied.consistency.observed import observed_frame, retest_frame
 from simstudy.applied.consistency.people import people_frame
@@ -30,13 +29,11 @@ from simstudy.applied.consistency.warnings import model_warnings, rate_warnings
 from simstudy.applied.keywords import for_python
 from simstudy.applied.outputs import file_names, paths_among, write_files
 from simstudy.applied.readers.categories import CategoryList, DeclaredScales
-from simstudy.applied.readers.cells import NameList, key
-from simstudy.applied.readers.keying import reversed_items
+from simstudy.applied.readers.cells import NameList, key, listed
+from simstudy.applied.readers.diagnosis import DiagnosisOption
 from simstudy.applied.readers.options import Reading, ReadingKeywords
 from simstudy.applied.readers.parameters import read_parameters, with_reversals
 from simstudy.applied.readers.reader import TableSource
-from simstudy.applied.readers.responses import read_responses
-from simstudy.applied.readers.retest import read_retest
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import checked_cuts
 from simstudy.errors import InputError, real_number, suggest, whole_number
@@ -47,9 +44,14 @@ from simstudy.report.folder import REPORT, OutputFolder, holds_our_report
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_TABLES = (
+# Folders from before outputs were recorded may hold these. Any other file there is the user's.
+_UNRECORDED = (
     *("marginal", "conditional", "differences", "every_cut", "by_score", "ability_ranges"),
     *("distribution", "items", "dif", "linkings", "fit", "scores", "observed", "retest"),
+)
+_TABLES = (
+    *_UNRECORDED,
+    *("dif_effect", "dif_ranges", "item_fit", "item_pairs", "agreement", "diagnosis"),
 )
 _FIGURES = ("figure1", "figure2", "every_cut", "distribution")
 _MOST_DRAWS = 100_000
@@ -63,17 +65,18 @@ class ConsistencyAnalysis(ConsistencyResults):
     """
 
     def figures(self) -> dict[str, "Figure"]:
-        """The paper's Figures 1 and 2, the indices at every cut, and the trait's distribution."""
+        """The paper's Figures 1 and 2, every cut, the trait's distribution, and any ROC curve."""
         from simstudy.applied.consistency import figures  # matplotlib is slow to load
 
-        return {name: getattr(figures, name)(self) for name in _FIGURES}
+        names = _FIGURES if self.diagnosis is None else (*_FIGURES, "roc")
+        return {name: getattr(figures, name)(self) for name in names}
 
     def save(self, folder: Path | str) -> None:
         """Write each table as CSV, the figures and report.html, in place of earlier ones."""
         folder, figures = Path(folder), self.figures()
         tables = {name: table for name in _TABLES if (table := getattr(self, name)) is not None}
         holds_an_analysis = holds_our_report(folder) and (folder / "marginal.csv").exists()
-        unrecorded = file_names(_TABLES) if holds_an_analysis else []
+        unrecorded = file_names(_UNRECORDED) if holds_an_analysis else []
         files = OutputFolder(folder, "consistency", self.inputs, unrecorded)
         files.claim([*file_names(tables, figures), REPORT])
         report.page(self, write_files(folder, tables, figures)).save(folder / REPORT)
@@ -99,6 +102,9 @@ def analyse_consistency(
     parameters: "TableSource | None" = None,
     scaling: float = 1.0,
     retest: "TableSource | None" = None,
+    versus: NameList | None = None,
+    versus_cut: ArrayLike | None = None,
+    diagnosis: str | None = None,
     level: float = 0.9,
     rule: ScoringRule | None = None,
     n_draws: int = 1000,
@@ -124,6 +130,11 @@ def analyse_consistency(
         Item parameters to use in place of a calibration, and their scaling constant.
     retest
         A second administration to the same people.
+    versus, versus_cut
+        The items of a second screener that the same people took, and its cut or cuts.
+    diagnosis
+        A column that says who has the condition, to judge each cut against. "dx=2" says that 2 in
+        the column dx does.
     level
         Screening again is advised where consistency is under this.
     rule
@@ -140,75 +151,82 @@ def analyse_consistency(
     _check_choice("--latent", latent, LATENTS)
     if anchors is not None and group is None and parameters is None:
         raise InputError("--anchors is for DIF tests. Add --group, the column of groups.")
+    if (versus is None) != (versus_cut is None):
+        raise InputError("A second screener needs both --versus, its items, and --versus-cut.")
+    about_responses = {"retest": retest, "group": group, "diagnosis": diagnosis}
     _check_inputs(
-        responses,
-        parameters,
-        scaling,
-        anchors,
-        {"retest": retest, "group": group, **reading.about_responses},
+        responses, parameters, scaling, anchors, about_responses | reading.about_responses
     )
     declared, latent = DeclaredScales.of(categories), key(latent)
-    sample, second, notes, warnings = None, None, [], []
-    stated = None
+    versus_items = [] if versus is None else listed(versus)
+    stated = answers = None
     if parameters is not None:
-        file = read_parameters(parameters, reading, scaling=scaling, model=_one_model(model))
-        stated = stated_model(file, reading.items, reference, declared)
-        _check_stated_latent(file.source, stated, latent)
-        if reading.items is not None:
-            reading = replace(reading, items=list(stated.scales))
-        source = file.source
+        bank = read_parameters(parameters, reading, scaling=scaling, model=_one_model(model))
+        stated = Stated.of(bank, reading.items, versus_items, reference, declared)
+        _check_stated_latent(bank.source, stated.first, latent)
+        source = bank.source
     if responses is not None:
-        bank = None if stated is None else stated.answer_sheet
-        read = read_responses(responses, reading, group=group, bank=bank, declared=declared)
-        sample = Respondents.of(read)
-        if stated is not None:
-            file.check_reversals(read.items, read.reversed_from)
-            sample = matched_sample(sample, stated)
-            notes += new_answers(sample, stated)
-        warnings += check_forms(sample)
-        against, doubts = reversed_items(sample.responses)
-        if against:
-            raise InputError(against)
-        notes += [*sample.notes(), *doubts]
-        source = sample.responses.source
-        if retest is not None:
-            later = read_retest(retest, sample.responses, reading)
-            second = replace(sample, item_scores=later.item_scores)
-            notes += later.notes
-        if stated is None:
-            arguments = sample.calibration_arguments(model or "grm", reference, declared)
-            named = None if anchors is None else sample.choose(anchors)
-            stated = fitted_model(calibrate(**arguments), latent, named, key(dif))
-            stated = replace(stated, reversed_from=read.reversed_from)
-    assert stated is not None
-    cuts, conversions = _cuts(stated, cut, cut_theta)
-    estimates = Estimates(stated, cuts, level, int(n_draws), int(seed), rule)
+        answers = read_answers(
+            responses,
+            reading,
+            stated,
+            declared,
+            group=group,
+            retest=retest,
+            versus=versus_items,
+            diagnosis=None if diagnosis is None else DiagnosisOption.of(diagnosis),
+        )
+        source = answers.sample.responses.source
+    second = None if versus_cut is None else SecondScreener.of(versus_cut, answers, stated)
+
+    if stated is not None:
+        in_use = stated.first
+    else:
+        assert answers is not None
+        sample = answers.sample
+        arguments = sample.calibration_arguments(model or "grm", reference, declared)
+        named = None if anchors is None else sample.choose(anchors)
+        in_use = fitted_model(calibrate(**arguments), latent, named, key(dif))
+        in_use = replace(in_use, reversed_from=sample.responses.reversed_from)
+    cuts, conversions = _cuts(in_use, cut, cut_theta)
+    estimates = Estimates(in_use, cuts, level, int(n_draws), int(seed), rule)
+    comparison = None if second is None else Comparison(in_use.groups, cuts, second, model, latent)
     inputs = paths_among(responses, parameters, retest)
-    return _analysis(estimates, sample, second, warnings, [*notes, *conversions], source, inputs)
+    return _analysis(estimates, answers, comparison, conversions, source, inputs)
 
 
 def _analysis(
     estimates: Estimates,
-    sample: Respondents | None,
-    second: Respondents | None,
-    warnings: list[str],
-    notes: list[str],
+    answers: Answers | None,
+    comparison: Comparison | None,
+    conversions: list[str],
     source: str,
     inputs: tuple[Path, ...],
 ) -> ConsistencyAnalysis:
-    model, cuts = estimates.model, estimates.cuts
-    marginal, conditional = estimates.marginal_and_conditional()
-    fit, fit_notes = None, ["With no calibration here, there are no intervals."]
-    if model.calibrations:
-        names = ["invariant", "partial"] if len(model.calibrations) > 1 else ["fitted"]
-        fit, fit_notes = fit_frame(dict(zip(names, model.calibrations.values(), strict=True)))
-    warnings = [*model_warnings(model, fit, marginal), *warnings]
-    scores = observed = retest = tests = None
-    if sample is not None:
+    model, cuts, every_cut = estimates.model, estimates.cuts, estimates.every_cut()
+    fit, fit_notes = models_frame(model)
+    warnings, notes = [], [*conversions, *model.notes, *fit_notes]
+    sample = scores = eap = observed = retest = agreement = diagnosis = tests = None
+    if answers is not None:
+        sample, notes = answers.sample, [*answers.notes, *notes]
         scores = people_frame(sample, model.groups, model.scales, cuts, estimates.level)
+        eap = scores["eap"].to_numpy()
         observed = observed_frame(sample, model.groups, model.scales, cuts)
-        warnings += rate_warnings(observed)
-        retest = None if second is None else retest_frame(sample, second, model.groups, cuts)
+        warnings += [*answers.warnings, *rate_warnings(observed)]
+        if answers.retest is not None:
+            retest = retest_frame(sample, answers.retest, model.groups, cuts)
+        if answers.diagnosis is not None:
+            judged = against_diagnosis(sample, answers.diagnosis, model.groups, eap)
+            every_cut = every_cut.merge(judged.by_cut, on=["group", "cut"], how="left")
+            diagnosis = judged.by_group
+            warnings += judged.warnings
+            notes += judged.notes
+    if comparison is not None:
+        agreement = comparison.frame(sample, eap)
+        warnings += comparison.warnings
+        notes += comparison.notes
+    others, left_out = other_estimators(model, cuts, sample, eap)
+    marginal, conditional = estimates.marginal_and_conditional(others)
     if model.dif is not None:
         tests = pd.DataFrame(model.dif.tests, columns=DifTest._fields).astype({"flagged": bool})
     if_equal = model.populations[IGNORED] if len(model.populations) > 1 else {}
@@ -217,7 +235,9 @@ def _analysis(
         marginal=marginal,
         conditional=conditional,
         differences=estimates.differences(),
-        every_cut=estimates.every_cut(),
+        dif_effect=estimates.dif_effect(),
+        dif_ranges=estimates.dif_ranges(),
+        every_cut=every_cut,
         by_score=estimates.by_score(),
         ability_ranges=estimates.ability_ranges(),
         distribution=distribution_frame(model.groups),
@@ -225,13 +245,16 @@ def _analysis(
         dif=tests,
         linkings=estimates.linkings(),
         fit=fit,
+        checks=item_checks(model, sample),
         scores=scores,
         observed=observed,
         retest=retest,
+        agreement=agreement,
+        diagnosis=diagnosis,
         cuts=cuts,
         level=estimates.level,
-        warnings=tuple(warnings),
-        notes=tuple(dict.fromkeys([*notes, *model.notes, *fit_notes])),
+        warnings=(*model_warnings(model, fit, marginal), *warnings),
+        notes=tuple(dict.fromkeys([*notes, *left_out])),
         model=model,
         source=source,
         inputs=inputs,

@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from simstudy.applied.calibration.tables import populations_of, where
-from simstudy.applied.consistency.model import ConsistencyModel
+from simstudy.applied.consistency.model import ACCOUNTED, IGNORED, ConsistencyModel
 from simstudy.applied.consistency.uncertainty import (
+    EFFECT,
     SMOOTH,
     Uncertainty,
     conditional_band,
@@ -21,6 +22,8 @@ from simstudy.applied.consistency.uncertainty import (
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency import Population, analytic_classes, rule_classes, simulated_classes
 from simstudy.consistency.decisions import (
+    abilities_changed,
+    abilities_in_doubt,
     at_every_cut,
     consistency_by_score,
     inconsistent_abilities,
@@ -39,6 +42,7 @@ from simstudy.irt.calibration import Calibration
 from simstudy.proportions import Z_95
 
 ScoringRule = Callable[[pd.DataFrame], ArrayLike]
+PRACTICAL_CHANGE = 0.05  # in a probability. The paper takes a smaller gap for agreement
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,8 +54,10 @@ class Estimates:
     seed: int
     rule: ScoringRule | None
 
-    def marginal_and_conditional(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Every estimator's curve over ability, and its averages."""
+    def marginal_and_conditional(
+        self, others: list[dict[str, Any]]
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The curves over ability, and their averages, which the rows of `others` then follow."""
         rows, curves = [], []
         curve, paper = slice(len(self._theta)), np.isin(self._theta, PAPER_THETA).nonzero()
         for labels, population in self._cases():
@@ -73,7 +79,7 @@ class Estimates:
                 shares = {f"p_class{k}": share for k, share in enumerate(classes[curve].T)}
                 curves.append(pd.DataFrame(named | columns | shares))
         conditional = pd.concat(curves, ignore_index=True)
-        return self._with_intervals(pd.DataFrame(rows)), self._with_band(conditional)
+        return self._with_intervals(pd.DataFrame([*rows, *others])), self._with_band(conditional)
 
     def differences(self) -> pd.DataFrame | None:
         """Each group less the reference group, with both kinds of interval."""
@@ -99,6 +105,40 @@ class Estimates:
                 )
         names = "group reference dif estimator weighting index uncertainty difference se low high"
         return pd.DataFrame(rows, columns=names.split())
+
+    def dif_effect(self) -> pd.DataFrame | None:
+        """The paper's central quantity: each index with DIF accounted for, less with it ignored."""
+        if len(self.model.populations) < 2:
+            return None
+        ignored, accounted = (
+            smooth_indices(self.model.populations[dif], self.cuts) for dif in (IGNORED, ACCOUNTED)
+        )
+        spread = self._uncertainty.get(EFFECT, [ignored * np.nan] * 3)
+        table = np.stack([ignored, accounted, accounted - ignored, *spread], axis=-1)
+        rows = [
+            (name, *index, *numbers)
+            for name, own in zip(self.model.groups, table, strict=False)
+            for index, numbers in zip(SMOOTH, own, strict=True)
+        ]
+        names = ["group", "weighting", "index", IGNORED, ACCOUNTED, "difference"]
+        return pd.DataFrame(rows, columns=[*names, *Uncertainty._fields])
+
+    def dif_ranges(self) -> pd.DataFrame | None:
+        """The abilities outside which DIF makes no practical difference, by two criteria."""
+        if len(self.model.populations) < 2:
+            return None
+        criteria = [
+            ("changed", PRACTICAL_CHANGE, abilities_changed),
+            ("in_doubt", self.level, abilities_in_doubt),
+        ]
+        rows = [
+            (name, criterion, limit, *ends)
+            for name, group in self.model.groups.items()
+            for criterion, limit, ranges in criteria
+            for ends in ranges(self.model.populations[IGNORED][name], group, self.cuts, limit)
+        ]
+        names = ["group", "criterion", "limit", "theta_low", "theta_high"]
+        return pd.DataFrame(rows, columns=names)
 
     def every_cut(self) -> pd.DataFrame:
         rows = []
@@ -189,7 +229,8 @@ class Estimates:
         }
         for names in columns.values():
             marginal[names] = np.nan
-        for dif, spread in self._uncertainty.items():
+        for dif in self.model.calibrations:
+            spread = self._uncertainty[dif]
             for name, own in zip(self.model.groups, np.stack(spread, axis=-1), strict=False):
                 rows = where(marginal, group=name, dif=dif, estimator="analytic")
                 for (weighting, index), numbers in zip(SMOOTH, own, strict=True):

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import Normalize
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
@@ -17,6 +18,14 @@ from simstudy.consistency import Population, analytic_classes, conditional_consi
 from simstudy.consistency.estimators import classify
 from simstudy.irt import ability_at_score, score_distribution
 from simstudy.report.figures.style import COLOURS, DASHES, GREY, Figure, new_figure, styled
+
+_MOST_ROC_GROUPS = 8  # more would not fit a page
+_ROC_LINES = {
+    "consistency": "Consistency",
+    "diagnosis_sensitivity": "Sensitivity",
+    "diagnosis_specificity": "Specificity",
+    "diagnosis_youden": "Youden's index",
+}
 
 
 @styled()
@@ -106,6 +115,38 @@ def every_cut(analysis: ConsistencyResults) -> Figure:
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if len(entries) > 1:
         add_legend(figure, entries)
+    return figure
+
+
+@styled()
+def roc(analysis: ConsistencyResults) -> Figure:
+    """Each cut against the diagnosis, with its consistency: a row of panels for each group."""
+    curves = where(analysis.every_cut, dif=analysis.model.best).groupby("group", sort=False)
+    shown = list(curves)[:_MOST_ROC_GROUPS]
+    figure = new_figure(height=0.4 + 2.7 * len(shown))
+    panels = figure.subplots(len(shown), 2, squeeze=False)
+    scale = Normalize(min(own["consistency"].min() for _, own in shown), 1)
+    for (of_errors, of_cuts), (name, own) in zip(panels, shown, strict=True):
+        points = np.c_[1 - own["diagnosis_specificity"], own["diagnosis_sensitivity"]]
+        of_errors.plot([0, 1], [0, 1], color=GREY, linewidth=0.7, linestyle=DASHES[2])
+        of_errors.plot(*np.vstack([[1, 1], points, [0, 0]]).T, color=GREY, linewidth=0.7, zorder=1)
+        dots = of_errors.scatter(*points.T, 16, own["consistency"], norm=scale, zorder=2)
+        figure.colorbar(dots, ax=of_errors).ax.set_title("Consistency", fontsize="small")
+        for cut in np.ceil(analysis.cuts):
+            point = points[(own["cut"] == cut).argmax()]
+            of_errors.plot(*point, "o", color="black", markersize=8, fillstyle="none")
+            of_errors.annotate(f"{cut:g}", point, (7, -11), textcoords="offset points")
+            of_cuts.axvline(cut, color=GREY, linewidth=0.7, linestyle=DASHES[2])
+        of_errors.set(xlabel="1 - specificity", ylabel="Sensitivity")
+        entries = [
+            (of_cuts.plot(own["cut"], own[column], **group_style(k))[0], label)
+            for k, (column, label) in enumerate(_ROC_LINES.items())
+        ]
+        of_cuts.set(xlabel="Cut (at or above)", ylim=(-0.03, 1.03))
+        of_cuts.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        if len(analysis.model.groups) > 1:
+            of_errors.set_title(str(name), loc="left")
+    add_legend(figure, entries)
     return figure
 
 

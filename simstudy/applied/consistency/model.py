@@ -52,6 +52,14 @@ class ConsistencyModel:
         return self.populations[self.best]
 
     @property
+    def has_dif(self) -> bool:
+        """Whether there are two treatments of DIF, and some item differs between them."""
+        if len(self.populations) < 2:
+            return False
+        ignored = self.populations[IGNORED]
+        return any(group.items != ignored[name].items for name, group in self.groups.items())
+
+    @property
     def answer_sheet(self) -> Items:
         """Items that show the reader which answers are allowed. Their parameters mean nothing."""
         scales = list(self.scales.values())
@@ -115,13 +123,29 @@ def ignoring_dif(invariant: Sequence[Group], partial: Sequence[Group]) -> Popula
     return populations_of([replace(own, items=equal.items) for equal, own in pairs])
 
 
-def stated_model(
-    bank: Bank, items: NameList | None, reference: object | None, declared: DeclaredScales
-) -> ConsistencyModel:
-    """The model in a file of parameters, or the part of it that concerns `items`."""
+def stated_items(
+    bank: Bank, items: NameList | None, versus: NameList
+) -> tuple[list[str], list[str]]:
+    """The names of the screener's items in a file of parameters, and of a second screener's."""
     names = list(dict.fromkeys(n for group in bank.groups.values() for n in group.items.names))
+    lacking = f"{bank.source} has no item"
+    second = choose(names, versus, lacking) if choose(names, versus, None) else []
+    first = [name for name in names if name not in second]
     if items is not None:
-        names = choose(names, items, f"{bank.source} has no item")
+        first = choose(names, items, lacking)
+    if not first or not set(first).isdisjoint(second):
+        shared = [name for name in first if name in second] or second
+        raise InputError(
+            f"{bank.source}: both screeners would have {listing(shared)}. Give --items and "
+            "--versus items of their own."
+        )
+    return first, second
+
+
+def stated_model(
+    bank: Bank, names: Sequence[str], reference: object | None, declared: DeclaredScales
+) -> ConsistencyModel:
+    """The part of the model in a file of parameters that concerns the items `names`."""
     order = list(bank.groups)
     if reference is not None:
         order = choose(order, [reference, *order], f"{bank.source} has no group")

@@ -16,29 +16,28 @@ from simstudy.applied.calibration.report import (
     wrapped,
 )
 from simstudy.applied.calibration.tables import where
-from simstudy.applied.consistency.model import ACCOUNTED, IGNORED
+from simstudy.applied.consistency import criteria_report, groups_report
 from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.applied.consistency.tables import (
+    administrations_table,
     by_score_table,
     class_names,
-    dif_table,
-    differences_table,
     estimate_text,
     estimators_table,
     in_runs,
+    in_spans,
     indices_table,
     linkings_table,
     observed_table,
     retest_table,
+    srmsr_table,
     whole_population,
-    with_interval,
 )
 from simstudy.applied.readers.cells import listing
 from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.report.numbers import percent
 from simstudy.report.page import Page
 
-_CHANGES = {"consistency": "consistency", "positive_rate": "the share screened positive"}
 _MEANINGS = (
     "Consistency: the chance that someone who has not changed gets the same result on two "
     "administrations.",
@@ -57,9 +56,9 @@ def summary(analysis: ConsistencyResults) -> str:
         "" if analysis.linkings is None else str(linkings_table(analysis.linkings)),
         remarks("Warning", analysis.warnings[1:]),
         wrapped(_introduction(analysis)),
-        str(indices_table(analysis, [analysis.model.best])),
+        str(indices_table(analysis)),
         "\n".join(wrapped(finding, "  ") for finding in _findings(analysis)),
-        remarks("Note", analysis.notes),
+        remarks("Note", [*(analysis.checks.findings if analysis.checks else ()), *analysis.notes]),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -85,7 +84,7 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
         images["figure1"],
         f"Figure 1. The scores that one person{whose} could get, at a given level of the trait.",
     )
-    report.table(indices_table(analysis, [analysis.model.best]))
+    report.table(indices_table(analysis))
     report.bullets(_MEANINGS)
 
     report.heading("Whom to screen again")
@@ -96,7 +95,7 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
     )
     report.table(by_score_table(analysis))
     if len(analysis.model.groups) > 1:
-        _add_groups(report, analysis)
+        groups_report.add_to(report, analysis)
 
     report.heading("Other cuts")
     report.paragraph(
@@ -104,6 +103,10 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
         "kappa too. The right cut also depends on the cost of a missed case and of a false alarm."
     )
     report.figure(images["every_cut"], "Each possible single cut; yours is dotted.")
+    if analysis.diagnosis is not None:
+        criteria_report.add_diagnosis(report, analysis, images["roc"])
+    if analysis.agreement is not None:
+        criteria_report.add_agreement(report, analysis.agreement)
     report.heading("The trait and the scores")
     report.figure(
         images["distribution"],
@@ -114,6 +117,7 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
         report.table(observed_table(analysis.observed))
     if analysis.retest is not None:
         report.table(retest_table(analysis.retest))
+        report.table(administrations_table(analysis.retest))
 
     report.heading("Technical details")
     report.paragraph(
@@ -124,24 +128,13 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
     report.table(estimators_table(analysis))
     if analysis.fit is not None:
         report.table(fit_table(analysis.fit))
+        if len(analysis.model.groups) > 1:
+            report.table(srmsr_table(analysis.fit, analysis.model.groups))
+    if analysis.checks is not None:
+        analysis.checks.add_to(report)
     report.table(groups_table(analysis.model.groups))
     report.table(items_table(analysis.items))
     return report
-
-
-def _add_groups(report: Page, analysis: ConsistencyResults) -> None:
-    report.heading("Does it work alike for each group?")
-    report.paragraph(
-        "An item has differential item functioning (DIF) when people at the same level of the "
-        "trait answer it differently according to their group. The gap between the results with "
-        "DIF ignored and accounted for is what such bias does to the screening."
-    )
-    if len(analysis.model.populations) > 1:
-        report.table(indices_table(analysis, [IGNORED, ACCOUNTED]))
-    if analysis.dif is not None and len(analysis.dif):
-        report.table(dif_table(analysis.dif))
-    if analysis.differences is not None:
-        report.table(differences_table(where(analysis.differences, dif=analysis.model.best)))
 
 
 def _introduction(analysis: ConsistencyResults) -> str:
@@ -181,7 +174,6 @@ def _findings(analysis: ConsistencyResults) -> Iterator[str]:
     for group in analysis.model.groups:
         doubtful = where(analysis.by_score, dif=best, group=group, rescreen=True)
         ranges = where(analysis.ability_ranges, dif=best, group=group)
-        spans = [_span(low, high) for low, high in ranges[["theta_low", "theta_high"]].values]
         advice = f"No score{_for(analysis, group)} is confirmed less than {level} of the time."
         if len(doubtful):
             advice = (
@@ -189,12 +181,12 @@ def _findings(analysis: ConsistencyResults) -> Iterator[str]:
                 f"({percent(min(doubtful['share'].sum(), 1))} of people): a retest confirms these "
                 f"less than {level} of the time."
             )
-        if spans:
-            advice += f" Consistency is under {level} for θ {' and '.join(spans)}."
+        if len(ranges):
+            advice += f" Consistency is under {level} for θ {in_spans(ranges)}."
         yield advice
     if is_flexible(analysis.model.groups):
         yield "These results use a flexible distribution of the trait, in place of a normal one."
-    yield from _group_findings(analysis)
+    yield from groups_report.findings(analysis)
     if analysis.observed is not None and pd.notna((row := analysis.observed.iloc[-1])["alpha"]):
         whose = "" if row["group"] == EVERYONE else _for(analysis, row["group"])
         among = ""
@@ -208,40 +200,4 @@ def _findings(analysis: ConsistencyResults) -> Iterator[str]:
             f"{estimate_text(row, 'consistency')} and the correlation "
             f"{estimate_text(row, 'correlation')}."
         )
-
-
-def _group_findings(analysis: ConsistencyResults) -> Iterator[str]:
-    if analysis.dif is not None:
-        flagged = analysis.dif[analysis.dif["flagged"]]
-        named = [f"{row.item} ({row.effect_size:.2f})" for row in flagged.itertuples()]
-        sizes = ", with their effect sizes in SDs" if named else ""
-        yield (
-            f"Items that work differently by group (DIF), of {len(analysis.dif)} tested{sizes}: "
-            f"{listing(named, 20) or 'none'}."
-        )
-    if len(analysis.model.populations) > 1 and (analysis.dif is None or len(flagged)):
-        rows = whole_population(analysis)
-        for group in analysis.model.groups:
-            before, after = (rows.loc[dif, group] for dif in (IGNORED, ACCOUNTED))
-            changes = [
-                f"{words} from {percent(before[index])} to {percent(after[index])}"
-                for index, words in _CHANGES.items()
-                if pd.notna(after[index])
-            ]
-            yield f"Accounting for DIF{_for(analysis, group)} takes {', and '.join(changes)}."
-    if analysis.differences is not None:
-        wanted = {"dif": analysis.model.best, "weighting": "population", "index": "consistency"}
-        for _, row in where(analysis.differences, **wanted).iterrows():
-            verdict = (
-                ": the data show no clear difference" if row["low"] <= 0 <= row["high"] else ""
-            )
-            yield (
-                f"Consistency in group {row['group']} minus that in group {row['reference']} is "
-                f"{with_interval(row['difference'], row['low'], row['high'])}{verdict}."
-            )
-
-
-def _span(low: float, high: float) -> str:
-    if np.isinf(low):
-        return "throughout" if np.isinf(high) else f"below {high:z.2f}"
-    return f"above {low:z.2f}" if np.isinf(high) else f"from {low:z.2f} to {high:z.2f}"
+    yield from criteria_report.findings(analysis)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from simstudy.applied.calibration.item_fit import ItemChecks
 from simstudy.applied.consistency.model import ConsistencyModel
 from simstudy.arrays import FloatArray
 
@@ -16,6 +17,8 @@ class ConsistencyResults:
     marginal: pd.DataFrame
     conditional: pd.DataFrame
     differences: pd.DataFrame | None
+    dif_effect: pd.DataFrame | None
+    dif_ranges: pd.DataFrame | None
     every_cut: pd.DataFrame
     by_score: pd.DataFrame
     ability_ranges: pd.DataFrame
@@ -24,9 +27,12 @@ class ConsistencyResults:
     dif: pd.DataFrame | None
     linkings: pd.DataFrame | None
     fit: pd.DataFrame | None
+    checks: ItemChecks | None
     scores: pd.DataFrame | None
     observed: pd.DataFrame | None
     retest: pd.DataFrame | None
+    agreement: pd.DataFrame | None
+    diagnosis: pd.DataFrame | None
     cuts: FloatArray
     level: float
     warnings: tuple[str, ...]
@@ -34,3 +40,11 @@ class ConsistencyResults:
     model: ConsistencyModel
     source: str
     inputs: tuple[Path, ...]
+
+    @property
+    def item_fit(self) -> pd.DataFrame | None:
+        return None if self.checks is None else self.checks.item_fit
+
+    @property
+    def item_pairs(self) -> pd.DataFrame | None:
+        return None if self.checks is None else self.checks.item_pairs

@@ -1,5 +1,6 @@
 """The tables in a consistency analysis's summary and report, and how they word their cells."""
 
+from collections.abc import Iterable
 from itertools import pairwise
 
 import numpy as np
@@ -9,13 +10,14 @@ from simstudy.applied.calibration.report import (
     p_value,
 )
 from simstudy.applied.calibration.tables import where
+from simstudy.applied.consistency.comparisons import ESTIMATORS
 from simstudy.applied.consistency.model import ACCOUNTED, IGNORED
 from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.arrays import FloatArray
 from simstudy.report.numbers import NumberFormat
 from simstudy.report.tables.model import Table
 
-_INDICES = {
+INDICES = {
     "consistency": "Consistency",
     "accuracy": "Accuracy",
     "sensitivity": "Sensitivity",
@@ -24,7 +26,7 @@ _INDICES = {
     "positive_rate": "Screened positive",
 }
 _DIF = {IGNORED: "DIF ignored", ACCOUNTED: "DIF accounted for"}
-_number = NumberFormat(3, leading_zero=False)
+number = NumberFormat(3, leading_zero=False)
 
 
 def class_names(cuts: FloatArray) -> list[str]:
@@ -38,37 +40,33 @@ def whole_population(analysis: ConsistencyResults) -> pd.DataFrame:
     return rows.set_index(["dif", "group"])
 
 
-def indices_table(analysis: ConsistencyResults, treatments: list[str]) -> Table:
-    rows = whole_population(analysis)
-    compared = len(treatments) > 1
+def indices_table(analysis: ConsistencyResults) -> Table:
     columns = {
-        (group, _DIF[dif]) if compared else group: {
-            label: _number(row[index]) if compared else estimate_text(row, index)
-            for index, label in _INDICES.items()
+        group: {
+            label: estimate_text(row, index)
+            for index, label in INDICES.items()
             if pd.notna(row[index])
         }
-        for group in analysis.model.groups
-        for dif in treatments
-        for row in [rows.loc[dif, group]]
+        for group, row in whole_population(analysis).loc[analysis.model.best].iterrows()
     }
-    if analysis.observed is not None and len(analysis.cuts) == 1 and not compared:
+    if analysis.observed is not None and len(analysis.cuts) == 1:
         for _, seen in analysis.observed[: len(columns)].query("n > 0").iterrows():
             rate = seen["positive_rate"]
-            text = estimate_text(seen, "positive_rate") if np.isnan(rate) else _number(rate)
+            text = estimate_text(seen, "positive_rate") if np.isnan(rate) else number(rate)
             columns[seen["group"]]["Observed positive"] = text
     notes = ["Brackets hold 95% intervals, which carry the uncertainty of the item parameters."]
     if analysis.model.flexible is not None:
         notes.append("The estimates take the trait to be normal. The intervals do not.")
     return Table.from_frame(
         pd.DataFrame(columns).rename_axis("Index"),
-        caption="The effect of DIF" if compared else "Over the whole population",
-        notes=notes if analysis.model.calibrations and not compared else (),
+        caption="Over the whole population",
+        notes=notes if analysis.model.calibrations else (),
     )
 
 
 def linkings_table(linkings: pd.DataFrame) -> Table:
     labels = {"linking": "Anchors", "group": "Group", "latent_mean": "Mean θ", "latent_sd": "SD"}
-    labels |= {index: _INDICES[index] for index in ("consistency", "sensitivity", "specificity")}
+    labels |= {index: INDICES[index] for index in ("consistency", "sensitivity", "specificity")}
     shown = linkings[list(labels)].dropna(axis=1, how="all").rename(columns=labels)
     sets = linkings.groupby("linking")["anchors"].first().str.replace(",", ", ")
     return Table.from_frame(
@@ -78,7 +76,7 @@ def linkings_table(linkings: pd.DataFrame) -> Table:
             *(f"Anchors {number}: {anchors}." for number, anchors in sets.items()),
             "The results below use the first set. What changes between sets is not settled.",
         ],
-        digits={"Mean θ": 2, "SD": 2} | dict.fromkeys(_INDICES.values(), 3),
+        digits={"Mean θ": 2, "SD": 2} | dict.fromkeys(INDICES.values(), 3),
     )
 
 
@@ -140,17 +138,28 @@ def by_score_table(analysis: ConsistencyResults) -> Table:
 
 
 def estimators_table(analysis: ConsistencyResults) -> Table:
-    frame = analysis.marginal.replace({"dif": _DIF}).rename(columns=str.capitalize)
+    frame = analysis.marginal.replace({"dif": _DIF, "estimator": ESTIMATORS})
+    frame = frame.rename(columns=str.capitalize)
     stub = (
         ["Group", "Dif", "Estimator"] if len(analysis.model.groups) > 1 else ["Group", "Estimator"]
     )
     wide = frame.pivot_table("Consistency", stub, "Weighting", sort=False)
-    labels = {"population": "Population", "density": "MCCd", "uniform": "MCCp"}
+    labels = {"population": "Population", "sample": "Sample", "density": "MCCd", "uniform": "MCCp"}
+    wide = wide[[name for name in labels if name in wide]]
+    order = {"Group": list(analysis.model.groups), "Dif": [*_DIF.values()]}
+    order["Estimator"] = [*ESTIMATORS.values()]
+    wide = wide.sort_index(key=lambda level: level.map(order[level.name].index))
     return Table.from_frame(
         wide.rename(columns=labels).rename_axis(index={"Dif": "Model"}),
         caption="Marginal consistency by each estimator",
-        notes="Population is the integral over the whole group. MCCd and MCCp are the paper's "
-        "weighted and unweighted means over 41 points from θ = -2 to 2.",
+        notes=[
+            "Report the analytic estimate for the population, the integral over the whole group. "
+            "Sample is the mean over these people. MCCd and MCCp are the paper's weighted and "
+            "unweighted means over 41 points from θ = -2 to 2.",
+            "Rudner's estimator classifies an estimate of the trait, not the summed score, and is "
+            "too low when many people have no symptoms. Livingston and Lewis's and the "
+            "nonparametric one use no item response model.",
+        ],
         digits=3,
         apa=True,
     )
@@ -163,8 +172,10 @@ def observed_table(observed: pd.DataFrame) -> Table:
     shown["At or above the cut"] = [
         estimate_text(row, "positive_rate") for _, row in frame.iterrows()
     ]
-    shown["The model's share"] = frame["model_positive_rate"].map(_number, na_action="ignore")
+    shown["The model's share"] = frame["model_positive_rate"].map(number, na_action="ignore")
     shown["Coefficient alpha"] = [estimate_text(row, "alpha") for _, row in frame.iterrows()]
+    if "mean_difference" in frame:
+        shown["Mean, less the first group's"] = _in_points(frame, "mean_difference")
     return Table.from_frame(
         shown,
         caption="Summed scores",
@@ -180,7 +191,7 @@ def retest_table(retest: pd.DataFrame) -> Table:
     for name in ("consistency", "correlation"):
         shown[name.capitalize()] = [estimate_text(row, name) for _, row in frame.iterrows()]
     return Table.from_frame(
-        shown.assign(**{"Kappa": frame["kappa"], "Mean change": frame["mean_change"]}),
+        shown.assign(Kappa=frame["kappa"]),
         caption="Two administrations",
         notes="Of people who answered every item both times, with 95% intervals. Remembered "
         "answers raise these values, and real change lowers them.",
@@ -189,13 +200,65 @@ def retest_table(retest: pd.DataFrame) -> Table:
     )
 
 
+def administrations_table(retest: pd.DataFrame) -> Table:
+    frame = retest.set_index("group").rename_axis("Group")
+    shown = {}
+    for time in ("first", "second"):
+        heading, alpha = time.capitalize(), f"alpha_{time}"
+        shown[heading, "Mean"], shown[heading, "SD"] = frame[f"mean_{time}"], frame[f"sd_{time}"]
+        shown[heading, "Alpha"] = frame.apply(estimate_text, axis=1, name=alpha)
+    shown["Change", "Mean"] = _in_points(frame, "mean_change")
+    shown["Change", "p"] = frame["mean_change_p"].map(p_value, na_action="ignore")
+    return Table.from_frame(
+        pd.DataFrame(shown),
+        caption="Summed scores at each administration",
+        notes="Of the same people. The change is the second less the first, with a paired t test.",
+        digits=2,
+    )
+
+
+def srmsr_table(fit: pd.DataFrame, groups: Iterable[str]) -> Table:
+    by_group = {name: fit[f"srmsr_{name}"].tolist() for name in groups}
+    frame = pd.DataFrame.from_dict(by_group, orient="index", columns=fit["model"].tolist())
+    return Table.from_frame(
+        frame.rename_axis("Group"),
+        caption="SRMSR in each group",
+        notes="The configural model lets every item differ by group, the invariant model none, and "
+        "the partial model those with DIF. Chance alone makes SRMSR larger in a small group.",
+        digits=3,
+    )
+
+
+def _in_points(frame: pd.DataFrame, name: str) -> pd.Series:
+    """A difference in summed score with its limits, for each row that has one."""
+    numbers = frame[[name, f"{name}_low", f"{name}_high"]].dropna(subset=name)
+    texts = [
+        f"{value:z.2f}" + ("" if np.isnan(low) else f" [{low:z.2f}, {high:z.2f}]")
+        for value, low, high in numbers.values
+    ]
+    return pd.Series(texts, numbers.index, dtype=object)
+
+
+def in_spans(ranges: pd.DataFrame) -> str:
+    """Ranges of ability, as in "from 0.20 to 0.85 and above 3.10"."""
+    return " and ".join(
+        _span(low, high) for low, high in ranges[["theta_low", "theta_high"]].values
+    )
+
+
+def _span(low: float, high: float) -> str:
+    if np.isinf(low):
+        return "throughout" if np.isinf(high) else f"below {high:z.2f}"
+    return f"above {low:z.2f}" if np.isinf(high) else f"from {low:z.2f} to {high:z.2f}"
+
+
 def estimate_text(row: pd.Series, name: str) -> str:
     return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"])
 
 
 def with_interval(value: float, low: float, high: float) -> str:
-    text = "unknown" if np.isnan(value) else _number(value)
-    return text if np.isnan(low) else f"{text} [{_number(low)}, {_number(high)}]"
+    text = "unknown" if np.isnan(value) else number(value)
+    return text if np.isnan(low) else f"{text} [{number(low)}, {number(high)}]"
 
 
 def _whole_percent(share: float) -> str:

@@ -1,7 +1,9 @@
 """How much the estimates owe to the sample on which the items were calibrated."""
 
-from collections.abc import Callable
+import hashlib
+from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ SMOOTH = (
     ("density", "consistency"),
     ("uniform", "consistency"),
 )
+EFFECT = "effect"
+"""Of DIF: an index with it accounted for, less the same with it ignored."""
 _CURVES_DRAWN = 400
 
 
@@ -35,7 +39,7 @@ class Uncertainty(NamedTuple):
 
 
 def uncertainty_of(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncertainty]:
-    """For each treatment of DIF, if the model was fitted here.
+    """For each treatment of DIF and for its `EFFECT`, if the model was fitted here.
 
     A small sample that does not reject a normal trait has not shown one, and a shape that it
     misses moves the estimates by several of the normal's SEs. So the limits are then the flexible
@@ -43,78 +47,108 @@ def uncertainty_of(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncer
     """
     own = _wald(model, cuts)
     if model.flexible is not None:
+        values = _values(model, _Remembered(cuts))
         with suppress(ConvergenceError):  # the data cannot carry a shape
-            for dif, wider in _wald(model.flexible, cuts).items():
-                values = smooth_indices(model.populations[dif], cuts)
-                low, high = np.minimum(wider.low, values), np.maximum(wider.high, values)
-                own[dif] = Uncertainty(own[dif].se, low, high)
+            for name, wider in _wald(model.flexible, cuts).items():
+                low, high = (
+                    np.minimum(wider.low, values[name]),
+                    np.maximum(wider.high, values[name]),
+                )
+                own[name] = Uncertainty(own[name].se, low, high)
     return own
+
+
+def _values(model: ConsistencyModel, indices: "_Remembered") -> dict[str, FloatArray]:
+    values = {dif: indices(groups) for dif, groups in model.populations.items()}
+    return values | {EFFECT: values[model.best] - values[IGNORED]}
 
 
 def _wald(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncertainty]:
     """Limits on the logit scale for each group, and on their own scale for the differences."""
-    fits = model.calibrations
+    fits, indices = model.calibrations, _Remembered(cuts)
     if not fits:
         return {}
-    errors = dict.fromkeys(fits, standard_errors(fits[model.best], cuts))
+    errors = dict.fromkeys(fits, _delta_se(fits[model.best], indices))
     if fits[IGNORED] is not fits[model.best]:
-        errors[IGNORED] = errors_ignoring_dif(fits[IGNORED], fits[ACCOUNTED], cuts)
-    found, groups = {}, slice(len(model.groups))
-    for dif, se in errors.items():
-        values = smooth_indices(model.populations[dif], cuts)
+        errors |= _jackknife(fits[IGNORED], fits[ACCOUNTED], indices)
+    found, groups, every_value = {}, slice(len(model.groups)), _values(model, indices)
+    for name, se in errors.items():
+        values = every_value[name]
         low, high = values - Z_95 * se, values + Z_95 * se
-        low[groups], high[groups] = probability_interval(values[groups], se[groups])
-        found[dif] = Uncertainty(se, low, high)
+        if name != EFFECT:
+            low[groups], high[groups] = probability_interval(values[groups], se[groups])
+        found[name] = Uncertainty(se, low, high)
     return found
 
 
 def smooth_indices(groups: Populations, cuts: FloatArray) -> FloatArray:
     """The analytic indices in `SMOOTH`: a row for each group, then each one less the first."""
-    return _indices_near(groups, cuts)(groups)
+    return _Remembered(cuts)(groups)
 
 
 def standard_errors(calibration: Calibration, cuts: FloatArray) -> FloatArray:
     """Of `smooth_indices`, by the delta method."""
-    indices = _indices_near(populations_of(calibration.groups), cuts)
-    return calibration.delta_se(lambda groups: indices(populations_of(groups)))
+    return _delta_se(calibration, _Remembered(cuts))
 
 
 def errors_ignoring_dif(
     invariant: Calibration, partial: Calibration, cuts: FloatArray
 ) -> FloatArray:
-    """The same for the first model's items with the second's abilities.
+    """The same for the first model's items with the second's abilities."""
+    return _jackknife(invariant, partial, _Remembered(cuts))[IGNORED]
 
-    Both fits saw the same people, so each person's influence through the two is added before it is
+
+def _delta_se(calibration: Calibration, indices: "_Remembered") -> FloatArray:
+    return calibration.delta_se(lambda groups: indices(populations_of(groups)))
+
+
+def _jackknife(
+    invariant: Calibration, partial: Calibration, indices: "_Remembered"
+) -> dict[str, FloatArray]:
+    """Standard errors with DIF ignored, and of its effect. Both rest on the two models.
+
+    The two fits saw the same people, so each person's influence through them is added before it is
     squared. That is the infinitesimal jackknife, which a bootstrap approaches.
     """
-    indices = _indices_near(ignoring_dif(invariant.groups, partial.groups), cuts)
-    influence = invariant.influence(lambda groups: indices(ignoring_dif(groups, partial.groups)))
-    influence += partial.influence(lambda groups: indices(ignoring_dif(invariant.groups, groups)))
-    sample, variance = partial.layout.sample, np.zeros(influence.shape[:-1])
-    for group, size in enumerate(sample.sizes):
-        members = sample.group == group
-        own, frequency = influence[..., members], sample.frequency[members]
-        variance += (own - (own @ frequency / size)[..., None]) ** 2 @ frequency
-    return np.sqrt(variance)
+    ignored = invariant.influence(lambda groups: indices(ignoring_dif(groups, partial.groups)))
+    ignored += partial.influence(lambda groups: indices(ignoring_dif(invariant.groups, groups)))
+    accounted = partial.influence(lambda groups: indices(populations_of(groups)))
+    sample = partial.layout.sample
+
+    def standard_error(influence: FloatArray) -> FloatArray:
+        variance = np.zeros(influence.shape[:-1])
+        for group, size in enumerate(sample.sizes):
+            members = sample.group == group
+            own, frequency = influence[..., members], sample.frequency[members]
+            variance += (own - (own @ frequency / size)[..., None]) ** 2 @ frequency
+        return np.sqrt(variance)
+
+    return {IGNORED: standard_error(ignored), EFFECT: standard_error(accounted - ignored)}
 
 
-def _indices_near(centre: Populations, cuts: FloatArray) -> Callable[[Populations], FloatArray]:
-    """`smooth_indices`, skipping a group that a nudge to one parameter leaves as it was."""
+@dataclass(frozen=True)
+class _Remembered:
+    """`smooth_indices`, computed once for each group that it meets.
 
-    def of_group(group: Population) -> list[float]:
-        curve = conditional_consistency(analytic_classes(group.items, PAPER_THETA, cuts))
-        return [*group.indices(cuts), float(group.paper_weights @ curve), curve.mean()]
+    A nudge to one parameter leaves most groups as they were, and each nudge is made twice.
+    """
 
-    known = {name: of_group(group) for name, group in centre.items()}
+    cuts: FloatArray
+    known: dict[Hashable, list[float]] = field(default_factory=dict)
 
-    def indices(groups: Populations) -> FloatArray:
-        rows = [
-            known[name] if own == centre[name] else of_group(own) for name, own in groups.items()
-        ]
-        by_group = np.array(rows)
+    def __call__(self, groups: Populations) -> FloatArray:
+        by_group = np.array([self._of_group(group) for group in groups.values()])
         return np.concatenate([by_group, by_group[1:] - by_group[0]])
 
-    return indices
+    def _of_group(self, group: Population) -> list[float]:
+        tests = group.items, group.standard or group.items
+        items = b"".join(part.tobytes() for t in tests for part in (t.a, t.b, t.c, t.scores))
+        key = hashlib.blake2b(items).digest(), group.mean, group.sd, group.shape
+        if key not in self.known:
+            curve = conditional_consistency(analytic_classes(group.items, PAPER_THETA, self.cuts))
+            on_grid = float(group.paper_weights @ curve), curve.mean()
+            self.known[key] = [*group.indices(self.cuts), *on_grid]
+        return self.known[key]
 
 
 def conditional_band(

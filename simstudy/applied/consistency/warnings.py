@@ -6,7 +6,7 @@ import pandas as pd
 from simstudy.applied.calibration.report import fit_warnings
 from simstudy.applied.calibration.tables import where
 from simstudy.applied.consistency.model import ConsistencyModel
-from simstudy.applied.readers.parameters import EVERYONE
+from simstudy.applied.consistency.observed import whose
 from simstudy.irt.dependence import local_dependence
 from simstudy.report.numbers import percent
 
@@ -19,7 +19,10 @@ def model_warnings(
     """The warnings that the model gives ground for, the gravest first."""
     warnings = [model.dif.weak_link] if model.dif else []
     if fit is not None:
-        warnings += [_testlet_warning(model, marginal), *fit_warnings(fit)]
+        warnings += [
+            _testlet_warning(model, marginal),
+            *fit_warnings(fit[fit["model"] != "configural"]),
+        ]
     if len({group.items.names for group in model.groups.values()}) > 1:
         warnings.append(
             "The groups took different items. Each group's summed score is over its own items, so "
@@ -35,9 +38,9 @@ def _testlet_warning(model: ConsistencyModel, marginal: pd.DataFrame) -> str:
     row = where(marginal, dif=model.best, estimator="analytic", weighting="population").iloc[0]
     # Results change in proportion to the standard error of measurement.
     lower = max(1 - (1 - row["consistency"]) * dependence.error_ratio**0.5, 0)
-    whose = f" in group {row['group']}" if len(model.groups) > 1 else ""
+    among = f" in group {row['group']}" if len(model.groups) > 1 else ""
     return (
-        f"{dependence.warning} Consistency{whose} is then nearer {percent(lower)} than the "
+        f"{dependence.warning} Consistency{among} is then nearer {percent(lower)} than the "
         f"{percent(row['consistency'])} below. If what they share lasts, it is a little higher "
         "instead. Only a retest can tell: see --retest."
     )
@@ -52,7 +55,7 @@ def rate_warnings(observed: pd.DataFrame) -> list[str]:
     doubtful = (n >= _FEWEST_FOR_A_RATE) & excluded & (gap > 3 * se) & (gap > 0.02)
     return [
         f"The model has {percent(row.model_positive_rate)} of people"
-        f"{'' if row.group == EVERYONE else f' in group {row.group}'} at or above the cut, but "
+        f"{whose(row.group)} at or above the cut, but "
         f"{percent(row.positive_rate)} are. Its distribution of the trait does not describe these "
         "people, so its consistency may not either. Calibrate on them, with --latent flexible."
         for row in observed[doubtful].itertuples()

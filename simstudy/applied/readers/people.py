@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.applied.readers.cells import as_typed, key, listing, split_codes
+from simstudy.applied.readers.cells import NameList, as_typed, key, listing, split_codes
 from simstudy.applied.readers.columns import USUAL_CATEGORIES, spaced
 from simstudy.applied.readers.counts import read_counts, refuse_unnamed_counts
 from simstudy.applied.readers.long_format import long_columns, widen
@@ -38,6 +38,7 @@ class People:
     sheet: Sheet
     whole_sheet: Sheet  # also with those who have no group, or a weight of 0
     offered: Sequence[SheetColumn]  # those that --items names, or else all that may be items
+    versus: Sequence[SheetColumn]  # a second screener's items, which are not among those offered
     id: str | None
     persons: NDArray[Any]
     group_names: tuple[str, ...]
@@ -53,6 +54,8 @@ def read_people(
     *,
     group: str | None = None,
     keeps_ungrouped: bool = False,
+    diagnosis: str | None = None,
+    versus: NameList = (),
     known_items: Collection[str] = (),
     finds_id: bool = False,
     has_choices: bool = False,
@@ -64,6 +67,8 @@ def read_people(
     ----------
     group, keeps_ungrouped
         The column of groups. People with no group are left out, or else kept with the group -1.
+    diagnosis, versus
+        A column about each person, and a second screener's items. Neither is offered as an item.
     known_items
         The items that another file names.
     finds_id
@@ -75,7 +80,7 @@ def read_people(
     """
     table = read_sheet(source, name=name, encoding=reading.encoding, sheet=reading.sheet)
     _refuse_fixed_width(table)
-    personal = [each for each in (group, reading.weights) if each is not None]
+    personal = [each for each in (group, reading.weights, diagnosis) if each is not None]
     sheet, id = _with_person_rows(table, reading, personal, has_choices)
     notes = list(sheet.notes)
 
@@ -88,6 +93,13 @@ def read_people(
         if id := next((each for each in usual if sheet[each].name not in ignored), None):
             notes.append(f'People are named by the column "{sheet[id].name}".')
     set_aside = {sheet[each].name for each in (id, *personal, *ignored) if each is not None}
+    second = [column.name for column in sheet.select(versus) if column.name not in set_aside]
+    if both := [column.name for column in chosen if column.name in second]:
+        raise InputError(
+            f"{sheet.source}: --items and --versus both name {listing(both)}. Give each screener "
+            "items of its own."
+        )
+    set_aside.update(second)
     others = [
         column
         for column in sheet.columns
@@ -119,6 +131,7 @@ def read_people(
         sheet=sheet,
         whole_sheet=whole_sheet,
         offered=[sheet[each] for each in offered if each not in set_aside],
+        versus=[sheet[each] for each in second],
         id=id,
         persons=persons[kept],
         group_names=group_names,

@@ -71,6 +71,13 @@ def read_responses(
         The scores that the user declares the items to have, whether they occur or not.
     """
     people = read_people(source, reading, group=group, known_items=bank.names if bank else ())
+    return responses_of(people, reading, bank, declared)
+
+
+def responses_of(
+    people: People, reading: Reading, bank: Items | None, declared: DeclaredScales
+) -> Responses:
+    """`read_responses`, for a table that has been read."""
     if bank is None:  # or else --ignore may be meant for the bank
         choose(people.column_names, reading.ignore, f"{people.sheet.source} has no column")
     columns = item_columns(people, reading)

@@ -1,0 +1,124 @@
+"""What the summary and the report say of groups, and of what DIF does to the screening."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from simstudy.applied.calibration.tables import where
+from simstudy.applied.consistency.estimates import PRACTICAL_CHANGE
+from simstudy.applied.consistency.model import ACCOUNTED, IGNORED
+from simstudy.applied.consistency.results import ConsistencyResults
+from simstudy.applied.consistency.tables import (
+    INDICES,
+    dif_table,
+    differences_table,
+    in_spans,
+    number,
+    with_interval,
+)
+from simstudy.applied.readers.cells import listing
+from simstudy.report.numbers import percent
+from simstudy.report.page import Page
+from simstudy.report.tables.model import Table
+
+
+def findings(analysis: ConsistencyResults) -> Iterator[str]:
+    if analysis.dif is not None:
+        flagged = analysis.dif[analysis.dif["flagged"]]
+        named = [f"{row.item} ({row.effect_size:.2f})" for row in flagged.itertuples()]
+        sizes = ", with their effect sizes in SDs" if named else ""
+        yield (
+            f"Items that work differently by group (DIF), of {len(analysis.dif)} tested{sizes}: "
+            f"{listing(named, 20) or 'none'}."
+        )
+    if analysis.model.has_dif and analysis.dif_effect is not None:
+        for group in analysis.model.groups:
+            effects = where(analysis.dif_effect, group=group, weighting="population")
+            yield _effect_in_words(group, effects.set_index("index"))
+    if analysis.differences is not None:
+        wanted = {"dif": analysis.model.best, "weighting": "population", "index": "consistency"}
+        for _, row in where(analysis.differences, **wanted).iterrows():
+            verdict = (
+                ": the data show no clear difference" if row["low"] <= 0 <= row["high"] else ""
+            )
+            yield (
+                f"Consistency in group {row['group']} minus that in group {row['reference']} is "
+                f"{_difference(row)}{verdict}."
+            )
+
+
+def add_to(report: Page, analysis: ConsistencyResults) -> None:
+    report.heading("Does it work alike for each group?")
+    report.paragraph(
+        "An item has differential item functioning (DIF) when people at the same level of the "
+        "trait answer it differently according to their group. The gap between the results with "
+        "DIF ignored and accounted for is what such bias does to the screening."
+    )
+    effect, ranges = analysis.dif_effect, analysis.dif_ranges
+    if analysis.model.has_dif and effect is not None and ranges is not None:
+        report.table(_effect_table(effect))
+        report.table(_ranges_table(analysis, ranges))
+    elif effect is not None:
+        report.paragraph("No item was found to have DIF, so the two sets of results are the same.")
+    if analysis.dif is not None and len(analysis.dif):
+        report.table(dif_table(analysis.dif))
+    if analysis.differences is not None:
+        report.table(differences_table(where(analysis.differences, dif=analysis.model.best)))
+
+
+def _effect_in_words(group: str, effects: pd.DataFrame) -> str:
+    def change(row: pd.Series) -> str:
+        return f"from {percent(row[IGNORED])} to {percent(row[ACCOUNTED])}"
+
+    consistency, flagged = effects.loc["consistency"], effects.loc["positive_rate"]
+    text = (
+        f"Accounting for DIF in group {group} takes consistency {change(consistency)}, a change "
+        f"of {_difference(consistency)}"
+    )
+    if pd.notna(flagged[ACCOUNTED]):
+        text += f", and the share screened positive {change(flagged)}"
+    return f"{text}."
+
+
+def _difference(row: pd.Series) -> str:
+    return with_interval(row["difference"], row["low"], row["high"])
+
+
+def _effect_table(effect: pd.DataFrame) -> Table:
+    rows = where(effect, weighting="population").dropna(subset="difference")
+    frame = pd.DataFrame(
+        {
+            "Group": rows["group"],
+            "Index": rows["index"].map(INDICES),
+            "DIF ignored": rows[IGNORED].map(number),
+            "DIF accounted for": rows[ACCOUNTED].map(number),
+            "Difference": rows.apply(_difference, axis=1),
+        }
+    )
+    notes = ["Brackets hold 95% intervals, which take the set of items with DIF as given."]
+    return Table.from_frame(
+        frame.set_index(["Group", "Index"]),
+        caption="The effect of DIF",
+        notes=notes if rows["low"].notna().any() else (),
+    )
+
+
+def _ranges_table(analysis: ConsistencyResults, ranges: pd.DataFrame) -> Table:
+    headings = {"changed": "DIF changes a result's chance", "in_doubt": "A result is in doubt"}
+    spans = {
+        heading: {
+            group: in_spans(where(ranges, group=group, criterion=criterion)) or "nowhere"
+            for group in analysis.model.groups
+        }
+        for criterion, heading in headings.items()
+    }
+    return Table.from_frame(
+        pd.DataFrame(spans).rename_axis("Group"),
+        caption="The levels of the trait (θ) at which DIF can matter",
+        notes=[
+            "Outside the first range DIF makes no practical difference: it changes neither "
+            f"consistency nor the chance of any result by more than {number(PRACTICAL_CHANGE)}.",
+            "The second is the paper's cautious range. Outside it a result is repeated at least "
+            f"{percent(analysis.level)} of the time, whether DIF is ignored or accounted for.",
+        ],
+    )

@@ -1,0 +1,149 @@
+"""The files of a consistency analysis, read and checked against each other."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from simstudy.applied.calibration.sample import Respondents
+from simstudy.applied.consistency.forms import check_forms
+from simstudy.applied.consistency.model import (
+    ConsistencyModel,
+    matched_sample,
+    new_answers,
+    stated_items,
+    stated_model,
+)
+from simstudy.applied.readers.categories import DeclaredScales
+from simstudy.applied.readers.cells import NameList, listed
+from simstudy.applied.readers.diagnosis import Diagnosis, DiagnosisOption, read_diagnosis
+from simstudy.applied.readers.keying import reversed_items
+from simstudy.applied.readers.options import Reading
+from simstudy.applied.readers.parameters import Bank
+from simstudy.applied.readers.people import People, read_people
+from simstudy.applied.readers.reader import TableSource
+from simstudy.applied.readers.responses import responses_of
+from simstudy.applied.readers.retest import read_retest
+from simstudy.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Stated:
+    """A file of parameters, with the screener's model and any second screener's that it holds."""
+
+    bank: Bank
+    first: ConsistencyModel
+    second: ConsistencyModel | None
+
+    @classmethod
+    def of(
+        cls,
+        bank: Bank,
+        items: NameList | None,
+        versus: NameList,
+        reference: object | None,
+        declared: DeclaredScales,
+    ) -> "Stated":
+        first, second = stated_items(bank, items, versus)
+        return cls(
+            bank,
+            stated_model(bank, first, reference, declared),
+            stated_model(bank, second, reference, declared) if second else None,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """All that is known of the people. Every part has them in the same order."""
+
+    sample: Respondents
+    retest: Respondents | None
+    versus: Respondents | None
+    diagnosis: Diagnosis | None
+    warnings: list[str]
+    notes: list[str]
+
+
+def read_answers(
+    source: TableSource,
+    reading: Reading,
+    stated: Stated | None,
+    declared: DeclaredScales,
+    *,
+    group: str | None,
+    retest: "TableSource | None",
+    versus: NameList,
+    diagnosis: DiagnosisOption | None,
+) -> Answers:
+    if stated is not None and reading.items is not None:
+        reading = replace(reading, items=list(stated.first.scales))
+    if stated is not None and stated.second is not None:
+        versus = list(stated.second.scales)
+    people = read_people(
+        source,
+        reading,
+        group=group,
+        diagnosis=diagnosis.column if diagnosis else None,
+        versus=versus,
+        known_items=stated.first.scales if stated else (),
+    )
+    if listed(versus) and not people.versus:
+        raise InputError(f"{people.sheet.source}: --versus names no item. Give it some.")
+    turned = people.sheet.select(reading.reverse)
+    of_first = replace(reading, reverse=[each.name for each in turned if each not in people.versus])
+    bank, model = (stated.bank, stated.first) if stated else (None, None)
+    sample, notes = _screener(people, of_first, bank, model, declared)
+    warnings = check_forms(sample)
+    notes += [*sample.notes(), *_checked_keying(sample)]
+
+    later = second = found = None
+    if retest is not None:
+        scores = read_retest(retest, sample.responses, of_first)
+        later = replace(sample, item_scores=scores.item_scores)
+        notes += scores.notes
+    if people.versus:
+        of_second = replace(
+            reading,
+            items=[each.name for each in people.versus],
+            reverse=[each.name for each in turned if each in people.versus],
+        )
+        second, its_notes = _screener(
+            replace(people, offered=people.versus, notes=()),
+            of_second,
+            bank,
+            stated.second if stated else None,
+            replace(declared, usual=None),  # the scores for all items are the first screener's
+        )
+        names = sample.responses.group_names
+        second = replace(second, responses=replace(second.responses, group_names=names))
+        notes += [*second.responses.notes, *its_notes]
+        if len(people.versus) > 1:
+            notes += _checked_keying(second)
+    if diagnosis is not None:
+        totals = np.sum(sample.item_scores, axis=1)
+        found = read_diagnosis(people.sheet, diagnosis, reading, totals, sample.counts)
+    return Answers(sample, later, second, found, warnings, notes)
+
+
+def _screener(
+    people: People,
+    reading: Reading,
+    bank: Bank | None,
+    model: ConsistencyModel | None,
+    declared: DeclaredScales,
+) -> tuple[Respondents, list[str]]:
+    """One screener's answers, held to its stated parameters if it has any."""
+    if bank is None or model is None:
+        if bank is not None:  # --ignore may name its columns, which the responses lack
+            reading = replace(reading, ignore=())
+        return Respondents.of(responses_of(people, reading, None, declared)), []
+    read = responses_of(people, reading, model.answer_sheet, declared)
+    bank.check_reversals(read.items, read.reversed_from)
+    sample = matched_sample(Respondents.of(read), model)
+    return sample, new_answers(sample, model)
+
+
+def _checked_keying(sample: Respondents) -> list[str]:
+    against, doubts = reversed_items(sample.responses)
+    if against:
+        raise InputError(against)
+    return doubts
