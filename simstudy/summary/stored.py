@@ -291,6 +291,10 @@ class Stored:
         if manifest.conditions.explicit:
             columns = zip(coords.items(), manifest.conditions.positions.T, strict=True)
             coords = {name: ("condition", labels[at]) for (name, labels), at in columns}
+            for name in manifest.factors if manifest.conditions.layout.attrs() else ():
+                # Chance decides which level comes first in a sample, so keep the user's order.
+                if (listed := _coordinate(manifest.factors[name])).dtype.kind == "U":
+                    coords[name] += ({"levels": json.dumps(listed.tolist())},)
             coords["condition"] = np.arange(len(manifest))
         coords["method"] = manifest.visible
         used = {dim for dims, *_ in variables.values() for dim in dims}

@@ -68,6 +68,10 @@ def levels(coordinate: xr.DataArray) -> tuple[IntArray, pd.Index]:
     """A coordinate's distinct labels, and which of them each position has."""
     labels = np.atleast_1d(coordinate.to_numpy())
     in_cases = coordinate.dims == ("condition",)
+    if listed := coordinate.attrs.get("levels"):
+        rank = {label: k for k, label in enumerate(json.loads(listed))}
+        order = pd.Index(sorted(pd.unique(labels), key=lambda label: rank.get(label, len(rank))))
+        return order.get_indexer(labels), order
     codes, distinct = pd.factorize(labels, sort=in_cases and labels.dtype.kind in "biuf")
     return codes, pd.Index(distinct)
 
