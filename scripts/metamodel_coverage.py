@@ -11,7 +11,7 @@ import numpy as np
 import simstudy
 from simstudy import measures
 
-N_COPIES = int(sys.argv[1]) if len(sys.argv) > 1 else 500
+N_COPIES = int(sys.argv[1]) if len(sys.argv) > 1 else 400
 REPLICATIONS = 100  # so a mean of standard normal draws has an SE of 0.1
 
 
@@ -71,7 +71,8 @@ def spread(study):
 
 
 def custom(study):
-    study.method(lambda noise, x: {"estimate": 1 + 2 * x + noise}, name="a")
+    study.method(lambda noise, x: {"estimate": 1 + 2 * x + (1 + x) * noise}, name="a")
+    study.method(lambda z: {"other": z}, name="reads_z")
     study.measure("y", lambda estimate: estimate.sum() / len(estimate))
 
 
@@ -95,8 +96,6 @@ for title, (noise, add_to, n_x, n_z, formula, truth) in CASES.items():
     study = simstudy.Study("coverage", grid=grid, batch_size=REPLICATIONS)
     study.step(noise, name="noise")
     add_to(study)
-    if add_to is custom:
-        study.method(lambda z: {"other": z}, name="reads_z")
     with tempfile.TemporaryDirectory() as folder:
         results = study.run(REPLICATIONS, seed=1, out=folder, workers=0)
         frame = results.metamodel(formula, by="copy").frame

@@ -4,12 +4,14 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
 
-from simstudy.report.designs import is_scattered, sampled_factors
+from simstudy.report.designs import is_rate, is_scattered, sampled_factors
 from simstudy.report.metamodel.formula import quoted
+from simstudy.report.notes import by_method
 from simstudy.report.numbers import is_number
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.report.view import View
@@ -22,6 +24,7 @@ _MOST_SCATTERS, _MOST_FACTORS, _MOST_ELEMENTS = 6, 24, 6
 _SCATTER_CELLS, _METAMODEL_CELLS = 6000, 50_000
 _MOST_COEFFICIENTS, _CONDITIONS_FOR_EACH = 22, 5
 _MOST_CATEGORIES = 8
+_WIDEST_RANGE = 100  # on a plain scale, as a ratio
 
 
 def default_tables(summary: xr.Dataset) -> Iterator[tuple[xr.Dataset, TableSpec]]:
@@ -56,10 +59,17 @@ def default_figures(summary: xr.Dataset) -> Iterator[tuple[xr.Dataset, FigureSpe
         x = _axis_of_lines(part, measures)
         name = f"{measures[0]}_and_others" if len(measures) > 1 else measures[0]
         kind = "nested_loop" if x is None else "lines"
-        yield (
-            part,
-            FigureSpec(name=name, kind=kind, measure=tuple(measures), x=x or (), notes=notes),
-        )
+        spec = FigureSpec(name=name, kind=kind, measure=tuple(measures), x=x or (), notes=notes)
+        yield part, replace(spec, log=tuple(m for m in measures if _needs_log_scale(part, m)))
+
+
+def _needs_log_scale(summary: xr.Dataset, measure: str) -> bool:
+    """Whether the methods' values lie orders of magnitude apart, as their times may."""
+    values = by_method(summary, measure)
+    means = [own[np.isfinite(own)].mean() for own in values if np.isfinite(own).any()]
+    if is_rate(summary, measure) or not means or (values <= 0).any():
+        return False
+    return bool(max(means) > _WIDEST_RANGE * min(means))
 
 
 def _axis_of_lines(summary: xr.Dataset, measures: list[str]) -> tuple[str, ...] | None:
@@ -94,6 +104,7 @@ def _scatter(summary: xr.Dataset, measure: str) -> tuple[xr.Dataset, FigureSpec]
         measure=(measure,),
         x=tuple(factors[:_MOST_FACTORS]),
         rows=tuple(_output_dims(summary, measure)),
+        log=("y",) if _needs_log_scale(part, measure) else (),
         notes=notes,
     )
 

@@ -54,8 +54,10 @@ class NumberFormat:
 
     def showing(self, value: float, mcse: float) -> "NumberFormat":
         """This format; or a finer one, for a precise value that it would give under two digits."""
-        is_known = 10 * mcse < abs(value) and mcse > 10.0 ** -(self.decimals + _MOST_DECIMALS)
-        if self.scientific or not is_known or abs(value) >= 9.5 * 10.0**-self.decimals:
+        unit = 10.0**-self.decimals
+        # An error at the level of rounding is that of an exact value.
+        is_precise = unit / 10**_MOST_DECIMALS < mcse < min(abs(value) / 4, unit / 2)
+        if self.scientific or not is_precise or abs(value) >= 9.5 * unit:
             return self
         return replace(NumberFormat.fitting([value], [mcse]), leading_zero=self.leading_zero)
 

@@ -305,7 +305,7 @@ class FigureSpec(Spec):
     intervals: bool = _flag(True)
     target: float | None = key("a number", is_number, None)
     limits: tuple[float, ...] = _pair("[lowest, highest]", lambda low, high: low < high)
-    log: Names = key('"x", "y" or both', lambda v: v in ("x", "y") or _is_axes(v), ())
+    log: Names = _texts('"x", "y", a measure, or a list of these')
     share_y: bool = _flag(True)
     size: tuple[float, ...] = _pair(
         "[width, height] in inches, from 1 to 50", lambda *size: 1 <= min(size) <= max(size) <= 50
@@ -315,8 +315,14 @@ class FigureSpec(Spec):
     def measure_names(self) -> Names:
         return tuple(dict.fromkeys([*self.measure, *([self.band] if self.band else [])]))
 
+    def is_logged(self, measure: str) -> bool:
+        """Whether a measure's values are on a log scale."""
+        return "y" in self.log or (measure in self.log and measure != "x")
+
     def _check_alone(self) -> None:
         super()._check_alone()
+        for name in set(self.log) - {"x", "y", *self.measure}:
+            self.refuse(f'"log" names "{name}", but must be "x", "y" or one of its measures.')
         if not self.measure:
             self.refuse('name what it shows, as in measure = "bias".')
         for option, kinds in self._KINDS.items():
@@ -327,10 +333,6 @@ class FigureSpec(Spec):
         one_measure = self.band or self.kind in ("heatmap", *_OF_REPLICATIONS)
         if one_measure and len(self.measure) > 1:
             self.refuse("it can show only one measure. Declare a figure for each.")
-
-
-def _is_axes(value: Any) -> bool:
-    return is_list(value, ("x", "y").__contains__)
 
 
 def _plain(value: Any) -> Any:

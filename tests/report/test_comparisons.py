@@ -8,6 +8,8 @@ import xarray as xr
 
 import simstudy
 from simstudy import InputError, report
+from simstudy.report.defaults import default_figures
+from simstudy.report.figures.make import make_figure
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -110,6 +112,14 @@ def test_scatter_has_a_panel_for_each_factor(cases):
     expected = [(n, 0.5 / n) for n in (10, 20, 20, 50, 50)]
     np.testing.assert_allclose(sorted(map(tuple, points(by_n))), expected)
     assert sorted(points(by_shape)[:, 0].round()) == [0, 0, 1, 1, 1]
+
+
+def test_a_default_figure_logs_only_a_measure_whose_methods_lie_far_apart(make_summary):
+    summary = make_summary(
+        {"n": [1, 2]}, time=lambda s: xr.where(s["method"] == "old", 1, 1e-3), sd=lambda s: s["n"]
+    )
+    ((part, spec),) = default_figures(summary)
+    assert [axes.get_yscale() for axes in make_figure(part, spec).axes] == ["log", "linear"]
 
 
 def test_a_line_passes_over_levels_that_are_not_its_own_but_not_over_failures(make_summary):

@@ -33,8 +33,8 @@ def with_reference(summary: xr.Dataset, spec: FigureSpec) -> FigureSpec:
     chosen = dict(spec.select)
     if (methods := chosen.get("method")) is not None:
         chosen["method"] = [reference, *(methods if isinstance(methods, list) else [methods])]
-    # One scale serves both axes.
-    return replace(spec, reference=reference, select=chosen, log=("x", "y") if spec.log else ())
+    log = ("y",) if "x" in spec.log else spec.log  # One scale serves both axes.
+    return replace(spec, reference=reference, select=chosen, log=log)
 
 
 def versus(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
@@ -55,7 +55,7 @@ def versus(view: View, spec: FigureSpec, targets: Targets) -> Drawn:
             points.draw(axes, line, cells, x, y)
             points.draw_bars(axes.vlines, line, x[cells], y[cells], margins[own][cells])
             points.draw_bars(axes.hlines, line, y[cells], x[cells], margins[theirs][cells])
-        if (target := targets[measure]) is not None and not spec.log:
+        if (target := targets[measure]) is not None and not spec.is_logged(measure):
             axes.axvline(target, color=GREY, linewidth=0.6, zorder=0.5)
     panels.value_axis(targets)
     _equal_axes(panels, spec)
@@ -155,8 +155,8 @@ def _draw_some(axes: Axes, x: FloatArray, y: FloatArray) -> None:
 
 def _equal_axes(panels: Panels, spec: FigureSpec) -> None:
     """Give both axes of each panel one scale, and draw the diagonal."""
-    for axes, *_ in panels:
-        if spec.log:
+    for axes, _, measure, _ in panels:
+        if spec.is_logged(measure):
             axes.set_xscale("log", nonpositive="mask")
             plain_log_ticks(axes.xaxis)
         else:

@@ -8,13 +8,14 @@ import xarray as xr
 from simstudy.arrays import FloatArray
 from simstudy.report.covariance import error_parts
 from simstudy.report.figures.summary_plots import check_size
+from simstudy.report.notes import progress_notes
 from simstudy.report.sources import Source, source_of
 from simstudy.report.specs import FigureSpec
-from simstudy.report.view import View, method_position, select
+from simstudy.report.view import View, method_position
 
 
 def from_reference(summary: xr.Dataset, spec: FigureSpec) -> tuple[xr.Dataset, FigureSpec, str]:
-    """The summary and the declaration of the differences, and a sentence on their intervals."""
+    """The summary and the declaration of the differences, and what a reader must know."""
     every_method = replace(spec, select={k: v for k, v in spec.select.items() if k != "method"})
     summary = View(summary, every_method).selected
     at = method_position(summary, spec, spec.reference)
@@ -38,7 +39,11 @@ def from_reference(summary: xr.Dataset, spec: FigureSpec) -> tuple[xr.Dataset, F
         differences[name].attrs = values.attrs
     labels = {name: f"{spec.labels.get(name, name)} less {title}'s" for name in spec.measure}
     spec = replace(spec, labels={**spec.labels, **labels}, target=spec.target or 0.0)
-    return select(summary.assign(differences), spec), spec, note
+    if "n_failed" in summary:  # The view will not tell of the reference, which has no cells in it.
+        counts = summary[["n_failed", "n_done"]].isel({"method": [at]})
+        failures = progress_notes(counts.assign(n_planned=counts["n_done"]), {reference: title})
+        note = " ".join([note, *failures]).strip()
+    return summary.assign(differences), spec, note
 
 
 def _paired_mcse(summary: xr.Dataset, name: str, source: Source, reference: int) -> FloatArray:

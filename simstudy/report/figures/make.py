@@ -54,8 +54,8 @@ def make_figure(
     if spec.target is not None:
         targets = dict.fromkeys(targets, spec.target)
     hidden = ""
-    if "y" in spec.log and spec.kind != "distribution":
-        values = view.cells["value"][view.cells["measure"].isin(spec.measure)]
+    if (logged := list(filter(spec.is_logged, spec.measure))) and spec.kind != "distribution":
+        values = view.cells["value"][view.cells["measure"].isin(logged)]
         if not values.between(0, math.inf, inclusive="neither").any():
             spec.refuse("no value is above 0, so none can be on a log scale.")
         if (values <= 0).any():

@@ -167,14 +167,12 @@ class Panels:
         """Scale the vertical axes for the measures, and draw the lines they should be near."""
         n_bins = 6 if self._panel_height > 1.5 else 5
         for axes, _, measure, _ in self:
-            if "y" in self._spec.log:
+            if is_logged := self._spec.is_logged(measure):
                 axes.set_yscale("log", nonpositive="mask")
                 plain_log_ticks(axes.yaxis)
             else:
                 axes.yaxis.set_major_locator(MaxNLocator(n_bins, steps=ROUND_STEPS, min_n_ticks=3))
-            if (target := targets[measure]) is not None and (
-                target > 0 or "y" not in self._spec.log
-            ):
+            if (target := targets[measure]) is not None and (target > 0 or not is_logged):
                 axes.axhline(target, color=GREY, linewidth=0.6, zorder=0.5)
             if self._spec.limits:
                 axes.set_ylim(*self._spec.limits)

@@ -108,17 +108,17 @@ def distribution(view: View, spec: FigureSpec, source: Source) -> Drawn:
     title, outputs, as_errors = shown_output(view, spec, source.measure, cells)
     x_ids, x_keys = view.groups(places["x"])
     drawn = series(view, spec, places["by"])
-    width = 0.8 / len(drawn)
+    width, is_logged = 0.8 / len(drawn), spec.is_logged(spec.measure[0])
     for axes, in_panel, *_ in panels:
         for number, (_, in_series, colour, _, _) in enumerate(drawn):
             for cell in np.flatnonzero(in_panel & in_series):
                 values = outputs[cell] - (cells[cell].arrays["truth"] if as_errors else 0)
-                values = values[np.isfinite(values) & ((values > 0) | ("y" not in spec.log))]
+                values = values[np.isfinite(values) & ((values > 0) | (not is_logged))]
                 if not len(values):
                     continue
                 x = x_ids[cell] + (number - (len(drawn) - 1) / 2) * width
-                y, density = _density(np.log(values) if "y" in spec.log else values)
-                y, half = np.exp(y) if "y" in spec.log else y, 0.47 * width * density
+                y, density = _density(np.log(values) if is_logged else values)
+                y, half = np.exp(y) if is_logged else y, 0.47 * width * density
                 axes.fill_betweenx(y, x - half, x + half, color=colour, alpha=0.45, linewidth=0)
                 low, q1, median, q3, high = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
                 axes.vlines([x, x], [low, q1], [high, q3], color=colour, linewidth=[0.5, 2.5])

@@ -50,10 +50,13 @@ class _Model(NamedTuple):
     ----------
     aliases
         For each term, the terms that its coefficient also holds, as in "+ c:d".
+    dropped
+        Each term that has no coefficient, with the last of the terms that hold it.
     """
 
     fit: Fit
     aliases: list[str]
+    dropped: dict[str, str]
     n_cells: int
 
 
@@ -123,7 +126,7 @@ class _Cells:
         kept, multiples = independent_columns(self._x[rows])
         numbers = np.full((3, len(self.terms)), np.nan)
         if not kept:
-            return _Model(Fit._make([*numbers, np.nan]), [""] * len(self.terms), len(rows))
+            return _Model(Fit._make([*numbers, np.nan]), [""] * len(self.terms), {}, len(rows))
         x = self._x[rows][:, kept]
         conditions = self._source.distinct_conditions(self._numbers[rows])
         factors = [*factor_names(view.selected), "method"]
@@ -145,10 +148,12 @@ class _Cells:
         if np.isnan(mcse).any() and np.isnan(fit.lack_of_fit):
             numbers[1:] = np.nan  # Neither replications nor residuals show the error.
         aliases = [""] * len(self.terms)
+        dropped: dict[str, str] = {}
         for term, row in zip(kept, multiples, strict=True):
             others = [k for k in np.flatnonzero(row) if k != term]
             aliases[term] = " ".join(_signed(row[k], self.terms[k]) for k in others)
-        return _Model(Fit._make([*numbers, fit.lack_of_fit]), aliases, len(rows))
+            dropped |= {self.terms[k]: self.terms[term] for k in others}
+        return _Model(Fit._make([*numbers, fit.lack_of_fit]), aliases, dropped, len(rows))
 
     def _on_scale(self, formula: Formula) -> tuple[FloatArray, FloatArray]:
         values, mcse = (self._view.cells[name].to_numpy() for name in ("value", "mcse"))
@@ -231,12 +236,14 @@ def _notes(
         notes.append(f"Each {' and '.join(map(view.title, by))} has its own fit.")
     if any("center(" in term for term in terms):
         notes.append("center() subtracts the mean over the cells.")
-    sums = [f"{t} {a}" for model in models for t, a in zip(terms, model.aliases, strict=True) if a]
-    if sums:
-        sums = list(dict.fromkeys(sums))
-        notes.append(f"{_MARK}\N{NO-BREAK SPACE}The cells tell only a sum: {_some(sums)}.")
     if any(np.isnan(model.fit.estimate).any() for model in models):
         notes.append(f"{GAP} marks a term that the cells cannot tell from those above it.")
+    pairs = [f"{term} in {holder}" for model in models for term, holder in model.dropped.items()]
+    if pairs:
+        notes.append(
+            f"{_MARK}\N{NO-BREAK SPACE}Includes the effect of such a term: "
+            f"{_some(list(dict.fromkeys(pairs)))}. The CSV file has the exact sums."
+        )
     return notes
 
 
