@@ -58,7 +58,10 @@ class Results:
         self._stored = Stored(manifest, store)
         self._functions = functions or {}
         self._measures: dict[str, Measure] = {}
-        for name, data in manifest.measures.items():
+        # A SimDesign script's Summarise gives measures whose names are known only once it has run.
+        self._declared = {k: v for k, v in manifest.measures.items() if v["kind"] != "simdesign"}
+        self._summarise = [v for k, v in manifest.measures.items() if k not in self._declared]
+        for name, data in self._declared.items():
             if current := upgrade.upgraded(self._stored, Measure.from_data(data)):
                 self._measures[name] = current
 
@@ -73,6 +76,10 @@ class Results:
         summary = summarise_store(self._stored, measures, self._functions, self._counts)
         for name, saved in self._saved_custom_values.items():
             summary[name].values = saved.to_numpy()
+        for declared in self._summarise:
+            from simstudy.r.summarising import with_summarise
+
+            summary = with_summarise(summary, self._stored, declared)
         return summary
 
     @property
@@ -203,7 +210,7 @@ class Results:
         outputs = RunOutputs(
             name=self.name,
             summary=with_timings(self._with_sources, self._stored),
-            measures=self._measures,
+            measures=self._described_measures(),
             tables=[TableSpec.parse(name, data) for name, data in manifest.tables.items()],
             figures=[FigureSpec.parse(name, data) for name, data in manifest.figures.items()],
             failures=self._tally,
@@ -251,6 +258,11 @@ class Results:
         files = self.folder / "summary.nc", self.folder / _SUMMARY_STAMP
         return upgrade.saved_custom_values(self._stored, codeless, *files)
 
+    def _described_measures(self) -> dict[str, Measure]:
+        of_summarise = Measure(CUSTOM, options={"description": "a value of the script's Summarise"})
+        names = measure_names(self.summary) if self._summarise else []
+        return dict.fromkeys(names, of_summarise) | self._measures
+
     def _table_spec(self, names: str | Sequence[str] | None, options: dict[str, Any]) -> TableSpec:
         from simstudy.report.tables.requests import requested_table
 
@@ -267,7 +279,7 @@ class Results:
         return name in self._functions or name in self._saved_custom_values
 
     def _lacking_code(self) -> str | None:
-        names = [name for name in self._manifest.measures if not self._computable(name)]
+        names = [name for name in self._declared if not self._computable(name)]
         if not names:
             return None
         file = self._manifest.file or "FILE"
