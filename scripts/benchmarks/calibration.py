@@ -77,7 +77,8 @@ def s_x2(model: str, n_items: int, n_categories: int) -> str:
     responses = simulate(model, n_items, n_categories, np.zeros(1000))
     calibration = calibrate(responses, model)
     job = f"S-X2, {model.upper()}, 1,000 x {n_items}"
-    answer = f"{job}: mean S-X2 / df {np.mean((fit := item_fit(calibration)).s_x2 / fit.df):.4f}"
+    fit = item_fit(calibration)
+    answer = f"{job}: mean S-X2 / df {np.mean(fit.s_x2 / fit.df):.4f}"
     with tempfile.TemporaryDirectory() as folder:
         np.savetxt(path := Path(folder, "responses.csv"), responses, fmt="%d", delimiter=",")
         printed = run_r("itemfit.R", path)
@@ -85,8 +86,8 @@ def s_x2(model: str, n_items: int, n_categories: int) -> str:
     if printed:
         theirs, ratio = map(float, printed.split()[-2:])
         answer += f", the peer's {ratio:.4f}"
-    ours = best_time(lambda: item_fit(calibration), 30)
-    print_row(f"{job}; ours with infit, outfit and Q3", "R mirt's itemfit", theirs, ours, "30x")
+    ours = best_time(lambda: item_fit(calibration).s_x2, 30)
+    print_row(job, "R mirt's itemfit", theirs, ours, "30x")
     return answer
 
 

@@ -1,7 +1,8 @@
 """Which items, and which pairs of items, depart from the model (docs/methods.md)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -21,20 +22,38 @@ _MOST_FORMS = 30
 
 @dataclass(frozen=True, eq=False)
 class ItemFit:
-    """A value for each of `names`. What cannot be computed is NaN, and `notes` say why."""
+    """A value for each of `names`. What cannot be computed is NaN, and `notes` say why.
+
+    Infit, outfit and Q3 are computed when first asked for.
+    """
 
     names: tuple[str, ...]
     s_x2: FloatArray
     df: FloatArray
     p: FloatArray
-    infit: FloatArray
-    outfit: FloatArray
     gap: FloatArray
     """The size of the misfit: how far observed and expected proportions differ, beyond chance."""
     n: IntArray
     """The people behind S-X2 and `gap`."""
-    pairs: ItemPairs
     notes: tuple[str, ...]
+    groups: Sequence[Takers] = field(repr=False)
+    places: Sequence[IntArray] = field(repr=False)
+
+    @property
+    def infit(self) -> FloatArray:
+        return self._mean_squares[0]
+
+    @property
+    def outfit(self) -> FloatArray:
+        return self._mean_squares[1]
+
+    @cached_property
+    def pairs(self) -> ItemPairs:
+        return q3(self.groups, self.places, len(self.names))
+
+    @cached_property
+    def _mean_squares(self) -> tuple[FloatArray, FloatArray]:
+        return mean_squares(self.groups, self.places, len(self.names))
 
     @property
     def matters(self) -> BoolArray:
@@ -69,18 +88,16 @@ def fit_to(groups: Sequence[Takers], n_estimated: Mapping[str, int]) -> ItemFit:
     if not notes and np.isnan(df).all():
         notes = ["S-X2 is not computed: with so few items or people it has no degrees of freedom."]
     gap = np.sqrt(np.maximum(sums.squared_gap, 0) / np.where(np.isnan(df), np.nan, sums.n))
-    infit, outfit = mean_squares(groups, places, len(names))
     return ItemFit(
         names=names,
         s_x2=s_x2,
         df=df,
         p=special.chdtrc(df, s_x2),
-        infit=infit,
-        outfit=outfit,
         gap=gap,
         n=sums.n.round().astype(np.int64),
-        pairs=q3(groups, places, len(names)),
         notes=tuple(notes),
+        groups=groups,
+        places=places,
     )
 
 
