@@ -1,6 +1,7 @@
 """Items with their own slopes, by marginal maximum likelihood, for tests that are not Rasch."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +17,7 @@ from simstudy.irt.forms import NO_ITEM, Forms, Points, tally
 MOST_TAKERS = 20_000
 """Of each item, in a calibration. A difficulty's SE is then about .02."""
 _NEVER = 50.0  # SDs by which a score that nobody got lies out of reach
+_MOST_TO_REFIT = 50  # items. On longer tests the usual correction of JML is as good
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,24 @@ def fit_marginal(responses: CalibrationRows, models: np.ndarray) -> tuple[Items,
         names=responses.names,
     )
     return with_items(certain, calibration.items), calibration
+
+
+def without_jml_bias(items: Items, points: Points, forms: Forms, weights: IntArray | None) -> Items:
+    """JML spreads difficulties too far, and in a large sample a test of fit would find just that.
+
+    They are drawn in by (J - 1) / J, or on a short test fitted again by marginal ML.
+    """
+    length = max(2, np.average(forms.lengths[forms.of_person], weights=weights))
+    b = items.b * (length - 1) / length
+    if len(items) <= _MOST_TO_REFIT:
+        rows = CalibrationRows.sampled(points, forms, weights, items.names)
+        complete = rows.n_scores == items.n_categories  # marginal ML has no step to an unseen score
+        with suppress(InputError):
+            if complete.sum() > 2:
+                refitted = rows.calibrate(items.models, complete).items.b
+                steps = np.s_[complete, : refitted.shape[1]]
+                b[steps] = refitted + np.nanmedian(b[steps] - refitted)
+    return items.replace(b=b)
 
 
 def with_items(items: Items, others: Items) -> Items:

@@ -65,6 +65,18 @@ def test_a_test_that_fits_has_nothing_named(cohorts, options):
     assert "odd" not in str(analysis)
 
 
+@pytest.mark.parametrize(("n_items", "steps"), [(6, [0]), (6, [-0.9, 0, 0.9]), (52, [-1, 1])])
+def test_the_bias_of_jml_is_not_taken_for_misfit(n_items, steps):
+    rng = np.random.default_rng(3)
+    items = Items("rasch", b=np.linspace(-2, 2, n_items)[:, None] + steps)
+    scores = simulate_responses(rng, items, rng.normal(size=10_000))
+    halves = {"A": items.names[::2], "B": items.names[1::2]}
+    responses = pd.DataFrame(scores, columns=items.names)
+    analysis = analyse_subscores(responses, halves, model="rasch", permutations=0)
+    assert analysis.item_fit["p"].min() > 0.01 / n_items
+    assert not analysis.odd_patterns.are_many
+
+
 def test_odd_answers_stand_beside_their_flag(tmp_path):
     responses = answers(np.full(200, -1.0))
     responses.loc[:29, NAMES[10:20]] = 1

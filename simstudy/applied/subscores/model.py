@@ -13,8 +13,8 @@ from simstudy.irt import MISSING, MODELS, Items
 from simstudy.irt.forms import Forms, tally
 from simstudy.irt.item_fit import fit_to
 from simstudy.irt.jml import fit_jml
-from simstudy.subscores import Sitting
-from simstudy.subscores.marginal import CalibrationRows, fit_marginal
+from simstudy.subscores import PersonFit, Sitting, person_fit
+from simstudy.subscores.marginal import CalibrationRows, fit_marginal, without_jml_bias
 from simstudy.subscores.misfit import Misfit, find_misfit
 
 AUTO = "auto"
@@ -32,6 +32,15 @@ class Scoring:
     """A warning, when the items are Rasch items although that model will not do."""
     is_calibrated: bool = True
     """On these people, and not from a bank."""
+    unbiased: Items | None = None
+    """What tests of fit use in place of JML's items."""
+
+    def person_fit(self, membership: BoolArray) -> PersonFit:
+        return person_fit(self._for_tests, membership)
+
+    @property
+    def _for_tests(self) -> Sitting:
+        return replace(self.sitting, items=self.unbiased or self.sitting.items)
 
     def item_checks(self) -> ItemChecks:
         """Item fit and Q3, from a sample when there are very many people."""
@@ -41,7 +50,10 @@ class Scoring:
         items = sitting.items
         n_estimated = items.n_categories - 1 + (items.models != "rasch") + (items.models == "3pl")
         counts = dict(zip(items.names, (n_estimated * self.is_calibrated).tolist(), strict=True))
-        return ItemChecks.of(fit_to([sitting.one_each(people).takers()], counts), *notes)
+        takers = self._for_tests.one_each(people).takers()
+        # A residual needs the items that the abilities came from.
+        fit = replace(fit_to([takers], counts), groups=[replace(takers, items=items)])
+        return ItemChecks.of(fit, *notes)
 
 
 def model_name(model: str) -> str:
@@ -112,7 +124,9 @@ def _jml(answers: SubscaleResponses) -> Scoring:
         notes.append(f"With more than two scores, fitted by the partial credit model: {which}.")
     totals = tally(points, 0)[0]
     sitting = Sitting(fit.items, points, forms, totals, fit.abilities, answers.weights)
-    return Scoring(sitting, "Rasch JML on these data, with mean difficulty 0", tuple(notes))
+    origin = "Rasch JML on these data, with mean difficulty 0"
+    unbiased = without_jml_bias(fit.items, points, forms, answers.weights)
+    return Scoring(sitting, origin, tuple(notes), unbiased=unbiased)
 
 
 def _marginal(answers: SubscaleResponses, binary: np.ndarray, wider: str) -> Scoring:
