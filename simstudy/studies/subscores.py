@@ -47,15 +47,31 @@ def responses(
     n_persons: int,
     slopes: str = "lognormal",
     log_slope_sd: float = 0.25,
+    guessing: float | Sequence[float] = 0.0,
 ) -> IntArray:
-    """New people answer new items, with P(right) = logistic(a theta - b)."""
+    """New people answer new items, with P(right) = c + (1 - c) logistic(a theta - b).
+
+    `guessing` is c: one for all items, or one for each subscale. The paper's is 0.
+    """
     if slopes not in ("lognormal", "normal"):
         raise InputError(f'slopes is "{slopes}". Give "lognormal", or "normal" for N(0, 1).')
     n_persons = whole_number("n_persons", n_persons, 2, 10**7)
     z, b = rng.standard_normal((2, membership.shape[1]))
     a = np.exp(real_number("log_slope_sd", log_slope_sd) * z) if slopes == "lognormal" else z
     theta = rng.standard_normal((n_persons, len(loadings))) @ loadings
-    return simulate_responses(rng, Items("2pl", a=a, b=b / a), theta, membership.argmax(axis=0))
+    subscale = membership.argmax(axis=0)
+    c = guessing_by_subscale(guessing, len(membership))[subscale]
+    return simulate_responses(rng, Items("3pl", a=a, b=b / a, c=c), theta, subscale)
+
+
+def guessing_by_subscale(guessing: float | Sequence[float], n_subscales: int) -> FloatArray:
+    given = np.array(guessing, dtype=object)
+    if given.shape not in ((), (n_subscales,)):
+        raise InputError(f"guessing: give one number, or one for each of {n_subscales} subscales.")
+    chances = [real_number("guessing", chance, below=1) for chance in given.ravel()]
+    if min(chances) < 0:
+        raise InputError(f"guessing is {min(chances):g}. Give a chance from 0, such as 0.25.")
+    return np.full(n_subscales, chances)
 
 
 @study.step

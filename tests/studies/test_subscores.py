@@ -1,4 +1,6 @@
+import shutil
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -6,6 +8,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from simstudy.studies.subscores import responses
 from simstudy.subscores import shifted_correlations, square_root
 
 ACT = [0.76, 0.81, 0.77, 0.69, 0.78, 0.75]
@@ -73,6 +76,28 @@ def test_a_changed_design_needs_no_code(tmp_path):
     assert "Spatial" in (tmp_path / "tables/flags_alpha_0.05.md").read_text("utf-8")
 
 
+def test_guessing_lifts_each_subscales_share_of_right_answers():
+    membership, chances = np.repeat(np.eye(2, dtype=bool), 2000, axis=1), np.array([0.0, 0.3])
+    drawn = responses(np.random.default_rng(1), membership, np.eye(2), 2000, guessing=[0, 0.3])
+    shares = drawn.reshape(2000, 2, -1).mean(axis=(0, 2))
+    assert shares == pytest.approx(chances + (1 - chances) / 2, abs=0.015)
+
+
+def test_guessing_is_a_factor_whose_level_0_draws_the_papers_data(tmp_path, folder):
+    grid = "{ from = 0.5, to = 1.0, by = 0.05 }", "[1.0]\nguessing = [0.0, 0.25]"
+    summary = run(tmp_path, 40, grid).set_index("guessing")
+    papers = pd.read_csv(folder / "summary.csv").query("correlation == 1")
+    assert summary.loc[0.0, "value"].tolist() == papers["value"].tolist()
+    assert summary.loc[0.25, "value"].tolist() != papers["value"].tolist()
+
+
+def test_a_folder_from_before_guessing_recomputes_nothing(quick, rerun):
+    shutil.copytree(Path(__file__).parent / "from_0_1_0", quick, dirs_exist_ok=True)
+    _, computed, said = rerun(simstudy.load("small.toml"), 3, seed=2020)
+    assert computed == 0
+    assert "Recomputing" not in said
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -81,6 +106,9 @@ def test_a_changed_design_needs_no_code(tmp_path):
         (str(ACT), "[0.5]", "6 pairs"),
         ("[0.05, 0.10]", "[5]", "alpha must be .* not 5"),
         ("n_persons = 1000", "n_persons = 0", "n_persons must be .* not 0"),
+        ("n_persons =", "guessing = 25\nn_persons =", "guessing must be .* not 25"),
+        ("n_persons =", "guessing = -0.1\nn_persons =", "guessing is -0.1"),
+        ("n_persons =", "guessing = [0.2, 0]\nn_persons =", "one for each of 4"),
         ('slopes = "lognormal"', 'slopes = "gamma"', 'slopes is "gamma"'),
     ],
 )
