@@ -13,7 +13,7 @@ from simstudy.irt import MISSING, MODELS, Items
 from simstudy.irt.forms import Forms, tally
 from simstudy.irt.item_fit import fit_to
 from simstudy.irt.jml import fit_jml
-from simstudy.subscores import PersonFit, Sitting, person_fit
+from simstudy.subscores import Sitting
 from simstudy.subscores.marginal import CalibrationRows, fit_marginal, without_jml_bias
 from simstudy.subscores.misfit import Misfit, find_misfit
 
@@ -33,14 +33,7 @@ class Scoring:
     is_calibrated: bool = True
     """On these people, and not from a bank."""
     unbiased: Items | None = None
-    """What tests of fit use in place of JML's items."""
-
-    def person_fit(self, membership: BoolArray) -> PersonFit:
-        return person_fit(self._for_tests, membership)
-
-    @property
-    def _for_tests(self) -> Sitting:
-        return replace(self.sitting, items=self.unbiased or self.sitting.items)
+    """What S-X2 uses in place of JML's items."""
 
     def item_checks(self) -> ItemChecks:
         """Item fit and Q3, from a sample when there are very many people."""
@@ -50,7 +43,7 @@ class Scoring:
         items = sitting.items
         n_estimated = items.n_categories - 1 + (items.models != "rasch") + (items.models == "3pl")
         counts = dict(zip(items.names, (n_estimated * self.is_calibrated).tolist(), strict=True))
-        takers = self._for_tests.one_each(people).takers()
+        takers = replace(sitting.one_each(people), items=self.unbiased or items).takers()
         # A residual needs the items that the abilities came from.
         fit = replace(fit_to([takers], counts), groups=[replace(takers, items=items)])
         return ItemChecks.of(fit, *notes)
