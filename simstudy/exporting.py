@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy import datasets
+from simstudy.arrays import IntArray
 from simstudy.atomic import PARTIAL_PREFIX
 from simstudy.blueprint import Blueprint
 from simstudy.design.cells import Cell, Design, Job
@@ -55,20 +56,24 @@ class Source(NamedTuple):
 
     Attributes
     ----------
-    n_replications
-        Unless others are chosen or a `store` has its own.
+    counts
+        Each condition's replications, unless others are chosen or a `store` has its own.
     store
         That of a run whose very data are wanted.
     """
 
     seed: int
     history: History
-    n_replications: int
+    counts: IntArray
     store: Store | None
 
 
 def find_source(
-    results: Folder | None, seed: int | None, usual_out: Path, usual_seed: int | None, count: int
+    results: Folder | None,
+    seed: int | None,
+    usual_out: Path,
+    usual_seed: int | None,
+    counts: IntArray,
 ) -> Source:
     """The run in `results`; or else the study as it is now, which follows any run with its seed."""
     store = Store(Path(usual_out if results is None else results))
@@ -79,10 +84,13 @@ def find_source(
             "The study has no seed, and has not been run. Give --seed, and the same to its run."
         )
     if stored is not None and stored.seed == seed:
-        count = int(stored.replications.max())
+        is_alike = len(stored) == len(counts)
+        counts = (
+            stored.replications if is_alike else np.full(len(counts), stored.replications.max())
+        )
     elif stored is not None and results is not None:
         raise InputError(f"The run in {results} had the seed {stored.seed}. Leave out --seed.")
-    return Source(seed, store.scan().history(seed), count, None if results is None else store)
+    return Source(seed, store.scan().history(seed), counts, None if results is None else store)
 
 
 @dataclass(frozen=True)
@@ -108,7 +116,7 @@ class Export:
         with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=nearest) as name:
             scratch = Path(name).absolute()
             design = blueprint.design.with_method(_saver(self.step, scratch, blueprint.design))
-            wanted = self._wanted(design, source.n_replications, source.store)
+            wanted = self._wanted(design, source)
             saved = _Saved(design, scratch)
             saved.compute(replace(blueprint, design=design), wanted)
             if source.store is not None:
@@ -131,9 +139,9 @@ class Export:
         if self.format not in datasets.FORMATS:
             raise InputError(f'The format is "{self.format}". Choose from: csv, parquet, stata.')
 
-    def _wanted(self, design: Design, count: int, store: Store | None) -> list[_Wanted]:
-        grid = design.grid
-        numbers, counts = list(range(len(grid))), [count] * len(grid)
+    def _wanted(self, design: Design, source: Source) -> list[_Wanted]:
+        grid, store = design.grid, source.store
+        numbers, counts = list(range(len(grid))), source.counts.tolist()
         if store is not None:
             stored = store.read_manifest()
             numbers = check_same_data(design, store, stored, self.step)

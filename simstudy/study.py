@@ -383,7 +383,7 @@ class Study:
         from simstudy.exporting import Export, find_source
 
         last_seed, last_out = self._last_run or (self.seed, self.out)
-        source = find_source(results, seed, last_out, last_seed, int(self._counts(None).max()))
+        source = find_source(results, seed, last_out, last_seed, self._counts(None))
         blueprint = self._blueprint(source.seed, source.history, needs_method=False)
         return Export(step, Path(out), format, conditions, replications).run(blueprint, source)
 
