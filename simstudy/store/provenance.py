@@ -11,6 +11,7 @@ from pathlib import Path
 
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
+from simstudy.options import MAX_SHARDS
 from simstudy.store.disk import listing
 
 _RUNS_SHOWN = 10
@@ -153,5 +154,5 @@ def missing_shards(records: Sequence[RunRecord]) -> list[str]:
     shards = [(r.options["shard"], r.finished) for r in records if "shard" in r.options]
     count = int(shards[-1][0].partition("/")[2]) if shards else 0
     finished = {shard for shard, has_finished in shards if has_finished}
-    every = (f"{number}/{count}" for number in range(1, count + 1))
+    every = (f"{number}/{count}" for number in range(1, min(count, MAX_SHARDS) + 1))
     return [shard for shard in every if shard not in finished]
