@@ -22,6 +22,7 @@ lint: install
 paper: install
 	$(BIN)/simstudy run conditions/consistency.toml
 	$(BIN)/python scripts/compare_table1.py
+	$(BIN)/simstudy solve draws n_draws --between 20 2000 --target empirical_sd=0.025
 	$(BIN)/simstudy run conditions/subscores.toml
 	$(BIN)/python scripts/subscores_operational.py
 
@@ -35,6 +36,6 @@ wheel-check:
 	PYTHON=$(PYTHON) scripts/check-install.sh
 
 benchmark: install
-	for name in everyday studies scale cluster responses calibration latent subscores; do \
+	for name in everyday studies scale cluster responses calibration latent subscores measures solve r; do \
 		$(BIN)/python scripts/benchmarks/$$name.py || exit 1; \
 	done

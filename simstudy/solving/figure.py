@@ -24,7 +24,7 @@ from simstudy.solving.question import Question
 from simstudy.solving.rounds import Row
 from simstudy.solving.search import SOLVED
 
-_MOST_PANELS, _COLUMNS = 24, 3
+_MOST_PANELS, _COLUMNS = 12, 3
 _POINTS_ON_A_CURVE, _GROUPS = 120, 9
 
 
@@ -33,7 +33,7 @@ def draw_curves(question: Question, rows: list[Row]) -> Figure:
     panels: dict[str, list[Row]] = {}
     for row in rows:
         levels = question.labels(row.condition) | row.element
-        title = ", ".join(f"{name} = {label_text(label)}" for name, label in levels.items())
+        title = ", ".join(f"{name}={label_text(label)}" for name, label in levels.items())
         panels.setdefault(title, []).append(row)
     # With too many, those shown are spread over all.
     shown = list(panels.items())[:: math.ceil(len(panels) / _MOST_PANELS)]
@@ -48,7 +48,7 @@ def draw_curves(question: Question, rows: list[Row]) -> Figure:
         grid = figure.subplots(n_rows, n_columns, squeeze=False, sharey=are_rates).ravel()
         handles = {}
         for axes, (title, own) in zip(grid, shown, strict=False):
-            _prepare(axes, question, textwrap.fill(title, 100 // n_columns))
+            _prepare(axes, question, textwrap.fill(title, 72 // n_columns))
             for row in own:
                 handles[row.method] = _draw_row(axes, question, row, methods.index(row.method))
         for axes in grid[len(shown) :]:
@@ -58,8 +58,8 @@ def draw_curves(question: Question, rows: list[Row]) -> Figure:
         if len(methods) > 1:
             figure.legend(handles.values(), handles, loc="outside upper center", ncols=4)
     figure.caption = (
-        "Each point is a value that was tried; a larger one has more replications. The dashed line "
-        "is the target, and an upright line is a crossing, in its 95% interval."
+        "Each point is a value that was tried, with 1.96 Monte Carlo SEs each side. The dashed "
+        "line is the target, and an upright line is a crossing, in its 95% interval."
     )
     if len(shown) < len(panels):
         figure.caption += f" It shows {len(shown)} of {len(panels):,} conditions."
@@ -85,6 +85,9 @@ def _draw_row(axes: Axes, question: Question, row: Row, number: int) -> Any:
     if row.answer is not None and row.answer.status == SOLVED:
         axes.axvspan(row.answer.low, row.answer.high, color=colour, alpha=0.2, linewidth=0)
         axes.axvline(row.answer.crossing, color=colour, linewidth=0.6)
+    margins = 1.96 * points.mcse
+    bars = points.setting, points.value - margins, points.value + margins
+    axes.vlines(*bars, color=colour, linewidth=0.5, alpha=0.35)
     sizes = 5 + 25 * np.sqrt(points.count / points.count.max(initial=1))
     return axes.scatter(
         points.setting, points.value, sizes, colour, marker=marker, alpha=0.55, linewidths=0

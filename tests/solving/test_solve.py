@@ -3,11 +3,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import simstudy
 from simstudy import InputError, measures
 from simstudy.cli import main
+from simstudy.consistency import analytic_classes
+from simstudy.irt import Items
 from simstudy.solving.solved import Solved
 from tests.support import n_computed, write
 
@@ -199,3 +201,23 @@ def test_the_command_takes_a_script_that_solves(capsys):
     assert "Where mean reaches -2" in capsys.readouterr().err
     row = pd.read_csv("results/shift_mu/solution.csv").iloc[0]
     assert row["crossing"] == pytest.approx(-2, abs=0.07)
+
+
+def test_the_committed_draws_agree_with_the_binomial_distribution():
+    table = pd.read_csv(Path(__file__).parents[2] / "results/draws_n_draws/solution.csv")
+    designs = {2: ([0.0], 3), 5: ([-1.5, -0.5, 0.5, 1.5], 12)}
+    covered = []
+    for row in table.itertuples():
+        thresholds, cut = designs[row.n_categories]
+        items = Items.from_loadings(np.linspace(0.3, 0.7, row.n_items), thresholds)
+        positive = analytic_classes(items, np.linspace(-2, 2, 41), cut)[:, -1]
+
+        def largest_sd(n, positive=positive):
+            share = np.arange(n + 1) / n
+            weights = stats.binom.pmf(np.arange(n + 1), n, positive[:, None])
+            estimates = share**2 + (1 - share) ** 2
+            return np.sqrt(weights @ estimates**2 - (weights @ estimates) ** 2 + 1e-15).max()
+
+        covered.append(largest_sd(int(row.low)) > 0.025 > largest_sd(int(row.high) + 1))
+    assert len(covered) == 22
+    assert sum(covered) >= 19
