@@ -230,7 +230,10 @@ class Results:
             name: StoredSource(self._stored, measure, self._functions.get(name))
             for name, measure in self._measures.items()
         }
-        return carrying(self.summary, sources)
+        # In a SimDesign script, each condition has random numbers of its own.
+        return carrying(
+            self.summary, sources, independent=self._described_measures().keys() - sources
+        )
 
     @cached_property
     def _counts(self) -> dict[str, Any]:

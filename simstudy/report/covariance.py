@@ -40,15 +40,18 @@ def error_parts(
         A selection from the measure's variable, and flat positions in it.
     """
     parts = np.zeros((len(cells), 1))
-    most = int(np.clip(_MOST_VALUES // len(cells), _FEWEST_PARTS, _MOST_PARTS))
     with np.errstate(all="ignore"):
         for places, own in _scores(source, values, cells):
-            deviations = _folded(centre(own).deviations, most)
+            deviations = _folded(centre(own).deviations, most_parts(len(cells)))
             if (more := deviations.shape[1] - parts.shape[1]) > 0:
                 parts = np.pad(parts, [(0, 0), (0, more)])
             parts[places, : deviations.shape[1]] = deviations
         parts *= (mcse / np.linalg.norm(parts, axis=1))[:, None]
     return np.nan_to_num(parts, copy=False, posinf=0, neginf=0)
+
+
+def most_parts(n_cells: int) -> int:
+    return int(np.clip(_MOST_VALUES // n_cells, _FEWEST_PARTS, _MOST_PARTS))
 
 
 def _scores(source: Source, values: xr.DataArray, cells: IntArray) -> _Scores:

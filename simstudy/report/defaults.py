@@ -31,7 +31,8 @@ def default_tables(summary: xr.Dataset) -> Iterator[tuple[xr.Dataset, TableSpec]
     """A table for each measure, with the part of the summary that it is made from."""
     for measure in _with_results(summary)[:_MOST_TABLES]:
         if sampled_factors(summary):
-            yield _metamodel(summary, measure)
+            if np.isfinite(summary[measure]).any():
+                yield _metamodel(summary, measure)
         else:
             part, notes = _thinned(summary, measure, _TABLE_CELLS)
             yield part, TableSpec(name=measure, measures=(measure,), notes=notes)

@@ -6,7 +6,7 @@ drops in arithmetic, and never saves or compares.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -24,7 +24,7 @@ from simstudy.summary.selection import Selection
 from simstudy.summary.slices import label_forms
 from simstudy.summary.stored import Stored
 
-_KEY = "simstudy_source"
+_KEY, _INDEPENDENT = "simstudy_source", "simstudy_independent"
 
 
 class Block(NamedTuple):
@@ -188,12 +188,23 @@ class FrameSource(Source):
             yield self._present * self._values.sizes["method"] + column, selection
 
 
-def carrying(summary: xr.Dataset, sources: Mapping[str, Source]) -> xr.Dataset:
-    """A shallow copy whose measures know their sources."""
+def carrying(
+    summary: xr.Dataset, sources: Mapping[str, Source], independent: Iterable[str] = ()
+) -> xr.Dataset:
+    """A shallow copy whose measures know their sources.
+
+    The `independent` ones have none, but their cells are known to share no random numbers.
+    """
     summary = summary.copy()
     for name in sources.keys() & summary.variables.keys():
         summary.variables[name].encoding[_KEY] = sources[name]
+    for name in independent:
+        summary.variables[name].encoding[_INDEPENDENT] = True
     return summary
+
+
+def is_independent(summary: xr.Dataset, measure: str) -> bool:
+    return _INDEPENDENT in summary.variables[measure].encoding
 
 
 def source_of(summary: xr.Dataset, measure: str) -> Source | None:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import simstudy
 from simstudy import InputError, measures, report
 from simstudy.report.metamodel.regression import regress, smoothed_variances
+from simstudy.report.sources import carrying
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -211,6 +213,13 @@ def test_mistakes_are_explained(results, formula, message):
         results.metamodel(formula)
 
 
+def test_independent_cells_need_no_replications(make_summary):
+    summary = make_summary({"n": [0, 1, 2, 3]}, methods=["m"], bias=lambda s: 2 * s["n"])
+    frame = report.table(carrying(summary, {}, independent=["bias"]), "bias ~ n").frame
+    np.testing.assert_allclose(frame["estimate"], [0, 2])
+    np.testing.assert_allclose(frame["se"], 0.002 * np.sqrt([0.7, 0.2]))  # σ² (XᵀX)⁻¹
+
+
 def test_it_needs_a_run(summary):
     with pytest.raises(InputError, match="needs a run's replications"):
         report.table(summary, "bias ~ n")
@@ -229,8 +238,6 @@ def test_it_needs_a_run(summary):
     ],
 )
 def test_a_stored_formula_runs_no_code(results, term, tmp_path, monkeypatch):
-    import shutil
-
     monkeypatch.chdir(tmp_path)
     path = shutil.copytree(results.folder, tmp_path / "copy") / "store/manifest.json"
     manifest = json.loads(path.read_bytes())

@@ -17,7 +17,7 @@ from simstudy.report.figures.style import COLOURS, GREY
 from simstudy.report.figures.summary_plots import Drawn, Targets, arrange, values_and_margins
 from simstudy.report.sources import Source
 from simstudy.report.specs import FigureSpec
-from simstudy.report.view import View, method_position
+from simstudy.report.view import View, is_exact, method_position
 
 _MOST_POINTS = 5000  # drawn in one panel; more could not be told apart
 
@@ -99,6 +99,11 @@ class _Replications:
     """A panel for each cell, with the replications that it and the reference's cell both used."""
 
     def __init__(self, view: View, spec: FigureSpec, source: Source, *, square: bool) -> None:
+        if (exact := is_exact(view.cells).to_numpy()).any():
+            spec.refuse(
+                f'"{_method(view, int(exact.argmax()))}" draws nothing, so it has no replications '
+                "to pair. Leave it out with select."
+            )
         others, self._own, self._theirs = _pairs(view, spec)
         places = arrange(others, spec)
         self.panels = Panels(others, spec, places["rows"], places["columns"], square=square)

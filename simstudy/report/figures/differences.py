@@ -41,7 +41,9 @@ def from_reference(summary: xr.Dataset, spec: FigureSpec) -> tuple[xr.Dataset, F
     spec = replace(spec, labels={**spec.labels, **labels}, target=spec.target or 0.0)
     if "n_failed" in summary:  # The view will not tell of the reference, which has no cells in it.
         counts = summary[["n_failed", "n_done"]].isel({"method": [at]})
-        failures = progress_notes(counts.assign(n_planned=counts["n_done"]), {reference: title})
+        counts = counts.assign(n_planned=counts["n_done"])
+        counted = any("counts_failures" in summary[name].attrs for name in spec.measure)
+        failures = progress_notes(counts, {reference: title}, counted=counted)
         note = " ".join([note, *failures]).strip()
     return summary.assign(differences), spec, note
 

@@ -79,6 +79,8 @@ class Formula:
             return variables.setdefault(name, f"_factor{len(variables)}_")
 
         terms = _WORD.sub(replaced, right)
+        if re.search(r"(?<![\w.)'\"])\.(?![\w.])", terms):
+            raise InputError('a formula cannot use "." for all the factors. Name them.')
         measure = (found["inner"] or found[0]).strip().strip("`")
         return cls(" ".join(text.split()), measure, scale, terms, tuple(variables))
 

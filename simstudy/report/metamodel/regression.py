@@ -14,7 +14,7 @@ import numpy as np
 
 from simstudy.arrays import FloatArray, IntArray
 
-_NEGLIGIBLE = 1e-9
+_NEGLIGIBLE, _ROUNDING = 1e-9, 1e-13
 _MOST_ROUNDS = 20
 
 
@@ -61,7 +61,7 @@ def smoothed_variances(mcse: FloatArray, n: IntArray, predictors: FloatArray) ->
     known = np.isfinite(each)
     if not (each[known] > 0).any():
         return np.zeros(len(n))
-    logs = np.log(np.maximum(each[known], _NEGLIGIBLE * np.median(each[each > 0])))
+    logs = np.log(np.maximum(each[known], each[each > 0].min()))
     x = np.column_stack([np.ones(len(n)), predictors])
     x /= np.maximum(np.abs(x).max(axis=0), np.finfo(float).tiny)
     fitted = np.exp(np.clip(x @ np.linalg.lstsq(x[known], logs)[0], logs.min(), logs.max()))
@@ -114,7 +114,13 @@ def regress(
             own_df = 1 / (share**2 / residual_df + (1 - share) ** 2 / error_df)
         df = np.where(variance > total, own_df, df)
         total = np.maximum(variance, total)
-    return Fit(coefficients[:, 0], np.sqrt(total), df, float(np.sqrt(spread)))
+    # An exact fit leaves rounding, which must not pass for a tiny but certain effect.
+    noise = _ROUNDING * np.abs(values).max()
+    estimate, se = (
+        np.where(np.abs(each) * np.abs(x).max(axis=0) > noise, each, 0.0)
+        for each in (coefficients[:, 0], np.sqrt(total))
+    )
+    return Fit(estimate, se, df, 0.0 if spread <= noise**2 else float(np.sqrt(spread)))
 
 
 def _root_weights(variances: FloatArray, spread: float) -> FloatArray:

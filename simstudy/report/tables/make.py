@@ -95,6 +95,8 @@ def variation_table(
 ) -> Table:
     """The percent of each measure's variation that is due to each factor and interaction."""
     spec = TableSpec.parse("variation", {"measures": measures, **options})
+    if spec.formula:
+        spec.refuse("shares of variation take measures, not a formula.")
     spec.check({name: dimension_names(summary, [name]) for name in measure_names(summary)}, ())
     summary = select(summary, spec)
     shares = {name: variation(summary, name, order) for name in spec.measures}
