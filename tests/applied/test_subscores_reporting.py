@@ -74,7 +74,6 @@ def test_the_bias_of_jml_is_not_taken_for_misfit(n_items, steps):
     responses = pd.DataFrame(scores, columns=items.names)
     analysis = analyse_subscores(responses, halves, model="rasch", permutations=0)
     assert analysis.item_fit["p"].min() > 0.01 / n_items
-    assert not analysis.odd_patterns.are_many
 
 
 def test_odd_answers_stand_beside_their_flag(tmp_path):

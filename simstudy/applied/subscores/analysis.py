@@ -25,6 +25,7 @@ from simstudy.irt.forms import sum_over
 from simstudy.subscores import (
     Sitting,
     compare,
+    person_fit,
 )
 
 # The permutation null takes a sample of people when there are more of them than this, or more
@@ -139,7 +140,7 @@ def analyse_subscores(
         drawn = beside.submit(
             tables.Null.draw, seed, sitting, sample, membership, judge, level, permutations
         )
-        patterns = beside.submit(scoring.person_fit, membership)
+        patterns = beside.submit(person_fit, sitting, membership)
         comparison = compare(sitting, membership, judge)
         flags = comparison.flags(level)
         flaggable = comparison.percent_flaggable(level, answers.weights)
