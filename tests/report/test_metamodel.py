@@ -262,6 +262,7 @@ def test_a_sampled_design_is_reported_by_a_metamodel_and_scatter_plots(tmp_path)
     rows = [line.split(",") for line in (tmp_path / "tables/y.csv").read_text().splitlines()]
     slopes = {row[0]: float(row[1]) for row in rows[2:]}
     assert (slopes.pop("center(log(n))"), slopes.pop("center(rho)")) == pytest.approx((1, 3))
+    assert "errors[T.skewed]" in slopes  # The first level as listed is the reference.
     assert list(slopes.values()) == pytest.approx([0] * 4, abs=1e-9)
     assert "means of neighbouring points" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert len(results.table("y").layout.headings) == 4  # No factor goes across, into gaps.
