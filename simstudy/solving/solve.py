@@ -10,6 +10,7 @@ from simstudy.imports import import_quickly
 from simstudy.report.figures import FOR_FIGURES
 from simstudy.runner import Runner
 from simstudy.running import work_done
+from simstudy.solving.asked import save_question
 from simstudy.solving.question import Question
 from simstudy.solving.rounds import Rounds
 from simstudy.solving.solved import PAGE, Solved, claim_outputs
@@ -55,5 +56,6 @@ def solve(runner: Runner, question: Question, exclude: Sequence[Exclusion]) -> S
     }
     facts.pop(f"Constant {question.setting}", None)
     solved.save(tally_notes(Stored(manifest, store)), facts)
+    save_question(runner, question)
     say("\n".join([repr(solved), *solved.remarks, f"{work_done(runner)}. See {folder / PAGE}"]))
     return solved
