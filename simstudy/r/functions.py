@@ -34,7 +34,7 @@ def function(file: str | os.PathLike[str], name: str, *, random: bool = True) ->
     places = [Path(caller).parent / file, Path(file)] if caller else [Path(file)]
     path = next((each.absolute() for each in places if each.is_file()), None)
     if path is None:
-        near = [each.name for each in places[0].parent.glob("*.[Rr]")]
+        near = [each.name for place in places for each in place.parent.glob("*.[Rr]")]
         raise InputError(f'There is no R script "{file}". {suggest(Path(file).name, near)}')
     return RFunction(read_script(path), name, random=random)
 

@@ -1,0 +1,11 @@
+import os
+import shutil
+
+import pytest
+
+
+@pytest.fixture(autouse=True, scope="session")
+def rscript():
+    if not (found := shutil.which(os.environ.get("SIMSTUDY_RSCRIPT") or "Rscript")):
+        pytest.skip("needs R: put Rscript on the PATH, or name it in SIMSTUDY_RSCRIPT")
+    return found
