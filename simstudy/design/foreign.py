@@ -57,12 +57,16 @@ class Held(Foreign):
 
     Attributes
     ----------
-    drew, seeds
-        Whether the call used its language's generator, and the seeds that it gave that itself.
+    drew
+        Whether the call used its language's generator.
     """
 
     drew: bool
-    seeds: tuple[str, ...]
+
+    @property
+    @abstractmethod
+    def seeds(self) -> tuple[str, ...]:
+        """Those that the call gave that generator itself."""
 
     @abstractmethod
     def fetch(self) -> Any:

@@ -13,12 +13,13 @@ on_bind <- function(integers, pieces) {
 }
 
 # `outputs` is for a method: a function of the bound function and its value that gives the reply.
-bind <- function(slot, script, name, fun, constants, inputs, outputs = NULL) {
+# `data` is for one that makes its own data: a function with the same arguments that makes just them.
+bind <- function(slot, script, name, fun, constants, inputs, outputs = NULL, data = NULL) {
   # The arguments go by their names, so that R never has to print a data set to show a call.
   arguments <- sapply(c(names(constants), inputs), as.name, simplify = FALSE)
   slots[[slot]] <<- list2env(list(
     script = script, name = name, constants = as.list(constants), inputs = inputs,
-    call = as.call(c(as.name(name), arguments)), outputs = outputs,
+    call = as.call(c(as.name(name), arguments)), outputs = outputs, data = data,
     home = list2env(structure(list(fun), names = name), parent = GLOBAL)
   ))
   reply()
@@ -101,8 +102,8 @@ check_carried_state <- function(request, first) {
   if (!identical(carried, expected) && identical(form(make_call(request)), expected)) {
     names <- unlist(lapply(first$changes, function(change) names(change$values)))
     refuse(
-      "The R function ", request$bound$name, " changes ", toString(names), " for its next call, ",
-      "and then gives another value. Its results would depend on the order of the calls. Keep the ",
+      "A call of ", request$bound$name, " changes ", toString(names), " for its next call, ",
+      "which then gives another value. Its results would depend on the order of the calls. Keep the ",
       "variable inside the function, or make it at the top of the script and leave it as it is."
     )
   }
@@ -149,6 +150,7 @@ on_save <- function(integers, pieces) {
   saved <- list2env(as.list(GLOBAL, all.names = TRUE))
   rm(".Random.seed", envir = saved)
   list2env(as.list(bound$home, all.names = TRUE), saved)
+  if (!is.null(bound$data)) try(saved$dat <- do.call(bound$data, request$arguments), silent = TRUE)
   list2env(request$arguments, saved)
   saved$.replay <- list(
     packages = rev(script$attached), options = script$options, state = state,
@@ -164,5 +166,5 @@ on_save <- function(integers, pieces) {
   attr(saved$again, "srcref") <- NULL
   save(list = names(saved), envir = saved, file = as_text(pieces[[1L]]))
   take_news()
-  reply(list(names = as.character(names(request$arguments))))
+  reply(list(names = as.character(c(names(request$arguments), if (length(bound$data)) "dat"))))
 }

@@ -147,7 +147,8 @@ class BoundFunction(_InSlot, Bound):
     def ready(self, inputs: Mapping[str, Any]) -> None:
         session = session_for(self.script)
         if self.session is not session:
-            for each in [self, *self.held.values(), *inputs.values()]:
+            given = {**self.held, **inputs}
+            for each in [self, *(given[name] for name in self.names)]:
                 if isinstance(each, _InSlot):
                     each.slot_in(session)
 
@@ -193,23 +194,29 @@ class RValue(_InSlot, Held):
         Whether its warnings and files are known already, as they are when it is made again.
     """
 
+    drew = False
+    _seeds: tuple[str, ...] = ()
+
     def __init__(
         self, function: BoundFunction, inputs: Mapping[str, Any], seed: bytes, *, told: bool = False
     ) -> None:
         self._told = told
-        self._function, self._inputs, self._seed = function, inputs, seed
+        self._function, self._inputs, self.seed = function, inputs, seed
         self._outputs: dict[str, Any] | None = None
-        self.drew, self.seeds = False, ()
 
     def make(self, session: Session, slot: int) -> None:
-        request = self._function.request(session, self._inputs, self._seed, slot)
+        request = self._function.request(session, self._inputs, self.seed, slot)
         reply = session.process.exchange(*request)
         if reply.news:
             if not self._told:
                 _pass_on(reply.news)
-            self.seeds = tuple(checked(reply).news.get("seeds", ()))
+            self._seeds = tuple(checked(reply).news.get("seeds", ()))
         self._told, self.drew = True, bool(reply.numbers[0])
         self._outputs = self._function.outputs(reply)
+
+    @property
+    def seeds(self) -> tuple[str, ...]:
+        return self._seeds
 
     def items(self) -> ItemsView[str, Any]:
         """A method's outputs."""

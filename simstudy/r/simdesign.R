@@ -132,13 +132,29 @@ on_bind_role <- function(integers, pieces) {
   constants <- list(
     condition = condition_in(simulation, integers[[3L]]), fixed_objects = simulation$fixed_objects
   )
-  if (name == "Analyse") constants$dat <- NA  # As with no Generate.
-  fun <- as_one_function(simulation$functions[[tolower(name)]], name)
-  if (simulation$control$warnings_as_errors && name != "prepare") fun <- strict(fun)
-  if ("replication" %in% inputs) fun <- numbered(fun)
-  bind(integers[[1L]], script, name, fun, constants[setdiff(names(constants), inputs)], inputs,
-    outputs = if (name == "Analyse") analysis_outputs
+  role <- function(name) as_one_function(simulation$functions[[tolower(name)]], name)
+  adapted <- function(fun) {
+    if (simulation$control$warnings_as_errors && name != "prepare") fun <- strict(fun)
+    if ("replication" %in% inputs) numbered(fun) else fun
+  }
+  constants <- constants[setdiff(names(constants), inputs)]
+  if (name != "Analyse") return(bind(integers[[1L]], script, name, adapted(role(name)), constants, inputs))
+  generate <- if (length(simulation$functions$generate)) role("Generate")
+  bind(integers[[1L]], script, "one_replication", adapted(in_turn(generate, role(name))), constants,
+    inputs, outputs = analysis_outputs, data = if (length(generate)) adapted(generate)
   )
+}
+
+# Only the seeds that Generate sets are reported: an analysis may well have one of its own.
+in_turn <- function(generate, analyse) {
+  enclosed(Generate = generate, Analyse = analyse, seen = seen, function(condition, fixed_objects) {
+    if (is.null(Generate)) return(Analyse(condition = condition, dat = NA, fixed_objects = fixed_objects))
+    dat <- Generate(condition = condition, fixed_objects = fixed_objects)
+    seeds <- seen$seeds
+    result <- Analyse(condition = condition, dat = dat, fixed_objects = fixed_objects)
+    if (!is.null(seen$seeds)) seen$seeds <- as.character(seeds)
+    result
+  })
 }
 
 # A function with just these variables around it, so that it can be saved for a console.

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from inspect import Signature
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from simstudy.arrays import FloatArray
 from simstudy.design.digest import digest
+from simstudy.design.foreign import ForeignError
 from simstudy.design.grid import RESERVED, apart
 from simstudy.design.levels import identity
 from simstudy.design.settings import Label, as_label
@@ -23,7 +25,7 @@ PREPARE, GENERATE, ANALYSE, SUMMARISE = "prepare", "Generate", "Analyse", "Summa
 LAYOUT, VALUES = "layout", "values"
 DIMS = {LAYOUT: ("layout_word",), VALUES: ("value_number",)}
 
-_ARGUMENTS = {PREPARE: "fixed_objects", GENERATE: "dat", "replication": "replication"}
+_ARGUMENTS = {PREPARE: "fixed_objects", "replication": "replication"}
 _SHARED_PARTS = ("fixed_objects", "control", "design")
 _WORD_BYTES = 6  # As many as a double holds exactly.
 
@@ -145,15 +147,33 @@ class Role(ScriptFunction):
 
 
 class BoundRole(BoundFunction):
-    """One of those functions in one row of the design."""
+    """One of those functions in one row of the design.
+
+    A trip to R costs more than a quick replication does. So Generate only promises its data, and
+    Analyse makes them and analyses them in one trip, from Generate's seed.
+    """
 
     def __init__(
         self, script: Script, name: str, row: int, held: Mapping[str, RValue], inputs: Iterable[str]
     ) -> None:
-        super().__init__(script, name, held, {each: _ARGUMENTS[each] for each in (*held, *inputs)})
+        names = {each: _ARGUMENTS[each] for each in (*held, *inputs) if each != GENERATE}
+        super().__init__(script, name, held, names)
         self._row = row
         self._output_names: list[str] = []
         self._layout = np.empty(0)
+
+    def __call__(self, inputs: Mapping[str, Any], seed: bytes) -> RValue:
+        if self.name == GENERATE:
+            return _PromisedData(self, inputs, seed)
+        if (data := inputs.get(GENERATE)) is None:
+            return super().__call__(inputs, seed)
+        data.known_seeds = ()
+        value = super().__call__(inputs, data.seed)
+        data.known_seeds = value.seeds
+        return value
+
+    def save(self, inputs: Mapping[str, Any], seed: bytes, stem: str) -> str:
+        return super().save(inputs, inputs[GENERATE].seed if GENERATE in inputs else seed, stem)
 
     def make(self, session: Session, slot: int) -> None:
         integers = [slot, session.slot_of(self.script), self._row]
@@ -168,6 +188,20 @@ class BoundRole(BoundFunction):
         if len(numbers) != len(self._output_names):
             return {VALUES: np.array(numbers), LAYOUT: self._layout}
         return dict(zip(self._output_names, numbers, strict=True)) | {LAYOUT: self._layout}
+
+
+class _PromisedData(RValue):
+    """The value of Generate, which is made by itself only if somebody asks about it."""
+
+    drew = True
+    known_seeds: tuple[str, ...] | None = None
+
+    @property
+    def seeds(self) -> tuple[str, ...]:
+        if self.known_seeds is None:
+            with suppress(ForeignError):
+                self.digest()
+        return super().seeds if self.known_seeds is None else self.known_seeds
 
 
 def as_words(content: bytes) -> FloatArray:

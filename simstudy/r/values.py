@@ -5,6 +5,8 @@ value plain before it is sent, with the attributes `kind`, `shape` and `labels`.
 """
 
 import dataclasses
+import io
+import struct
 from collections.abc import Mapping, Sequence
 from numbers import Number
 from pathlib import PurePath
@@ -13,16 +15,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from rdata.conversion.to_r import build_r_char, build_r_list, build_r_object
+from rdata.conversion.to_r import build_r_list, build_r_object
 from rdata.missing import R_FLOAT_NA, R_INT_NA
-from rdata.parser import RData, RExtraInfo, RObject, RObjectType, RVersions, parse_data
-from rdata.unparser import unparse_data
+from rdata.parser import CharFlags, RData, RExtraInfo, RObject, RObjectType, RVersions, parse_data
+from rdata.unparser._xdr import UnparserXDR
 
 from simstudy.design.foreign import ForeignError
 
 _VERSIONS = RVersions(2, 0x40200, 0x20300)
 _LARGEST_INTEGER, _LARGEST_EXACT = 2**31 - 1, 2**53
 _TYPES = {"b": RObjectType.LGL, "f": RObjectType.REAL, "c": RObjectType.CPLX}
+
+
+class _Writer(UnparserXDR):
+    """rdata makes an array of every length and header, which takes most of its time."""
+
+    def unparse_int(self, value: int | np.int32) -> None:
+        self.file.write(struct.pack(">i", value))
 
 
 def encode_arguments(arguments: Mapping[str, Any]) -> bytes:
@@ -33,7 +42,11 @@ def encode_arguments(arguments: Mapping[str, Any]) -> bytes:
             objects.append(_to_r(value))
         except TypeError as error:
             raise ForeignError("TypeError", f'"{name}" cannot be sent to R: {error}') from None
-    return unparse_data(RData(_VERSIONS, RExtraInfo(None), _list(objects, list(arguments))))
+    file = io.BytesIO()
+    _Writer(file).unparse_r_data(
+        RData(_VERSIONS, RExtraInfo(None), _list(objects, list(arguments)))
+    )
+    return file.getvalue()
 
 
 def decode(serialised: bytes) -> Any:
@@ -169,8 +182,14 @@ def _labels(index: pd.Index) -> RObject | None:
 
 
 def _texts(texts: Sequence[str | None], **attributes: RObject | None) -> RObject:
-    chars = {each: build_r_char(each, encoding="utf-8") for each in set(texts)}
+    chars = {each: _char(each) for each in set(texts)}
     return _object(RObjectType.STR, [chars[each] for each in texts], attributes)
+
+
+def _char(text: str | None) -> RObject:
+    if text is None:
+        return build_r_object(RObjectType.CHAR)
+    return build_r_object(RObjectType.CHAR, value=text.encode(), gp=CharFlags.UTF8)
 
 
 def _list(objects: list[RObject], names: Sequence[str] = ()) -> RObject:
@@ -179,7 +198,7 @@ def _list(objects: list[RObject], names: Sequence[str] = ()) -> RObject:
 
 def _object(kind: RObjectType, value: Any, attributes: Mapping[str, RObject | None]) -> RObject:
     pairs = [
-        (build_r_object(RObjectType.SYM, value=build_r_char(name, encoding="utf-8")), each)
+        (build_r_object(RObjectType.SYM, value=_char(name)), each)
         for name, each in attributes.items()
         if each is not None
     ]

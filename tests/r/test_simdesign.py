@@ -1,0 +1,173 @@
+"""Scripts written for SimDesign."""
+
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import simstudy
+from simstudy import InputError
+from simstudy.cli import main
+from tests.support import assert_same, write
+
+SCRIPT = """
+library(SimDesign)
+Design <- createDesign(sample.size = c(4, 16), method = c("plain", "shifted"),
+                       subset = !(sample.size == 4 & method == "shifted"))
+prepare <- function(condition, fixed_objects) c(fixed_objects, centre = runif(1))
+Generate <- function(condition, fixed_objects) {
+  Attach(condition, fixed_objects)
+  rnorm(sample.size, centre + shift * (method == "shifted"))
+}
+Analyse <- function(condition, dat, fixed_objects) c(m = mean(dat), sd = sd(dat))
+Summarise <- function(condition, results, fixed_objects) {
+  c(bias = bias(results$m, fixed_objects$centre), centre = fixed_objects$centre, rows = nrow(results))
+}
+res <- runSimulation(Design, c(200, 100, 50), Generate, Analyse, Summarise, prepare = prepare,
+                     fixed_objects = list(shift = 10), seed = 11:13, parallel = TRUE, beep = TRUE)
+stop("never reached")
+"""
+
+
+@pytest.fixture(autouse=True, scope="module")
+def simdesign(rscript):
+    if subprocess.run([rscript, "-e", "find.package('SimDesign')"], capture_output=True).returncode:
+        pytest.skip("needs R's package SimDesign")
+
+
+def run(rerun, text, replications=None, **options):
+    study = simstudy.load(write(Path("design.R"), text))
+    return rerun(study, replications, **{"seed": None} | options)
+
+
+def test_a_script_runs_unchanged(rerun, quick, capsys):
+    study = simstudy.load(write(quick / "design.R", SCRIPT))
+    said = capsys.readouterr().err
+    assert "not used: parallel (--workers and --cluster say where it runs); beep." in said
+    assert "sample.size as sample_size, method as method_" in said
+    results = rerun(study, None, seed=None)[0]
+    assert results.seed == 11
+    summary = results.summary.squeeze("method")
+    np.testing.assert_array_equal(summary["rows"], [[200, np.nan], [100, 50]])
+    np.testing.assert_array_equal(summary["rows_mcse"], [[0, np.nan], [0, 0]])
+    means = results.replications["m"].squeeze("method").load()
+    np.testing.assert_allclose(summary["bias"], means.mean("replication") - summary["centre"])
+    exact_se = means.std("replication", ddof=1) / np.sqrt(summary["rows"])
+    np.testing.assert_allclose(summary["bias_mcse"], exact_se, rtol=0.2)  # 4 of its own SEs.
+    # Summarise gets the very object that `prepare` gave the replications.
+    assert abs(summary["bias"] - [0, 10]).max() < 0.15
+
+    wider = SCRIPT.replace("c(4, 16)", "c(4, 16, 9)").replace("100, 50)", "100, 5, 50, 5)")
+    results, computed, _ = run(rerun, wider.replace("rows =", "count ="))
+    assert computed == 10
+    assert "count" in results.summary
+
+
+def test_shards_merge_and_report_with_no_study_named(here, capsys):
+    write(here / "design.R", SCRIPT)
+    common = ["run", "design.R", "--workers", "0", "--replications", "6"]
+    for shard in (1, 2):
+        assert main([*common, "--shard", f"{shard}/2", "--out", f"part{shard}"]) == 0
+    assert main(["merge", "part1", "part2", "--out", "merged"]) == 0
+    assert main(["status", "merged"]) == 0
+    table = pd.read_csv("merged/summary.csv")
+    assert table["measure"].unique().tolist() == ["bias", "centre", "rows"]
+    assert "a value of the script" in (here / "merged/report.html").read_text().lower()
+    (here / "design.R").rename("moved.R")
+    assert main(["report", "merged"]) == 0
+    write(here / "moved.R", SCRIPT.replace("rows =", "count ="))
+    assert main(["report", "merged", "--study", "moved.R"]) == 0
+    assert "count" in pd.read_csv("merged/summary.csv")["measure"].tolist()
+    assert_same("merged", simstudy.load("moved.R").run(6, workers=0, out="whole"))
+
+
+# Summarise is the judge: it compares what it gets with what SimDesign's own stacking would give.
+SHAPES = """
+library(SimDesign)
+made <- function(kind, k) switch(kind,
+  number = k / 2,
+  flags = c(a = k > 2, b = TRUE),
+  gaps = c(a = NA, b = NaN, c = k),
+  matrix = matrix(k * 1:4, 2, dimnames = list(NULL, c("p", "q"))),
+  row = data.frame(k = k, word = letters[k], size = factor("big", c("small", "big"))),
+  frame = data.frame(x = k + 0:1, word = c("\\u00e9", letters[k])),
+  list = list(a = k, b = list(layout = diag(k), none = NULL), when = as.Date("2020-01-01")),
+  long = list(k * seq_len(1500))
+)
+runSimulation(
+  createDesign(kind = c("number", "flags", "gaps", "matrix", "row", "frame", "list", "long")), 4,
+  analyse = function(condition, dat, fixed_objects) made(condition$kind, condition$REPLICATION),
+  summarise = function(condition, results, fixed_objects) {
+    expected <- SimDesign:::stackResults(lapply(1:4, made, kind = condition$kind))
+    list(same = identical(results, expected), table = rbind(a = c(x = 1, y = 2), b = 3:4), note = "a")
+  },
+  control = list(include_replication_index = TRUE, allow_na = TRUE, allow_nan = TRUE)
+)
+"""
+
+
+def test_summarise_gets_whatever_analyse_returned(rerun):
+    results, _, said = run(rerun, SHAPES)
+    summary = results.summary
+    assert summary["same"].squeeze().to_series().to_dict() == dict.fromkeys(
+        summary["kind"].values, 1
+    )
+    assert (summary["table.b.x"] == 3).all()
+    assert "no numbers: note" in said
+
+
+LISTS = """
+library(SimDesign)
+set.seed(5)
+Design <- createDesign(shape = c("low", "high"), sizes = list(c(1, 2), c(3, 4)))
+low <- function(condition, fixed_objects) { GenerateIf(shape == "low", condition); runif(1) }
+high <- function(condition, fixed_objects) { GenerateIf(shape == "high", condition); 5 + runif(1) }
+always <- function(condition, dat, fixed_objects) {
+  if (dat %% 1 < 0.2) stop("too small")
+  c(x = if (dat %% 1 > 0.8) NA else dat, total = sum(condition$sizes[[1]]))
+}
+sometimes <- function(condition, dat, fixed_objects) {
+  AnalyseIf(shape == "high", condition)
+  set.seed(1)
+  c(x = dat - 5)
+}
+SimDesign::runSimulation(expandDesign(Design, 2), 15, list(low, high),
+                         list(a = always, b = sometimes), packages = "splines")
+"""
+
+
+def test_lists_of_functions_and_failures_that_are_not_redrawn(rerun, rscript, capsys):
+    results, computed, said = run(rerun, LISTS)
+    assert (computed, results.seed) == (120, 5)
+    assert "recorded and not redrawn" in said
+    assert "Warning" not in said
+    messages = {each.split(".")[0] for each in results.failures["message"]}
+    assert messages == {"too small", "Analyse returned NA or NaN for a"}
+    found = results.replications.squeeze("method").load()
+    assert found["b.x"].sel(shape="low").isnull().all()
+    high = found.sel(shape="high", sizes="c(3, 4)")
+    np.testing.assert_allclose(high["b.x"], high["a.x"] - 5)
+    assert high["a.total"].max() == 7
+
+    k = int(high["a.x"].argmax("replication"))
+    study = simstudy.load("design.R")
+    replayed = study.replay(replication=k, shape="high", sizes="c(3, 4)", out="out", debug=True)
+    assert replayed["Generate"] == high["a.x"][k]
+    code = 'load("out/replay.RData"); cat(sprintf("%.17g", c(dat, again()[["a.x"]])))'
+    printed = subprocess.check_output([rscript, "-e", code], text=True)
+    assert list(map(float, printed.split())) == [replayed["Generate"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("  Attach(", "  set.seed(1)\n  Attach(", '"Generate" seeds itself'),
+        ("nrow(results)", "nrow(result)", r"(?s)Summarise fails at.*'result' not found"),
+        ("res <- runSimulation", "quit(); list", "remove any quit"),
+    ],
+)
+def test_mistakes_are_named(rerun, old, new, message):
+    with pytest.raises(InputError, match=message):
+        run(rerun, SCRIPT.replace(old, new), 3)[0].summary  # noqa: B018
