@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from simstudy.addresses import sources_without_addresses
 from simstudy.design.digest import digest
 from simstudy.design.fingerprint.digests import Digests, NamedFiles
 from simstudy.design.fingerprint.outline import Outline
@@ -107,12 +108,13 @@ class Program:
 
     @cached_property
     def sources(self) -> dict[str, str]:
-        """The text of each of the user's files that the study reaches."""
+        """The text of each of the user's files that the study reaches, to store or send."""
         files = sorted({file for reach in self.reaches for file in reach.files})
         bundled = ("studies", "conditions")
         own = [f for f in files if not f.startswith(OUR_FOLDER) or Path(f).parent.name in bundled]
         texts = {file: text for file in own if (text := text_of(file))}
-        return texts | {file: text for each in self.foreign for file, text in each.sources.items()}
+        texts |= {file: text for each in self.foreign for file, text in each.sources.items()}
+        return sources_without_addresses(texts)
 
     def code(self, method: str, *, in_outline: bool = False) -> str:
         """The first two thirds of the fingerprint of all a method's cells."""
