@@ -1,10 +1,12 @@
 """How far two screeners flag the same people.
 
 Each has its own trait with its own distribution. A Gaussian copula joins the two, so that one
-correlation says how far they are the same trait.
+correlation says how far they are the same trait. With answers at hand, the joint distribution is
+then freed from that shape.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,6 +23,7 @@ from simstudy.irt.likelihood import log_table, posterior
 
 _NORMAL_SCORES = np.linspace(-5.5, 5.5, 224)  # each trait is laid on this grid by its quantiles
 _MOST_ROWS = 20_000  # these fix a correlation to about .005
+_EM_STEPS = 10  # the classes settle within a few, long before the shares grow spiky
 
 
 class Agreement(NamedTuple):
@@ -33,6 +36,45 @@ class Agreement(NamedTuple):
     positive_rate: float
     versus_positive_rate: float
     kappa: float
+
+
+@dataclass(frozen=True, eq=False)
+class TwoTraits:
+    """People who take two screeners, and the share of them at each pair of normal scores."""
+
+    first: Population
+    second: Population
+    shares: FloatArray
+
+    @classmethod
+    def joined(cls, first: Population, second: Population, correlation: float) -> Self:
+        if not -1 <= correlation <= 1:
+            raise InputError(f"The correlation is {correlation}. Give one from -1 to 1.")
+        return cls(first, second, _copula(correlation))
+
+    def fitted_to(
+        self, first_answers: ArrayLike, second_answers: ArrayLike, counts: ArrayLike = 1
+    ) -> Self:
+        """With the shares moved towards the answers, by some steps of EM.
+
+        One correlation would overstate agreement at the cuts if the traits are closest far from
+        them, as when many people have no symptoms on either screener.
+        """
+        answers = first_answers, second_answers
+        ours, theirs, people = _likelihoods(self.first, self.second, *answers, counts)
+        shares = self.shares
+        for _ in range(_EM_STEPS):
+            weights = people / people.sum() / np.vecdot(ours @ shares, theirs)
+            shares = np.maximum(shares * ((ours.T * weights) @ theirs), 1e-60)  # underflow is slow
+        return replace(self, shares=shares)
+
+    def classes(self, first_cuts: ArrayLike, second_cuts: ArrayLike) -> FloatArray:
+        """The share of people in each pair of classes, shaped (first's class, second's class)."""
+        ours, theirs = (
+            analytic_classes(each.items, each.quantiles(_NORMAL_SCORES), cuts)
+            for each, cuts in ((self.first, first_cuts), (self.second, second_cuts))
+        )
+        return np.asarray(ours.T @ self.shares @ theirs)
 
 
 def agreement_indices(table: ArrayLike) -> Agreement:
@@ -76,11 +118,7 @@ def joint_classes(
 
     The screeners share no item, and their traits have this `correlation`.
     """
-    if not -1 <= correlation <= 1:
-        raise InputError(f"The correlation is {correlation}. Give one from -1 to 1.")
-    ours = analytic_classes(first.items, first.quantiles(_NORMAL_SCORES), first_cuts)
-    theirs = analytic_classes(second.items, second.quantiles(_NORMAL_SCORES), second_cuts)
-    return np.asarray(ours.T @ _copula(correlation) @ theirs)
+    return TwoTraits.joined(first, second, correlation).classes(first_cuts, second_cuts)
 
 
 def trait_correlation(
@@ -96,11 +134,7 @@ def trait_correlation(
     """
     from scipy import optimize  # slow to load
 
-    n_rows = len(np.asarray(first_answers))
-    rows = np.random.default_rng(0).permutation(n_rows)[:_MOST_ROWS]
-    people = np.broadcast_to(counts, n_rows)[rows]
-    ours = _likelihoods(first, np.asarray(first_answers, dtype=float)[rows])
-    theirs = _likelihoods(second, np.asarray(second_answers, dtype=float)[rows])
+    ours, theirs, people = _likelihoods(first, second, first_answers, second_answers, counts)
 
     def deviance(correlation: float) -> float:
         return float(-2 * people @ np.log(np.vecdot(ours @ _copula(correlation), theirs)))
@@ -116,11 +150,24 @@ def trait_correlation(
     return IntervalEstimate(float(best.x), limit(-1.0), limit(1.0))
 
 
-def _likelihoods(population: Population, answers: FloatArray) -> FloatArray:
-    """Each person's, on the grid of normal scores, up to a factor."""
-    items = population.items
-    logs = log_table(items.probabilities(population.quantiles(_NORMAL_SCORES)).T)
-    return posterior(items.categories(answers), logs)[0]
+def _likelihoods(
+    first: Population,
+    second: Population,
+    first_answers: ArrayLike,
+    second_answers: ArrayLike,
+    counts: ArrayLike,
+) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """Of each screener's answers (row, normal score), up to a factor; and the rows' counts."""
+    n_rows = len(np.asarray(first_answers))
+    rows = np.random.default_rng(0).permutation(n_rows)[:_MOST_ROWS]
+
+    def of(population: Population, answers: ArrayLike) -> FloatArray:
+        items = population.items
+        logs = log_table(items.probabilities(population.quantiles(_NORMAL_SCORES)).T)
+        return posterior(items.categories(np.asarray(answers, dtype=float)[rows]), logs)[0]
+
+    people = np.broadcast_to(counts, n_rows)[rows].astype(float)
+    return of(first, first_answers), of(second, second_answers), people
 
 
 def _copula(correlation: float) -> FloatArray:

@@ -203,11 +203,17 @@ def test_parameters_alone_give_an_upper_limit_and_say_so():
     assert "upper limit" in analysis.warnings[0]
 
 
+def test_people_with_no_symptoms_on_either_do_not_inflate_the_models_agreement():
+    data = people(3000, correlation=0.3)[Q + W]
+    data[:1200] = 0
+    seen, model, _ = analyse(data, latent="flexible", **VERSUS).agreement["agreement"]
+    assert model == pytest.approx(seen, abs=0.015)
+
+
 def test_a_model_that_the_counts_contradict_is_warned_of():
-    data = people(3000, correlation=0.9)[Q + W]
-    high = data[Q].sum(axis=1) >= 7  # the second screener fails for the most severe
-    data.loc[high, W] = 0
-    assert "Trust the observed" in " ".join(scored(data, cut=7, **VERSUS).warnings)
+    data = people(2000, correlation=0.8)[Q + W]
+    data[W[:3]] = data[Q[:3]].to_numpy()  # the same questions, so their errors are shared too
+    assert "Trust the observed" in " ".join(scored(data, **VERSUS).warnings)
 
 
 def test_a_second_stage_or_a_bare_total_gets_the_observed_agreement_alone():

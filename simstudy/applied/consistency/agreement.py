@@ -15,8 +15,8 @@ from simstudy.applied.consistency.inputs import Answers, Stated
 from simstudy.applied.consistency.observed import FEWEST_COMPLETE, by_group, whose, with_limits
 from simstudy.applied.readers.cells import key
 from simstudy.arrays import FloatArray, IntArray
-from simstudy.consistency import Population, agreement_indices, joint_classes, trait_correlation
-from simstudy.consistency.agreement import Agreement, observed_agreement
+from simstudy.consistency import Population, agreement_indices, trait_correlation
+from simstudy.consistency.agreement import Agreement, TwoTraits, observed_agreement
 from simstudy.consistency.estimators import cuts_within
 from simstudy.consistency.intervals import IntervalEstimate
 from simstudy.consistency.observed import UNKNOWN, are_typical
@@ -28,7 +28,6 @@ from simstudy.report.numbers import percent
 
 OBSERVED, MODEL, ONE_TRAIT = "observed", "model", "one_trait"
 _LABELS = ["group", "cut", "versus_cut", "estimator"]
-_PERFECT = IntervalEstimate(1.0, np.nan, np.nan)  # a correlation
 _WORDS = {
     "agreement": "of people get the same result from both screeners",
     "versus_given_first": "of those flagged by the first screener are flagged by the second",
@@ -99,7 +98,7 @@ class Comparison:
             rows = [
                 row
                 for name, second in self.second.stated.items()
-                for row in self._implied(name, second, ONE_TRAIT, _PERFECT)
+                for row in self._with_one_trait(name, second)
             ]
         else:
             rows = list(self._observed(sample))
@@ -157,9 +156,10 @@ class Comparison:
             second = self._population(name, theirs, counts)
             known = nearest_known(first.items, ours), nearest_known(second.items, theirs)
             correlation = trait_correlation(first, second, *known, counts)
+            traits = TwoTraits.joined(first, second, correlation.value).fitted_to(*known, counts)
             rows = [
-                *self._implied(name, second, MODEL, correlation),
-                *self._implied(name, second, ONE_TRAIT, _PERFECT),
+                *self._implied(name, traits, MODEL, correlation),
+                *self._with_one_trait(name, second),
             ]
         except InputError as reason:
             self.notes.append(f"There is no model of the two screeners{whose(name)}. {reason}")
@@ -184,11 +184,15 @@ class Comparison:
         fit = fit_invariant(Sample.of(answers, models, responses.items, None, None, counts))
         return Population.of(fit.with_latent(self.latent).groups[0])
 
+    def _with_one_trait(self, name: str, second: Population) -> Iterator[dict[str, Any]]:
+        traits = TwoTraits.joined(self.groups[name], second, 1)
+        return self._implied(name, traits, ONE_TRAIT, IntervalEstimate(1.0, np.nan, np.nan))
+
     def _implied(
-        self, name: str, second: Population, estimator: str, correlation: IntervalEstimate
+        self, name: str, traits: TwoTraits, estimator: str, correlation: IntervalEstimate
     ) -> Iterator[dict[str, Any]]:
         for cut, versus_cut in product(self.cuts, self.second.cuts):
-            table = joint_classes(self.groups[name], second, cut, versus_cut, correlation.value)
+            table = traits.classes(cut, versus_cut)
             labels = dict(zip(_LABELS, (name, cut, versus_cut, estimator), strict=True))
             yield (
                 labels
@@ -197,7 +201,7 @@ class Comparison:
             )
 
     def _check_against_observed(self, frame: pd.DataFrame) -> None:
-        """Two traits can be related in ways that one correlation misses, which the counts show."""
+        """Wrong items, or wording that two items share, can still put the model off the counts."""
         seen, implied = (
             where(frame, estimator=each).set_index(_LABELS[:3]) for each in (OBSERVED, MODEL)
         )
