@@ -172,7 +172,11 @@ def _levels_in_brief(factor: str, labels: list[Label], layout: Layout) -> str:
         scale = layout.scales[factor]
         return f"{len(labels):,} levels from {min(labels)} to {max(labels)}, on a {scale} scale"
     shown = labels if len(labels) <= 16 else [*labels[:8], "...", labels[-1]]
-    return ", ".join(map(str, shown))
+    exact = list(map(str, shown))
+    # Levels that were computed or drawn have many more digits than anyone reads.
+    brief = [f"{x:.5g}" if isinstance(x, float) and abs(x) < 1e5 else str(x) for x in shown]
+    is_long = max(map(len, exact)) > 10 and len(set(brief)) == len(brief)
+    return ", ".join(brief if is_long else exact)
 
 
 def _pack(values: Iterable[Hashable]) -> dict[str, list[Any]]:
