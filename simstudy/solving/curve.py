@@ -21,7 +21,7 @@ _Z = 1.96
 _BENDING = np.array([0.25, 0.15, 0.1])  # The prior SDs of the powers, as shares of the slope.
 _UNLINKED = 2.5  # A measure that is no rate has no scale to straighten it, and bends more.
 _VAGUE, _TINY = 1000.0, 1e-150
-_NEAREST = 4  # points, for a first idea of the spread
+_FEW = 4  # points
 _WINDOW = 1.25  # bends
 _PROBIT_SPREAD = 1.4  # About the SD of one replication on that scale, for the usual rates.
 _ITERATIONS = 12
@@ -42,6 +42,8 @@ class Curve:
         Of one replication, on the polynomial's scale.
     misfit
         The p-value of a test that the curve fits the points.
+    worst_fitted
+        The values of the setting at a few points that it fits least.
     """
 
     centre: float
@@ -51,6 +53,7 @@ class Curve:
     covariance: FloatArray
     variance: float
     misfit: float
+    worst_fitted: FloatArray
 
     @property
     def slope_z(self) -> float:
@@ -128,7 +131,7 @@ def _first_look(
         linked(sign * pooled.x[starts], points.is_rate) - linked(target, points.is_rate)
     )
     centre = float(np.interp(0, heights, at))
-    nearest = np.argsort(np.abs(places - centre))[:_NEAREST]
+    nearest = np.argsort(np.abs(places - centre))[:_FEW]
     spread = max(spread_of(points[nearest]), _TINY)
     middle = np.clip(0, heights[0], heights[-1])
     sides = np.clip([middle - spread / 2, middle + spread / 2], heights[0], heights[-1])
@@ -161,12 +164,13 @@ def _fitted(points: Points, places: FloatArray, target: float, sign: int, guess:
         coefficients = covariance @ (powers.T @ (working / variances))
         probits = np.clip(offset + scale * (powers @ coefficients), -4, 4)
 
-    squares = np.sum(np.square(working - powers @ coefficients) / variances)
-    squares += np.sum(np.square(coefficients / prior))
+    residuals = np.square(working - powers @ coefficients) / variances
+    worst = points.setting[np.argsort(residuals)[-_FEW:]]
+    squares = residuals.sum() + np.square(coefficients / prior).sum()
     misfit = float(special.chdtrc(max(len(points) - 2, 1), squares))
     variance = target * (1 - target) / (scale * _density(offset)) ** 2 if points.is_rate else 1.0
     variance *= points.count.sum() / points.n.sum()  # Some replications may fail.
-    return Curve(*guess[:3], coefficients, covariance, float(variance), misfit)
+    return Curve(*guess[:3], coefficients, covariance, float(variance), misfit, worst)
 
 
 def _powers(distances: FloatArray) -> FloatArray:

@@ -24,11 +24,11 @@ NO_VALUES = ""
 _FIRST = 30  # replications at a new value
 _SURE = 240  # at each value that a verdict of no solution rests on
 _FLAT = 30_000  # at each end, before a measure with no trend is given up
-_SUSPECT, _CLEAR, _CERTAIN = 2.0, 3.0, 4.5  # standard errors
+_SUSPECT, _CLEAR, _CERTAIN = 2.0, 3.0, 5.0  # standard errors
 _STEEP = 2.0  # SDs of a replication, from one point to the next
 _PORTIONS = 24  # of a plan
 _KNOWN_SLOPE = 6.0  # standard errors. With less, stopping would favour a slope that is too steep.
-_MISFIT = 0.002
+_MISFIT, _CERTAIN_MISFIT = 0.005, 1e-5  # p-values
 _COARSE = 0.3  # bends from one whole value to the next
 _AT_AN_END = 4  # How much finer than the tolerance it looks, to tell if a crossing is in range.
 
@@ -75,16 +75,12 @@ class Search:
 
             curve = fit_curve(points, self.axis, self.target, sign)
             if curve.misfit < _MISFIT:
-                # A saw-toothed curve does not fit either, and is to be shown up as not monotone.
-                turn = min(rise, fall)
-                is_suspect = turn.z >= _SUSPECT and 2 * tried.count.sum() < self.most
-                verdict = (
-                    _doubled(points[[*turn[1:]]]) if is_suspect else self._narrowed(points, sign)
-                )
+                verdict = self._despite_a_misfit(points, curve, min(rise, fall), sign)
                 if isinstance(verdict, Answer):
                     return verdict
                 tried = yield verdict
                 continue
+
             portion = max(_FIRST // 2, 2 * int(tried.count.sum()) // _PORTIONS)
             plan = curve.best_values(self._usable_axis(tried), portion, _PORTIONS)
             while plan and curve.misfit >= _MISFIT:
@@ -147,6 +143,17 @@ class Search:
         if middle is None or (is_narrow and not self.axis.unit):
             return _made_sure(bracket) or Answer(SOLVED, low, self.axis.value(crossing), high, sign)
         return Counter({middle: _FIRST})
+
+    def _despite_a_misfit(
+        self, points: Points, curve: Curve, turn: Change, sign: int
+    ) -> Answer | More:
+        if 2 * points.count.sum() < self.most:
+            # A saw-toothed curve does not fit, and is to be shown up as not monotone.
+            if turn.z >= _SUSPECT:
+                return _doubled(points[[turn.first, turn.second]])
+            if curve.misfit > _CERTAIN_MISFIT:  # More replications wash out a fluke.
+                return _doubled(points[np.isin(points.setting, curve.worst_fitted)])
+        return self._narrowed(points, sign)
 
     def _narrowed(self, points: Points, sign: int) -> Answer | More:
         """Where no smooth curve fits, as at a jump: close in from both sides, with no model."""
