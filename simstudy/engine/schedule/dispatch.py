@@ -33,8 +33,6 @@ class Dispatcher:
     ----------
     on_outcome
         Called with every outcome, before anything else sees it.
-    while_waiting
-        Called several times a second.
 
     Attributes
     ----------
@@ -42,6 +40,8 @@ class Dispatcher:
         On the monotonic clock. Waiting past it raises OutOfTimeError.
     idle_work
         Things to do, in turn, while the workers compute.
+    while_waiting
+        Each is called several times a second.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Dispatcher:
         self.deadline = math.inf
         self.idle_work: list[Callable[[], object]] = []
         self._title, self._workers, self._interrupts = title, workers, interrupts
-        self._on_outcome, self._while_waiting = on_outcome, while_waiting
+        self._on_outcome, self.while_waiting = on_outcome, [while_waiting]
 
     def work_through(
         self, backlog: Backlog, pilot: Pilot | None = None, *, purpose: str = ""
@@ -125,7 +125,8 @@ class Dispatcher:
 
     def _meanwhile(self) -> float:
         """See to what is due while workers are busy, and return how long to wait for them."""
-        self._while_waiting()
+        for duty in self.while_waiting:
+            duty()
         if time.monotonic() > self.deadline:
             raise OutOfTimeError(f"Stopped at the time limit. {RESUME}")
         if self.idle_work:
