@@ -57,7 +57,9 @@ def is_precise(values: NDArray[Any] | None) -> bool:
     """Whether there is a value with so many digits that it would not come up twice by chance."""
     numbers = np.empty(0) if values is None else numbers_in(values)
     finite = numbers[np.isfinite(numbers)][:100].tolist()
-    return any(float(f"{each:.{_SHORT_DIGITS}g}") != each for each in finite)
+    # A difference of two rounded times, as R's system.time gives, is off in its last bits.
+    short = [float(f"{each:.{_SHORT_DIGITS}g}") for each in finite]
+    return not np.allclose(short, finite, rtol=1e-9, atol=0)
 
 
 def overlaps(first: Sequence[Span], second: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
