@@ -24,6 +24,7 @@ def table(
     cell: str | None = None,
     criterion: Words = (),
     digits: int | None = None,
+    percent: bool = False,
     apa: bool = False,
     no_mcse: bool = False,
     label: Words = (),
@@ -39,7 +40,8 @@ def table(
     folder
         The run's folder.
     measures
-        The measures to show, or the name of a declared table. With none, every measure.
+        The measures to show, the name of a declared table, or a metamodel's formula in quotes, such
+        as "bias ~ log(n) * rho". With none, every measure.
     rows
         The factors down the side, outermost first. "method" and "measure" count as factors.
     columns
@@ -56,6 +58,8 @@ def table(
         Mark cells that break a limit, as in "coverage>=0.925" "coverage<=0.975".
     digits
         Decimals. By default the Monte Carlo SE decides.
+    percent
+        Show rates, such as coverage and power, as percentages. Criteria stay shares.
     apa
         Drop the zero before the decimal point.
     no_mcse
@@ -84,6 +88,7 @@ def table(
         "labels": _labels(label),
         "caption": caption,
         "notes": note,
+        "percent": percent,
         "apa": apa,
     }
     options = {key: value for key, value in given.items() if value}
@@ -94,7 +99,8 @@ def table(
 
     results = simstudy.open(folder)
     make = results.variation if variation else results.table
-    made = make(_names(measures) or None, **options)
+    words = " ".join(measures)
+    made = make(words if "~" in words else _names(measures) or None, **options)
     results.save_table(made, *out)
     for path in out:
         print(f"Wrote {path}")

@@ -93,3 +93,10 @@ def test_mistakes_get_one_message(capsys, folder, arguments, message):
     status, _, error = run(capsys, folder, *(word.format(folder=folder) for word in arguments))
     assert status == 2
     assert message in error
+
+
+def test_a_formula_gives_a_metamodel_and_percent_needs_a_rate(capsys, folder):
+    _, lines, _ = run(capsys, folder, "mean ~ I(1 / n) + C(shape, Sum)", "--digits", "2")
+    assert "I(1 / n) 1.00 (0.00)" in lines
+    status, _, error = run(capsys, folder, "mean", "--percent")
+    assert (status, "no rate to show in percent" in error) == (2, True)
