@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from simstudy.atomic import replacing
+from simstudy.atomic import FileInUseError, pending, replacing
 from simstudy.errors import InputError
 
 RECORD = ".simstudy-outputs.json"
@@ -39,6 +39,7 @@ class OutputFolder:
         self.path, self._command = path, command
         self._inputs = [each for each in inputs if each.exists()]
         self._claimed: set[str] = set()
+        self._in_use: set[Path] = set()
         self._writers = self._read_record()
         self._lost_its_record = not self._writers and holds_our_report(path)
         if not self._writers:
@@ -54,19 +55,30 @@ class OutputFolder:
         for name in present:
             self._check_replaceable(name)
         self._claimed.update(names)
+        pending.update({self.path / name: self._in_use for name in names})
         # Recorded before they are written, so that a crash leaves none of ours unrecorded.
         self._write_record(self._writers | dict.fromkeys(names, self._command))
 
     def remove_stale(self, keep: Iterable[str] = ()) -> None:
-        """Remove the last result's files that were not claimed again, other than `keep`."""
+        """Remove the last result's files that were not claimed again, other than `keep`.
+
+        Call it last: it raises if a file was left as it was, because another program has it open.
+        """
         unwanted = self.earlier.difference(self._claimed, keep)
         stale = {name for name in unwanted if not self._is_input(name)}
         claimed = {name.casefold(): name for name in self._claimed}
         for name in stale:
             path = self.path / name
             if path.is_file() and not self._are_one_file(name, claimed.get(name.casefold())):
-                path.unlink(missing_ok=True)
+                try:
+                    path.unlink(missing_ok=True)
+                except PermissionError:
+                    self._in_use.add(path)
+        stale = {name for name in stale if self.path / name not in self._in_use}
         self._write_record({name: by for name, by in self._writers.items() if name not in stale})
+        if self._in_use:
+            then = "run the same command again. All the other files are up to date"
+            raise FileInUseError.of(sorted(self._in_use), then)
 
     def _check_replaceable(self, name: str) -> None:
         problem = f"The results would replace {self.path / name}"
