@@ -12,8 +12,10 @@ def program() -> int:
     if _LOADING_A_STUDY.intersection(sys.argv[1:2]):
         _order_sets_as_workers_do()
     from simstudy.cli import main
+    from simstudy.console import reader_may_leave
 
-    status = main()
+    with reader_may_leave():
+        status = main()
     gc.freeze()  # Or Python spends a third of a second tidying up before it exits.
     return status
 

@@ -57,6 +57,9 @@ def test_the_local_cluster_is_private_and_single_threaded():
 
 
 def test_the_default_worker_count_respects_the_allocation(monkeypatch):
+    monkeypatch.setenv("PBS_NUM_PPN", "1")
+    assert available_cpus() == 1
+    monkeypatch.delenv("PBS_NUM_PPN")
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
     assert available_cpus() == 1
     monkeypatch.setenv("SLURM_CPUS_PER_TASK", "9999")

@@ -20,9 +20,13 @@ from typing import IO, NamedTuple
 
 import psutil
 
-from simstudy.engine.pools.processes import kill_with_descendants, worker_environment
+from simstudy.engine.pools.families import Family
+from simstudy.engine.pools.processes import kill_with_descendants, search_path, worker_environment
+from simstudy.errors import UnfinishedError
 
 _SERVER = "simstudy.engine.pools.serving"
+# Or each pool that a function left open would be reported as a leak, as it is tidied up.
+_QUIET_TRACKERS = "ignore:resource_tracker"
 
 
 class ChildProcess(NamedTuple):
@@ -40,20 +44,65 @@ class ChildProcess(NamedTuple):
     wait: Callable[[], int]
 
 
+class Starter:
+    """Starts processes that do not outlive it, and passes on what they print.
+
+    They print to a pipe, so that neither they nor their programs fail when the terminal is closed.
+    """
+
+    def __init__(self) -> None:
+        self._family = Family()
+        printed, self._printing = os.pipe()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._copier = threading.Thread(target=_copy_to_stderr, args=[printed], daemon=True)
+        self._copier.start()
+
+    def start(self, arguments: list[str], **options: object) -> psutil.Popen:
+        with self._lock:
+            if self._closed:
+                raise UnfinishedError("The run was stopped.")
+            command = [sys.executable, "-P", "-m", _SERVER, *arguments]
+            environment = _surroundings()[0] | self._family.environment()
+            return psutil.Popen(command, env=environment, stderr=self._printing, **options)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._closed:
+                return
+            self._closed = True
+        self._family.close()
+        os.close(self._printing)
+        self._copier.join(timeout=2)
+
+
+def _copy_to_stderr(pipe: int) -> None:
+    while chunk := os.read(pipe, 1 << 16):
+        with suppress(OSError):
+            while chunk:
+                chunk = chunk[os.write(2, chunk) :]
+    os.close(pipe)
+
+
 class Template:
     """The process that children are forked from. It begins at once to import the `modules`."""
 
     def __init__(self, modules: Iterable[str] = ()) -> None:
-        self.surroundings = _surroundings()
+        self.surroundings, self.starter = _surroundings(), Starter()
         self._socket, theirs = socket.socketpair()
         with theirs:
             arguments = ["template", str(theirs.fileno()), *modules]
-            self._process = _start(arguments, stdin=subprocess.DEVNULL, pass_fds=[theirs.fileno()])
+            self._process = self.starter.start(
+                arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+            )
         self._connection = Connection(os.dup(self._socket.fileno()))
         self._lock = threading.Lock()
         self._can_fork: bool | None = None
 
-    def fork(self, packed: bytes, marks: str) -> ChildProcess | None:
+    def fork(self, packed: bytes) -> ChildProcess | None:
         """None if it has died, or if a library has started threads, which a fork would lack."""
         with self._lock, suppress(OSError, EOFError, psutil.Error):
             if self._can_fork is None:
@@ -61,7 +110,7 @@ class Template:
                 self._connection.send_bytes(packed)
                 self._can_fork = self._connection.recv()
             if self._can_fork:
-                return self._fork(marks)
+                return self._fork()
         return None
 
     def close(self) -> None:
@@ -70,12 +119,13 @@ class Template:
         with self._lock:
             self._connection.close()
             self._socket.close()
+        self.starter.close()
 
-    def _fork(self, marks: str) -> ChildProcess:
+    def _fork(self) -> ChildProcess:
         (their_requests, requests), (replies, their_replies) = os.pipe(), os.pipe()
         ends = os.fdopen(requests, "wb"), os.fdopen(replies, "rb")
         try:
-            self._connection.send(marks)
+            self._connection.send(None)
             socket.send_fds(self._socket, [b"."], [their_requests, their_replies])
         finally:
             os.close(their_requests)
@@ -87,7 +137,7 @@ class Template:
         with self._lock, suppress(OSError, EOFError):
             self._connection.send(pid)
             return int(self._connection.recv())
-        return -signal.SIGKILL  # Children die with their template.
+        return -signal.SIGKILL  # The template is dead, so nobody knows.
 
 
 class Launcher:
@@ -96,12 +146,12 @@ class Launcher:
     def __init__(self, packed: bytes, *, many: bool = True) -> None:
         self._packed = packed
         self._template = (_early_template() or _new_template()) if many else None
+        self._starter = Starter() if self._template is None else self._template.starter
 
-    def start(self, marks: str) -> ChildProcess:
-        """A child that notes each of its calls in the file `marks`."""
-        if self._template is not None and (child := self._template.fork(self._packed, marks)):
+    def start(self) -> ChildProcess:
+        if self._template is not None and (child := self._template.fork(self._packed)):
             return child
-        process = _start(["child", marks], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        process = self._starter.start(["child"], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         with suppress(OSError):  # If it is dead, its silence will say so.
             pickle.dump(self._packed, process.stdin)
             process.stdin.flush()
@@ -110,6 +160,7 @@ class Launcher:
     def close(self) -> None:
         if self._template is not None:
             self._template.close()
+        self._starter.close()
 
 
 _early: list[Template] = []
@@ -139,10 +190,6 @@ def _new_template(modules: Iterable[str] = ()) -> Template | None:
 
 
 def _surroundings() -> tuple[dict[str, str], Path]:
-    search_path = os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
-    return os.environ | worker_environment() | {"PYTHONPATH": search_path}, Path.cwd()
-
-
-def _start(arguments: list[str], **options: object) -> psutil.Popen:
-    command = [sys.executable, "-P", "-m", _SERVER, *arguments]
-    return psutil.Popen(command, env=_surroundings()[0], **options)
+    filters = ",".join(filter(None, [os.getenv("PYTHONWARNINGS"), _QUIET_TRACKERS]))
+    ours = {"PYTHONPATH": search_path(), "PYTHONWARNINGS": filters}
+    return os.environ | worker_environment() | ours, Path.cwd()

@@ -2,12 +2,17 @@
 
 import queue
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import cache, partial
 from typing import Protocol, TypeVar
 
+from simstudy.console import drop_unread_output
 from simstudy.design.program import Program
 from simstudy.engine.pools.children import Launcher
+from simstudy.engine.pools.families import Family
+from simstudy.engine.pools.nested import sharing_the_study
 from simstudy.engine.pools.sandbox import Sandbox
+from simstudy.engine.pools.shipping import pack
 from simstudy.engine.worker.evaluate import Evaluator
 from simstudy.engine.worker.fresh import as_a_new_process
 from simstudy.engine.worker.tasks import Outcome, Task
@@ -44,6 +49,8 @@ class ThisProcess:
     def __init__(self, program: Program) -> None:
         self._fresh = ExitStack()
         self._fresh.enter_context(as_a_new_process(program))
+        self._family = self._fresh.enter_context(closing(Family()))
+        self._packed = cache(partial(pack, program))
         self._evaluator = Evaluator(program)
         self._tasks: list[Task] = []
 
@@ -56,7 +63,9 @@ class ThisProcess:
 
     def collect(self, patience: float) -> list[tuple[Task, Outcome]]:
         tasks, self._tasks = self._tasks, []
-        return [(task, self._evaluator.run(task)) for task in tasks]
+        drop_unread_output()
+        with self._family.adopting(), sharing_the_study(self._packed):
+            return [(task, self._evaluator.run(task)) for task in tasks]
 
     def close(self) -> None:
         self._fresh.close()

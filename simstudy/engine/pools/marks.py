@@ -8,7 +8,10 @@ from typing import IO, Any
 
 from simstudy.engine.worker.calls import MARKS
 
-MARKS_BYTES = 8 * len(MARKS)
+# After the marks of its calls comes the child's id. On Windows that is not the id of the process
+# that was started, where a virtual environment's python.exe starts another.
+PID = len(MARKS)
+MARKS_BYTES = 8 * (PID + 1)
 
 
 def map_marks(file: IO[bytes]) -> Any:
@@ -17,7 +20,7 @@ def map_marks(file: IO[bytes]) -> Any:
 
 def relay(pipe: IO[bytes], deliver: Callable[[Any], None], at_end: Callable[[], None]) -> None:
     """Pass on each message from a pipe, until it closes."""
-    with pipe, suppress(EOFError, pickle.UnpicklingError):
+    with pipe, suppress(OSError, EOFError, pickle.UnpicklingError):
         while True:
             deliver(pickle.load(pipe))
     at_end()

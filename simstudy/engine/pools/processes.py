@@ -5,12 +5,25 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
+# What psutil raises for a process that has ended, or that the system will not show.
+UNSEEN = (psutil.Error, OSError)
+# Python's trackers of semaphores and shared memory, and a family's guard. They have work to do once
+# the others are dead, and then end by themselves.
+_TIDYING_UP = ("resource_tracker import main", ".kill_labelled(")
 _PR_SET_PDEATHSIG = 1
 # What batch systems say that they gave a job, whether or not they enforce it.
-_ALLOCATIONS = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "NCPUS", "NSLOTS", "LSB_DJOB_NUMPROC")
+_ALLOCATIONS = (
+    "SLURM_CPUS_PER_TASK",
+    "SLURM_CPUS_ON_NODE",
+    "NCPUS",
+    "PBS_NUM_PPN",
+    "NSLOTS",
+    "LSB_DJOB_NUMPROC",
+)
 
 
 def worker_environment() -> dict[str, str]:
@@ -34,20 +47,39 @@ def available_cpus() -> int:
     return max(1, min([cpu_count(), *given[:1]]))
 
 
+def search_path() -> str:
+    """As PYTHONPATH, it lets another process import what this one can."""
+    return os.pathsep.join(str(Path(each).absolute()) for each in sys.path)
+
+
 def kill_with_descendants(process: psutil.Process) -> None:
-    with suppress(psutil.Error):
-        for each in [process, *process.children(recursive=True)]:
-            with suppress(psutil.Error):
+    """Kill them all, but for this process, which may be the first."""
+    descendants = []
+    with suppress(*UNSEEN):
+        descendants = process.children(recursive=True)
+    for each in [process, *descendants]:
+        if each.pid != os.getpid() and not runs(each, *_TIDYING_UP):
+            with suppress(*UNSEEN):
                 each.kill()
 
 
-def follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end when it does."""
+def runs(process: psutil.Process, *texts: str) -> bool:
+    """Whether any of the texts is part of its command."""
+    with suppress(*UNSEEN):
+        return any(text in word for word in process.cmdline() for text in texts)
+    return False
+
+
+def ignore_ctrl_c() -> None:
+    """It reaches every process of a job, and is the run's to act on."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def die_with_parent() -> None:
     if sys.platform == "linux":
-        # Elsewhere a thread notices, but only once the running call lets go of the interpreter.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def dask_setup(server: object) -> None:
-    follow_parent()
+    ignore_ctrl_c()
+    die_with_parent()

@@ -8,9 +8,11 @@ import os
 import pickle
 import queue
 import signal
+import sys
 import tempfile
 import threading
 import time
+from array import array
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,8 +21,9 @@ from typing import Any
 import psutil
 
 from simstudy.engine.pools.children import Launcher
-from simstudy.engine.pools.marks import MARKS_BYTES, map_marks, relay
-from simstudy.engine.pools.processes import kill_with_descendants
+from simstudy.engine.pools.families import kill_labelled, new_label
+from simstudy.engine.pools.marks import MARKS_BYTES, PID, map_marks, relay
+from simstudy.engine.pools.processes import UNSEEN, kill_with_descendants
 from simstudy.engine.worker.calls import BLOCK, CALL, IDLE, ONCE, PIECE
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
@@ -28,6 +31,8 @@ from simstudy.store.rows import Note
 
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 0.05, 1.0
 _MOST_UNEXPLAINED_DEATHS = 3
+# A child that stays suspended for this long, while the run is not, is replaced.
+_LONGEST_STOP_SECONDS = 60.0
 
 
 class _LostError(Exception):
@@ -105,6 +110,7 @@ class Sandbox:
             reply = self._child.ask(task, self._timeout)
             self.peak_memory = max(self.peak_memory, self._child.peak_memory)
         except _LostError as lost:
+            kill_labelled(self._child.label)  # Its programs would go on until the run's end.
             self._child = None
             self._unexplained += lost.marks[CALL] == IDLE
             if self._unexplained >= _MOST_UNEXPLAINED_DEATHS:
@@ -130,8 +136,10 @@ class _Child:
             self._marks = map_marks(file)
         self._marks[CALL] = IDLE
         self.peak_memory = 0
-        self._child = launcher.start(name)
-        self._process = self._child.process
+        self.label = new_label()
+        self._child = launcher.start()
+        self._process = self._worker = self._child.process
+        self._send((name, self.label))
         self._status: int | None = None
         self._ending = threading.Lock()
         self._replies: queue.Queue[Any] = queue.Queue()
@@ -140,25 +148,31 @@ class _Child:
 
     def ask(self, task: Task, timeout: float | None) -> Outcome | InputError:
         self._send(task)
-        seen, since = self._marks.tolist(), time.monotonic()
-        began = since
+        began, seen = time.monotonic(), self._marks.tolist()
+        running = stopped = 0.0  # The seconds that the present call has spent so.
         while True:
             # Looking costs a little, and one process may hold hundreds of sandboxes.
             patience = min(_FIRST_POLL_SECONDS + time.monotonic() - began, _LAST_POLL_SECONDS)
             if timeout is not None:
                 patience = min(patience, max(timeout / 20, _FIRST_POLL_SECONDS))
-            with suppress(psutil.Error):
-                self.peak_memory = max(self.peak_memory, self._process.memory_info().rss)
+            self._measure()
+            asked = time.monotonic()
             try:
                 reply: Outcome | InputError | None = self._replies.get(timeout=patience)
             except queue.Empty:
+                # A wait that took far longer than it should was suspended, or the machine slept.
+                waited = min(time.monotonic() - asked, 2 * patience)
+                state = self._state()
+                stopped = stopped + waited if state == psutil.STATUS_STOPPED else 0.0
                 if (now := self._marks.tolist()) != seen or now[CALL] == IDLE:
-                    seen, since = now, time.monotonic()
-                elif timeout is not None and time.monotonic() - since > timeout:
+                    seen, running = now, 0.0
+                elif not stopped:
+                    running += waited
+                if timeout is not None and running > timeout:
                     self.kill()
                     message = f"It was stopped after running for {timeout:g} seconds."
                     raise _LostError(seen, Note("Timeout", message, "")) from None
-                if self._is_alive():
+                if state != psutil.STATUS_ZOMBIE and stopped < _LONGEST_STOP_SECONDS:
                     continue
                 reply = None
             if reply is None:
@@ -170,18 +184,25 @@ class _Child:
         with self._ending:
             if self._status is not None:
                 return
-            if self._is_alive():
+            if self._state() != psutil.STATUS_ZOMBIE:
                 kill_with_descendants(self._process)
             self._status = self._child.wait()
         with suppress(OSError):
             self._child.requests.close()
+        self._marks = array("q", self._marks.tolist())  # Windows deletes no file that is mapped.
         with suppress(OSError):
             self._path.unlink()
 
-    def _is_alive(self) -> bool:
+    def _measure(self) -> None:
+        with suppress(*UNSEEN):
+            if self._marks[PID] not in (0, self._worker.pid):
+                self._worker = psutil.Process(self._marks[PID])
+            self.peak_memory = max(self.peak_memory, self._worker.memory_info().rss)
+
+    def _state(self) -> str:
         with suppress(psutil.Error):
-            return bool(self._process.status() != psutil.STATUS_ZOMBIE)
-        return False
+            return str(self._process.status())
+        return str(psutil.STATUS_ZOMBIE)
 
     def _send(self, message: object) -> None:
         # If the child is dead, its silence will say so.
@@ -191,6 +212,8 @@ class _Child:
 
     def _cause_of_death(self) -> str:
         code = self._status or 0
+        if sys.platform == "win32" and code & 0xC000_0000:  # Such as an access violation.
+            return f"Its process ended with the exception 0x{code & 0xFFFF_FFFF:X}."
         if code >= 0:
             return f"Its process ended with exit status {code}."
         return f"Its process was ended by signal {-code} ({signal.strsignal(-code)})."

@@ -14,31 +14,38 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
-from simstudy.engine.pools.marks import map_marks, relay
-from simstudy.engine.pools.processes import follow_parent
+import psutil
+
+from simstudy.engine.pools.marks import PID, map_marks, relay
+from simstudy.engine.pools.nested import share_with_forks, sharing_the_study
+from simstudy.engine.pools.processes import die_with_parent, ignore_ctrl_c, kill_with_descendants
 from simstudy.engine.pools.shipping import unpack
 from simstudy.engine.worker.evaluate import Evaluator
 from simstudy.errors import InputError
 
 
 def serve_tasks(
-    requests: IO[bytes], replies: IO[bytes], marks_path: str, loaded: Evaluator | bytes
+    requests: IO[bytes], replies: IO[bytes], packed: bytes, evaluator: Evaluator | None = None
 ) -> NoReturn:
-    """Run each task that comes, until the pipe closes. The program may still be packed."""
+    """Run each task that comes, until the pipe closes. The first message says who it is."""
+    marks_path, label = pickle.load(requests)
+    os.environ[label] = "1"
     with Path(marks_path).open("r+b") as file:
         marks = map_marks(file)
+    marks[PID] = os.getpid()
     with suppress(OSError):
         Path(marks_path).unlink()
     inbox: queue.Queue[Any] = queue.Queue()
-    arguments = requests, inbox.put, lambda: os._exit(0)
+    arguments = requests, inbox.put, _end
     threading.Thread(target=relay, args=arguments, daemon=True).start()
+    share_with_forks()
     while True:
         task = inbox.get()
         try:
-            if isinstance(loaded, bytes):
-                loaded = Evaluator(unpack(loaded))
-            loaded.note_calls_in(marks)
-            reply: object = loaded.run(task)
+            evaluator = evaluator or Evaluator(unpack(packed))
+            evaluator.note_calls_in(marks)
+            with sharing_the_study(lambda: packed):
+                reply: object = evaluator.run(task)
         except InputError as error:
             reply = error
         sys.stdout.flush()
@@ -46,16 +53,20 @@ def serve_tasks(
         replies.flush()
 
 
+def _end() -> NoReturn:
+    kill_with_descendants(psutil.Process())
+    os._exit(0)
+
+
 def serve_forks(handle: int, modules: list[str]) -> None:
-    """Load the study; then fork for each file of marks, and wait for each process id."""
+    """Load the study; then fork for each pair of pipes, and wait for each process id."""
     channel, connection = socket.socket(fileno=handle), Connection(os.dup(handle))
     for name in modules:
         with suppress(Exception):  # The study's own import reports it.
             import_module(name)
-    loaded: Evaluator | bytes
-    loaded = packed = connection.recv_bytes()
+    packed, evaluator = connection.recv_bytes(), None
     with suppress(InputError):  # Each child tries again, and reports it.
-        loaded = Evaluator(unpack(packed))  # It imports what the functions import late, too.
+        evaluator = Evaluator(unpack(packed))  # It imports what the functions import late, too.
     connection.send(_is_single_threaded())
     gc.freeze()  # Or a child's collector would touch, and so copy, every page.
     while True:
@@ -68,13 +79,12 @@ def serve_forks(handle: int, modules: list[str]) -> None:
         with warnings.catch_warnings(action="ignore"):  # Python would count the allocator's thread.
             pid = os.fork()
         if pid == 0:
-            follow_parent()
             connection.close()
             channel.close()
             gc.enable()
             for end in (requests, replies):
                 os.set_inheritable(end, False)
-            serve_tasks(os.fdopen(requests, "rb"), os.fdopen(replies, "wb"), request, loaded)
+            serve_tasks(os.fdopen(requests, "rb"), os.fdopen(replies, "wb"), packed, evaluator)
         os.close(requests)
         os.close(replies)
         connection.send(pid)
@@ -86,19 +96,21 @@ def _is_single_threaded() -> bool:
     return sum(not name.startswith("jemalloc") for name in names) == 1
 
 
-def main(role: str, first: str, *rest: str) -> None:
-    follow_parent()
+def main(role: str, *arguments: str) -> None:
+    ignore_ctrl_c()
     # The pipes are ours: the study's own printing goes to standard error.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    sys.stdout = sys.stderr  # That stream writes each line at once, and refuses no character.
     with suppress(EOFError, ConnectionError):  # The run has ended.
         if role == "child":
-            serve_tasks(requests, replies, first, pickle.load(requests))
+            serve_tasks(requests, replies, pickle.load(requests))
+        die_with_parent()
         requests.close()
         replies.close()
         gc.disable()  # Imports make much, and free little.
-        serve_forks(int(first), list(rest))
+        serve_forks(int(arguments[0]), list(arguments[1:]))
 
 
 if __name__ == "__main__":

@@ -5,11 +5,13 @@ import sys
 import time
 from typing import Any
 
+from simstudy.console import tell
+
 _FIRST_LINE_SECONDS, _LAST_LINE_SECONDS = 2.0, 300.0
 
 
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    tell(message)
 
 
 def duration(seconds: float) -> str:
@@ -39,7 +41,7 @@ class Progress:
             if not math.isnan(seconds_left):
                 outlook = f"{duration(seconds_left / n_workers)} left, {outlook}"
         now = time.monotonic()
-        if sys.stderr.isatty():
+        if sys.stderr is not None and sys.stderr.isatty():
             self._draw(share, outlook)
         elif "ipykernel" in sys.modules:
             bar = "█" * int(30 * share)
