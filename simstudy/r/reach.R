@@ -14,6 +14,7 @@ MOST_TEXTS <- 1000L
 survey <- function(value) {
   found <- new.env()
   found$visited <- list()
+  if (identical(value, globalenv())) found$finds_anything <- TRUE
   found$form <- form_of(value, found)
   found
 }
@@ -55,7 +56,6 @@ is_shared <- function(env) {
 }
 
 form_of_environment <- function(env, found) {
-  if (identical(env, globalenv())) found$finds_anything <- TRUE
   if (is_shared(env)) return(environmentName(env))
   list(oldClass(env), form_of_variables(env, names(env), found))
 }

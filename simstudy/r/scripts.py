@@ -16,6 +16,8 @@ from simstudy.errors import InputError
 from simstudy.r.process import Reply, RProcess
 
 _NAME = re.compile(r"[\w.]+")
+# The keys that SimDesign's notifiers take, for Telegram and Pushbullet. Sources go into reports.
+_TOKEN = re.compile(r"\d{6,}:[\w-]{30,}|\bo\.[A-Za-z0-9]{32}\b")
 _COMPILED = "the compiled code"
 
 _read: dict[tuple[Path, Path, bool], "Script"] = {}
@@ -125,7 +127,7 @@ def _run(path: Path, simdesign: bool) -> Script:
         dict(news["functions"]),
         {"R" if k == "R" else f"R package {k}": v for k, (v,) in news["versions"].items()},
         files,
-        {str(each): _text_of(each) for each in files if each.suffix.lower() == ".r"},
+        {str(f): _TOKEN.sub("...", _text_of(f)) for f in files if f.suffix.lower() == ".r"},
         news["simulation"] or {},
         _scratch().name,
     )

@@ -134,8 +134,9 @@ rows_of <- function(frame, first) {
     return(function(rows) `rownames<-`(frame[rows, , drop = FALSE], NULL))
   }
   columns <- as.list(frame)
+  extras <- list(names = names(frame), class = "data.frame")
   function(rows) {
-    structure(lapply(columns, `[`, rows), class = "data.frame", row.names = c(NA, -length(rows)))
+    `attributes<-`(lapply(columns, `[`, rows), c(extras, list(row.names = c(NA, -length(rows)))))
   }
 }
 
@@ -180,6 +181,9 @@ on_summarise <- function(integers, pieces) {
 }
 
 summary_values <- function(summary) {
+  names <- names(summary)
+  is_named <- length(names) && all(nzchar(names)) && !anyNA(names) && !anyDuplicated(names)
+  if (is_named && is.vector(summary, "double")) return(summary)
   values <- as.double(numbers <- named_numbers(summary))
   structure(values, names = distinct_names(numbers))
 }
@@ -190,20 +194,24 @@ other_names <- function(summary) {
   distinct_names(summary)[!lengths(lapply(summary, named_numbers))]
 }
 
+# The values of each resample in which Summarise does not fail.
 resample <- function(summarise, n) {
   sink(nullfile())
   on.exit(sink())
   resampled <- list()
   state <- GLOBAL$.Random.seed
-  for (k in seq_len(if (n > 1L) N_RESAMPLES else 0L)) {
-    GLOBAL$.Random.seed <- state  # Summarise may set a seed.
-    chosen <- ceiling(stats::runif(n) * n)
-    state <- GLOBAL$.Random.seed
-    resampled <- c(resampled, tryCatch(
-      list(summary_values(suppressMessages(suppressWarnings(summarise(chosen))))),
-      error = function(error) NULL
-    ))
-    if (k == FEWEST_RESAMPLES && !length(resampled)) break
+  n_left <- if (n > 1L) N_RESAMPLES else 0L
+  go_on <- function() {
+    while (n_left && (length(resampled) || N_RESAMPLES - n_left < FEWEST_RESAMPLES)) {
+      n_left <<- n_left - 1L
+      GLOBAL$.Random.seed <- state  # Summarise may set a seed.
+      chosen <- ceiling(stats::runif(n) * n)
+      state <<- GLOBAL$.Random.seed
+      resampled[[length(resampled) + 1L]] <<- summary_values(summarise(chosen))
+    }
+    TRUE
   }
+  # The handlers cost as much as a quick Summarise, so they are set up only after an error.
+  while (!tryCatch(suppressMessages(suppressWarnings(go_on())), error = function(error) FALSE)) NULL
   resampled
 }

@@ -27,14 +27,10 @@ Summarise <- function(condition, results, fixed_objects) {
 }
 res <- runSimulation(Design, c(200, 100, 50), Generate, Analyse, Summarise, prepare = prepare,
                      fixed_objects = list(shift = 10), seed = 11:13, parallel = TRUE, beep = TRUE)
-stop("never reached")
+stop("never reached", token = "123456789:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA")
 """
 
-
-@pytest.fixture(autouse=True, scope="module")
-def simdesign(rscript):
-    if subprocess.run([rscript, "-e", "find.package('SimDesign')"], capture_output=True).returncode:
-        pytest.skip("needs R's package SimDesign")
+pytestmark = pytest.mark.usefixtures("simdesign")
 
 
 def run(rerun, text, replications=None, **options):
@@ -49,6 +45,7 @@ def test_a_script_runs_unchanged(rerun, quick, capsys):
     assert "sample.size as sample_size, method as method_" in said
     results = rerun(study, None, seed=None)[0]
     assert results.seed == 11
+    assert 'token = "..."' in results.provenance[0]["source"]["design.R"]
     summary = results.summary.squeeze("method")
     np.testing.assert_array_equal(summary["rows"], [[200, np.nan], [100, 50]])
     np.testing.assert_array_equal(summary["rows_mcse"], [[0, np.nan], [0, 0]])
