@@ -23,7 +23,8 @@ Generate <- function(condition, fixed_objects) {
 }
 Analyse <- function(condition, dat, fixed_objects) c(m = mean(dat), sd = sd(dat))
 Summarise <- function(condition, results, fixed_objects) {
-  c(bias = bias(results$m, fixed_objects$centre), centre = fixed_objects$centre, rows = nrow(results))
+  centre <- fixed_objects$centre
+  c(bias = bias(results$m, centre), centre = centre, rows = nrow(results))
 }
 res <- runSimulation(Design, c(200, 100, 50), Generate, Analyse, Summarise, prepare = prepare,
                      fixed_objects = list(shift = 10), seed = 11:13, parallel = TRUE, beep = TRUE)
@@ -98,7 +99,8 @@ runSimulation(
   analyse = function(condition, dat, fixed_objects) made(condition$kind, condition$REPLICATION),
   summarise = function(condition, results, fixed_objects) {
     expected <- SimDesign:::stackResults(lapply(1:4, made, kind = condition$kind))
-    list(same = identical(results, expected), table = rbind(a = c(x = 1, y = 2), b = 3:4), note = "a")
+    table <- rbind(a = c(x = 1, y = 2), b = 3:4)
+    list(same = identical(results, expected), table = table, note = "a")
   },
   control = list(include_replication_index = TRUE, allow_na = TRUE, allow_nan = TRUE)
 )
