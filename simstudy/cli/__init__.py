@@ -9,6 +9,7 @@ from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
+from simstudy.addresses import without_typed_addresses
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION
 
@@ -40,7 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        typed = sys.argv[1:] if arguments is None else arguments
+        print(f"Error: {without_typed_addresses(str(error), typed)}", file=sys.stderr)
         return BAD_INPUT
     except (UnfinishedError, OSError) as error:
         if str(error):

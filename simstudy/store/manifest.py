@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,8 @@ class Manifest:
     tables: dict[str, dict[str, Any]]
     figures: dict[str, dict[str, Any]]
     format: int = FORMAT
+    # What only the method section needs, such as docstrings. No result or summary depends on it.
+    about: dict[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.conditions)
@@ -98,12 +100,14 @@ class Manifest:
                 "`simstudy run`, which computes only what is new."
             )
         shown = {name: getattr(self, name) for name in ("truths", "measures", "tables", "figures")}
-        return replace(stored, **shown)
+        return replace(stored, about=stored.about | self.about, **shown)
 
     def to_json(self) -> str:
         data = {"format": self.format} | {
             each.name: getattr(self, each.name) for each in fields(self)
         }
+        if not self.about:
+            del data["about"]
         data |= vars(data.pop("conditions"))
         if (layout := data.pop("layout")) != Layout():
             data["layout"] = vars(layout)
