@@ -159,4 +159,13 @@ def _union(first: Manifest, second: Manifest, twins: Mapping[str, set[str]]) -> 
         measures=second.measures | first.measures,
         tables=second.tables | first.tables,
         figures=second.figures | first.figures,
+        about=_joined_about(first.about, second.about),
     )
+
+
+def _joined_about(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    """Each run's functions and levels; but how the design was chosen only if they agree."""
+    joined = {key: value for key, value in first.items() if second.get(key) == value}
+    for key in ("steps", "levels", "measures"):
+        joined[key] = second.get(key, {}) | first.get(key, {})
+    return joined | {"purpose": first.get("purpose") or second.get("purpose", "")}

@@ -83,7 +83,7 @@ class Stored:
     @cached_property
     def state(self) -> str:
         """A digest of all that decides the summary, whichever segments hold the rows."""
-        design = replace(self.manifest, file=None, tables={}, figures={}).to_json()
+        design = replace(self.manifest, file=None, tables={}, figures={}, about={}).to_json()
         return digest(VERSION, _EDITION, design, self.row_counts(), sorted(self.writers))
 
     def row_counts(self) -> list[int]:
