@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ import xarray as xr
 
 from simstudy.atomic import replacing
 from simstudy.design.digest import digest, file_digest
+from simstudy.design.grid import apart
 from simstudy.errors import InputError
 from simstudy.imports import import_quickly
 from simstudy.report.background import in_background
@@ -35,6 +37,11 @@ from simstudy.summary.tidy import tidy
 _LISTED_BY_0_1_0 = "store/outputs.json"
 _STAMP = "store/outputs.stamp"
 ALWAYS_WRITTEN = ("summary.nc", "summary.csv", REPORT)
+_UNFINISHED = "unfinished run"
+_PARTIAL = (
+    "These are partial results, written at {} while the run went on. The files in tables/ and "
+    "figures/, and methods.md, are written only when it ends."
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,8 @@ class RunOutputs:
         A row for each distinct error or warning: method, kind, error, message, count, traceback.
     design, provenance
         Rows to show in the report. The provenance's "source" is the study's code.
+    is_partial
+        Whether the run goes on. Tables and figures then stand only in the report, which says so.
     """
 
     name: str
@@ -59,6 +68,7 @@ class RunOutputs:
     failures: pd.DataFrame
     design: Mapping[str, str]
     provenance: Mapping[str, str]
+    is_partial: bool = False
 
 
 class _Drawing(NamedTuple):
@@ -89,7 +99,7 @@ def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     files = _output_folder(folder)
     files.claim(ALWAYS_WRITTEN)
     (folder / _STAMP).unlink(missing_ok=True)
-    stems = _Stems(files)
+    stems = None if run.is_partial else _Stems(files)
     problems: list[str] = []
     table_plans = _plans(run.summary, run.tables, default_tables, problems)
     figure_plans = _plans(run.summary, run.figures, default_figures, problems)
@@ -98,23 +108,37 @@ def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     half = math.ceil(len(figure_plans) / 2)
     draw_first_half = partial(_draw, run, figure_plans[:half])
     with in_background(draw_first_half) if half else nullcontext(draw_first_half) as first_half:
-        _write_netcdf(run.summary.drop_vars(TIMINGS), folder / "summary.nc")
-        write_csv(tidy(run.summary), folder / "summary.csv")
+        _write_summary(run, folder)
         tables = list(_write_tables(table_plans, stems, problems))
         shares = what_matters(run.summary)
         second_half = _draw(run, figure_plans[half:])
         figures = list(_write_figures(first_half() + second_half, stems, problems))
 
+    name, warnings = run.name, problems
+    if run.is_partial:
+        name = f"{name} (partial)"
+        warnings = [_PARTIAL.format(f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"), *problems]
     page = run_page(
-        run.name, run.summary, run.measures, tables, figures, shares, run.failures, problems,
+        name, run.summary, run.measures, tables, figures, shares, run.failures, warnings,
         design=run.design, provenance=run.provenance,
     )  # fmt: skip
     page.save(folder / REPORT)
+    if run.is_partial:
+        return problems
     files.remove_stale()
     if not problems:
         with replacing(folder / _STAMP) as path:
             path.write_bytes(_sealed(folder, stamp))
     return problems
+
+
+def _write_summary(run: RunOutputs, folder: Path) -> None:
+    summary, frame = run.summary.drop_vars(TIMINGS), tidy(run.summary)
+    if run.is_partial:
+        summary = summary.assign_attrs(partial=_UNFINISHED)
+        frame[apart("partial", frame.columns)] = _UNFINISHED
+    _write_netcdf(summary, folder / "summary.nc")
+    write_csv(frame, folder / "summary.csv")
 
 
 def _write_netcdf(summary: xr.Dataset, path: Path) -> None:
@@ -146,12 +170,14 @@ def _plans(
 
 
 def _write_tables(
-    plans: Iterable[tuple[xr.Dataset, TableSpec]], stems: "_Stems", problems: list[str]
+    plans: Iterable[tuple[xr.Dataset, TableSpec]], stems: "_Stems | None", problems: list[str]
 ) -> Iterator[Table]:
     for summary, spec in plans:
         suffixes = [".md", ".tex", ".csv", *([".docx"] if spec.word else [])]
         try:
             yield (table := make_table(summary, spec))
+            if stems is None:
+                continue
             stem = stems.claim("tables", spec.name, suffixes)
         except InputError as error:
             problems.append(str(error))
@@ -182,7 +208,7 @@ def _draw(
 
 
 def _write_figures(
-    drawings: Iterable[_Drawing | InputError], stems: "_Stems", problems: list[str]
+    drawings: Iterable[_Drawing | InputError], stems: "_Stems | None", problems: list[str]
 ) -> Iterator[tuple[bytes, str]]:
     """Gives each PNG with its caption, for the report."""
     for drawing in drawings:
@@ -190,11 +216,12 @@ def _write_figures(
             problems.append(str(drawing))
             continue
         try:
-            stem = stems.claim("figures", drawing.name, list(drawing.files))
+            if stems is not None:
+                stem = stems.claim("figures", drawing.name, list(drawing.files))
+                write_files(stem, drawing.files)
         except InputError as error:
             problems.append(str(error))
             continue
-        write_files(stem, drawing.files)
         yield drawing.files[".png"], drawing.caption
 
 

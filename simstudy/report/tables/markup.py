@@ -125,8 +125,12 @@ def _text_part(table: TableLayout, most_characters: int) -> str:
 _MARKDOWN_SPECIAL = re.compile(r"[\\`*|<>$~&]|(?<![^\W_])_|_(?![^\W_])|\](?=[(\[])")
 
 
+def escape_markdown(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", text)
+
+
 def _markdown(text: str) -> str:
-    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", text.strip())
+    return escape_markdown(text.strip())
 
 
 def _width(text: str) -> int:

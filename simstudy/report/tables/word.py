@@ -10,7 +10,7 @@ import docx
 from docx.enum.section import WD_ORIENT
 from docx.oxml import parse_xml
 from docx.oxml.ns import nsdecls
-from docx.shared import Inches, Pt
+from docx.shared import Inches, Pt, RGBColor
 
 from simstudy.report.tables.layout import (
     COLUMN_GAP,
@@ -20,26 +20,42 @@ from simstudy.report.tables.layout import (
     with_minus,
 )
 
-_POINTS = 10
+_FONT, _POINTS = "Times New Roman", 10
 # A digit's width in twentieths of a point, with room to spare for a font in place of Times.
 _DIGIT = 122
-_PORTRAIT, _LANDSCAPE = 78, 108  # digits across the page
+PORTRAIT, _LANDSCAPE = 78, 108  # digits across the page
 
 
 def write_word(table: TableLayout, path: Path) -> None:
-    document = docx.Document()
-    normal: Any = document.styles["Normal"]
-    normal.font.name, normal.font.size = "Times New Roman", Pt(_POINTS)
-    normal.paragraph_format.space_after, normal.paragraph_format.line_spacing = Pt(0), 1
-    properties = document.core_properties
-    properties.author, properties.comments, properties.title = "", "", table.caption[:255]
-    page = document.sections[0]
-    page.left_margin = page.right_margin = Inches(1)
-    if spanned(table.widths(printed_width)) > _PORTRAIT:
+    document = new_document(table.caption)
+    if spanned(table.widths(printed_width)) > PORTRAIT:
+        page = document.sections[0]
         page.orientation = WD_ORIENT.LANDSCAPE
         page.page_width, page.page_height = page.page_height, page.page_width
+    add_table(document, table, _LANDSCAPE)
+    save_undated(document, path)
 
-    for part in table.parts(_LANDSCAPE, printed_width):
+
+def new_document(title: str) -> Any:
+    document = docx.Document()
+    normal: Any = document.styles["Normal"]
+    normal.font.name, normal.font.size = _FONT, Pt(_POINTS)
+    normal.paragraph_format.space_after, normal.paragraph_format.line_spacing = Pt(0), 1
+    properties = document.core_properties
+    properties.author, properties.comments, properties.title = "", "", title[:255]
+    page = document.sections[0]
+    page.left_margin = page.right_margin = Inches(1)
+    return document
+
+
+def add_heading(document: Any, text: str, level: int) -> None:
+    """In Word's own style, so that it shows in the outline, but in black and in the text's font."""
+    font = document.add_heading(level=level).add_run(text).font
+    font.name, font.size, font.color.rgb = _FONT, Pt(_POINTS + 3 - level), RGBColor(0, 0, 0)
+
+
+def add_table(document: Any, table: TableLayout, digits_across: int) -> None:
+    for part in table.parts(digits_across, printed_width):
         caption = document.add_paragraph()
         caption.add_run(part.caption).italic = True
         caption.paragraph_format.keep_with_next = True
@@ -52,6 +68,8 @@ def write_word(table: TableLayout, path: Path) -> None:
         note.add_run("Note. ").italic = True
         note.add_run(with_minus(table.note))
 
+
+def save_undated(document: Any, path: Path) -> None:
     document.save(saved := io.BytesIO())
     with zipfile.ZipFile(saved) as dated, zipfile.ZipFile(path, "w") as undated:
         for name in dated.namelist():
