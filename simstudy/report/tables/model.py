@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.atomic import replacing
+from simstudy.console import printable
 from simstudy.errors import InputError
 from simstudy.report.csvfile import write_csv
 from simstudy.report.numbers import NumberFormat, is_number, label_text
@@ -138,7 +139,13 @@ class Table:
         return to_text(self.layout, width or shutil.get_terminal_size((160, 24)).columns)
 
     def __repr__(self) -> str:
-        return self.to_text()
+        # What the output cannot hold is spelled out first, so that the columns stay in line.
+        layout = replace(
+            self.layout,
+            headings=[tuple(map(printable, path)) for path in self.layout.headings],
+            rows=[tuple(map(printable, row)) for row in self.layout.rows],
+        )
+        return printable(replace(self, layout=layout).to_text())
 
     def _repr_html_(self) -> str:
         return self.to_html()
