@@ -26,6 +26,7 @@ from simstudy.applied.readers.options import Reading, ReadingKeywords
 from simstudy.applied.readers.parameters import with_reversals
 from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import read_responses
+from simstudy.console import printable
 from simstudy.errors import InputError
 from simstudy.irt.calibration import calibrate
 from simstudy.report.folder import REPORT, OutputFolder
@@ -45,7 +46,7 @@ class FittedModel(FitResults):
         files.remove_stale()
 
     def __repr__(self) -> str:
-        return report.summary(self)
+        return printable(report.summary(self))
 
 
 @for_python

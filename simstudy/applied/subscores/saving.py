@@ -12,6 +12,7 @@ from simstudy.applied.readers.parameters import parameter_columns, score_columns
 from simstudy.applied.subscores.profiles import page_names
 from simstudy.applied.subscores.results import SubscoreResults
 from simstudy.atomic import replacing
+from simstudy.console import printable
 from simstudy.design.digest import file_digest
 from simstudy.report.folder import REPORT, OutputFolder, holds_our_report
 
@@ -42,11 +43,11 @@ class SubscoreAnalysis(SubscoreResults):
             summary.save(folder / name)
         # Earlier pages stay unless they would contradict the new flags.
         same_flags = earlier_flags is not None and earlier_flags == file_digest(flags)
-        files.remove_stale(keep=earlier_pages if same_flags else ())
         for position, name in pages.items():
             with replacing(folder / name) as partial:
                 html = self.profile_at(position).to_html()
                 partial.write_text(html, encoding="utf-8", newline="\n")
+        files.remove_stale(keep=earlier_pages if same_flags else ())
 
     def __repr__(self) -> str:
         width = min(shutil.get_terminal_size().columns, 100)
@@ -60,7 +61,7 @@ class SubscoreAnalysis(SubscoreResults):
         notes = [textwrap.fill(f"- {note}", width, subsequent_indent="  ") for note in said]
         warning = textwrap.fill(f"Warning: {self.misfit}", width) if self.misfit else ""
         parts = [warning, "\n".join(facts), self.table().to_text(), "\n".join(notes)]
-        return "\n\n".join(filter(None, parts))
+        return printable("\n\n".join(filter(None, parts)))
 
     def _tables(self) -> dict[str, pd.DataFrame]:
         tables = {name: getattr(self, name) for name in _TABLES}
