@@ -1,7 +1,6 @@
 """The command line: argument parsing and printing, no logic."""
 
 import gc
-import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -33,8 +32,6 @@ for _name in _COMMANDS:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # A pipe on Windows cannot hold a table's rules.
     gc.set_threshold(100_000, 50, 100)  # The default spends a sixth of a short run on collecting.
     try:
         with warnings.catch_warnings():
