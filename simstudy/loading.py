@@ -53,6 +53,7 @@ def load(file: str | os.PathLike[str]) -> Study:
                 f'There is no file "{file}". {suggest(str(file), [*near, *bundled()])}'
             )
         path = bundled()[str(file)]
+    whole = path.absolute()  # Loading it may change the current folder.
     try:
         readers = {".toml": _from_conditions, ".py": _from_python, ".r": _from_simdesign}
         if path.suffix.lower() not in readers:
@@ -62,7 +63,7 @@ def load(file: str | os.PathLike[str]) -> Study:
         study = readers[path.suffix.lower()](path)
     except InputError as error:
         raise InputError(f"{file}: {error}") from error.__cause__
-    study.file, study.out = path.absolute(), Path("results", path.stem)
+    study.file, study.out = whole, Path("results", path.stem)
     return study
 
 

@@ -64,7 +64,11 @@ def run(
         _print_job_script(options["cluster"], options["out"] or load(file).out)
         return
     with workers_starting(options["workers"] is None):
-        results = load(file).run(**options)
+        typed_in, study = Path.cwd(), load(file)
+        if Path.cwd() != typed_in:  # The file called os.chdir.
+            typed = {name: typed_in / options[name] for name in ("out", "cluster") if options[name]}
+            options |= {"out": study.out.absolute()} | typed
+        results = study.run(**options)
     from simstudy.running import is_done  # Late, so that the workers are started first.
 
     if options["shard"] is None and not is_done(results, options["methods"]):

@@ -253,3 +253,11 @@ def test_programs_end_with_a_sandbox_that_is_killed():
         assert client.poll() is None
         os.killpg(client.pid, signal.SIGKILL)
         wait_for(lambda: not alive([fork]) and not survivors(), 30)
+
+
+def test_a_typed_folder_counts_from_where_it_was_typed(here):
+    write(here / "sub/number.txt", "1")
+    write(here / "sub/elsewhere/number.txt", "2")
+    write(here / "sub/moving.py", WANDERING + "os.chdir(os.path.dirname(__file__))")
+    cli("run", "sub/moving.py", "--out", "out", "--replications", 20, "--seed", 1, "--workers", 0)
+    assert simstudy.open("out").finished

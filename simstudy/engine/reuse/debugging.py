@@ -13,6 +13,8 @@ from simstudy.design.cells import Design, Job
 from simstudy.design.choices import parse_choice
 from simstudy.design.foreign import ForeignFunction
 from simstudy.design.program import Program
+from simstudy.engine.pools.nested import sharing_the_study
+from simstudy.engine.pools.shipping import pack
 from simstudy.engine.reuse.changes import Changes, listed
 from simstudy.engine.reuse.comparing import differences, read_values
 from simstudy.engine.schedule.progress import say
@@ -57,7 +59,7 @@ def replay(
         design.job(cell, position) for name, cell in cells.items() if method in (None, name)
     )
     block = replication // (design.program.batch_size or 1)
-    with as_a_new_process(design.program):
+    with as_a_new_process(design.program), sharing_the_study(lambda: pack(design.program)):
         values = Evaluator(design.program).values(jobs, block)
     for job in jobs:
         if remark := _remark(design, store, job, block, values[job.cell.method]):
