@@ -1,7 +1,9 @@
 """The manual's examples work as typed, and its links lead somewhere."""
 
+import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -11,7 +13,7 @@ from simstudy.cli import app, main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+BLOCK = re.compile(r"^```(python|bash|r)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 def text_of(page):
@@ -24,6 +26,12 @@ def text_of(page):
 def test_examples(page, here):
     namespace = {"__name__": "example"}
     for language, code in BLOCK.findall(text_of(page)):
+        if language == "r":  # A block that starts with a file's name is that file.
+            if not shutil.which(os.environ.get("SIMSTUDY_RSCRIPT") or "Rscript"):
+                pytest.skip("needs R: put Rscript on the PATH, or name it in SIMSTUDY_RSCRIPT")
+            if name := re.match(r"# (\w+\.R)\n", code):
+                Path(name[1]).write_text(code, encoding="utf-8")
+            continue
         if language == "python":
             exec(code, namespace)
             continue
