@@ -1,21 +1,32 @@
 """A study with its seed settled and its declarations checked against each other."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from simstudy.arrays import IntArray
+from simstudy.design.about import about
 from simstudy.design.cells import Design
+from simstudy.design.grid import Exclusion
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.store.manifest import Manifest
 from simstudy.summary.binding import Binding, bind, measure_dims
 from simstudy.summary.measure import Measure
+from simstudy.summary.precision import Precision
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """What a runner is given: the design, and what is to be made of its results."""
+    """What a runner is given: the design, and what is to be made of its results.
+
+    Attributes
+    ----------
+    purpose, exclusions, precision
+        For the method section: the docstring of the study's file, the rules that dropped
+        conditions, and what chose the replications.
+    """
 
     name: str
     file: Path | None
@@ -23,6 +34,10 @@ class Blueprint:
     measures: Mapping[str, Measure]
     tables: Mapping[str, TableSpec]
     figures: Mapping[str, FigureSpec]
+    _: KW_ONLY
+    purpose: str | None = None
+    exclusions: Sequence[Exclusion] = ()
+    precision: Precision | None = None
 
     @cached_property
     def binding(self) -> Binding:
@@ -52,4 +67,13 @@ class Blueprint:
             measures=self.binding.to_data(),
             tables={name: spec.to_data() for name, spec in self.tables.items()},
             figures={name: spec.to_data() for name, spec in self.figures.items()},
+            about=self._about(),
         )
+
+    def _about(self) -> dict[str, Any]:
+        functions = {name: measure.function for name, measure in self.measures.items()}
+        found = about(self.design, self.purpose, self.exclusions, functions)
+        if (precision := self.precision) is not None:
+            targets = {name: float(target) for name, target in precision.targets.items()}
+            found["precision"] = vars(precision) | {"targets": targets}
+        return found

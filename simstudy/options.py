@@ -100,6 +100,9 @@ class Options:
         Recompute chosen conditions: "n=100", "n=10|20, method=welch" or all.
     retry_failed
         Run the failed replications again.
+    notify
+        An address for apprise, such as ntfys://ntfy.sh/TOPIC, to tell when the run ends or fails.
+        By default, that in SIMSTUDY_NOTIFY. It is never stored or printed.
     """
 
     replications: int | None = field(default=None, metadata=SIZE)
@@ -120,6 +123,7 @@ class Options:
     keep: bool = field(default=False, metadata=LIMITS)
     redo: str | Mapping[str, Any] | None = field(default=None, metadata=LIMITS)
     retry_failed: bool = field(default=False, metadata=LIMITS)
+    notify: str | None = field(default=None, repr=False)  # In no group, and so in no record.
 
     @classmethod
     def for_solving(cls, given: Mapping[str, Any]) -> "Options":

@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -32,6 +32,8 @@ from simstudy.summary.tidy import measure_names
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from simstudy.report.description.document import Description
+    from simstudy.report.outputs import RunOutputs
     from simstudy.report.tables.model import Table
 
 _SUMMARY_STAMP = "store/summary.stamp"
@@ -189,17 +191,41 @@ class Results:
         for path in paths:
             table.save(path)
 
-    def report(self, *, force: bool = True) -> list[str]:
-        """Write the summary files, tables, figures and report.html. Returns what was left out.
+    def describe(self) -> "Description":
+        """A draft of the method section, to print or `.save()` as .md, .docx, .tex or .html.
 
-        Without `force`, files that are up to date are left as they are.
+        It follows the ADEMP order, and marks what only the author can add.
         """
-        from simstudy.report.outputs import RunOutputs, are_current, write_outputs
+        from simstudy.report.description.ademp import describe
+
+        return describe(self._stored, self.summary, self._described_measures(), self._tally)
+
+    def report(self, *, force: bool = True) -> list[str]:
+        """Write the summary files, tables, figures, report.html and methods.md.
+
+        Returns what was left out. Without `force`, files that are up to date are left as they are.
+        """
+        from simstudy.report.description.drafts import write_draft
+        from simstudy.report.outputs import are_current, write_outputs
 
         manifest, records = self._manifest, self._stored.store.records
         stamp = digest(self._stored.state, manifest.tables, manifest.figures, len(records))
-        if not force and are_current(self.folder, stamp):
-            return []
+        problems = []
+        if force or not are_current(self.folder, stamp):
+            problems = write_outputs(self.folder, self._outputs(), stamp)
+            (self.folder / _SUMMARY_STAMP).write_bytes(self._summary_stamp())
+        return problems + write_draft(self.folder, self.describe().to_markdown())
+
+    def _report_so_far(self) -> None:
+        """For a run that goes on. These outputs get no stamp, and so never pass for up to date."""
+        from simstudy.report.outputs import write_outputs
+
+        write_outputs(self.folder, replace(self._outputs(), is_partial=True))
+
+    def _outputs(self) -> "RunOutputs":
+        from simstudy.report.outputs import RunOutputs
+
+        manifest, records = self._manifest, self._stored.store.records
         if moves := mixed_versions(records, self._stored.writers):
             raise InputError(
                 f"These results come from different library versions ({moves}). Run the study on "
@@ -207,7 +233,7 @@ class Results:
             )
         if self._saved_summary is None and (lacking := self._lacking_code()):
             raise InputError(lacking)
-        outputs = RunOutputs(
+        return RunOutputs(
             name=self.name,
             summary=with_timings(self._with_sources, self._stored),
             measures=self._described_measures(),
@@ -217,9 +243,6 @@ class Results:
             design=manifest.overview(),
             provenance=describe_runs(records, self.seed) | self._mixed_platforms,
         )
-        problems = write_outputs(self.folder, outputs, stamp)
-        (self.folder / _SUMMARY_STAMP).write_bytes(self._summary_stamp())
-        return problems
 
     def __repr__(self) -> str:
         return counts.describe_progress(self._stored, self._counts, self._tally)

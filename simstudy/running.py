@@ -17,7 +17,9 @@ from simstudy.engine.reuse.reconcile import NotTheSameSettingError
 from simstudy.engine.schedule.dispatch import OutOfTimeError
 from simstudy.engine.schedule.progress import duration, say
 from simstudy.imports import import_quickly
+from simstudy.notifying import OUT_OF_TIME, Notice
 from simstudy.options import Options
+from simstudy.refreshing import Refresher
 from simstudy.report.figures import FOR_FIGURES
 from simstudy.runner import Runner
 from simstudy.store.agreements import Agreements
@@ -31,7 +33,14 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # These take a second to import, which is done while the workers compute.
-_FOR_THE_SUMMARY = ["pandas", "xarray", "h5netcdf", "simstudy.results", "simstudy.report.outputs"]
+_FOR_THE_SUMMARY = [
+    "pandas",
+    "xarray",
+    "h5netcdf",
+    "simstudy.results",
+    "simstudy.report.outputs",
+    "simstudy.report.description.ademp",
+]
 
 
 def with_a_runner(
@@ -62,7 +71,7 @@ def with_a_runner(
         store.scan()
 
 
-def run(runner: Runner, precision: Precision | None) -> "Results":
+def run(runner: Runner, precision: Precision | None, notice: Notice) -> "Results":
     """Compute what the store lacks, write the outputs, and say how it went."""
     runner.blueprint.binding.check_functions()
     runner.subset.check_targets(precision.targets if precision else (), "mcse")
@@ -72,6 +81,8 @@ def run(runner: Runner, precision: Precision | None) -> "Results":
     # Until the pilot has passed, a folder goes on showing the design that it had.
     if not runner.store.segments:
         runner.publish()
+    if runner.options.shard is not None:
+        notice.name = f"{runner.blueprint.name} (shard {runner.options.own_shard})"
     is_sized = precision is None
     try:
         with runner:
@@ -79,7 +90,7 @@ def run(runner: Runner, precision: Precision | None) -> "Results":
             runner.reconcile()
             if precision is not None:
                 runner.counts, is_sized = _sized(runner, precision), True
-            runner.compute(runner.counts, when_sound=runner.publish)
+            runner.compute(runner.counts, when_sound=partial(_show_progress, runner))
             runner.compare_redone()
     except OutOfTimeError:
         if not is_sized:
@@ -90,9 +101,21 @@ def run(runner: Runner, precision: Precision | None) -> "Results":
     results = runner.results()
     if runner.options.shard is None:
         _write_outputs(runner, results, precision)
+        if not is_done(results, runner.options.methods):
+            notice.state = OUT_OF_TIME
     else:
         _end_shard(runner)
+    notice.details = f"{work_done(runner)}, in {results.folder.absolute()}"
+    if runner.options.shard is None:
+        notice.details += f"\n{results!r}"
     return results
+
+
+def _show_progress(runner: Runner) -> None:
+    """Once the pilot has passed, the folder shows this run; a shard has no outputs to refresh."""
+    runner.publish()
+    if runner.options.shard is None:
+        runner.dispatcher.while_waiting.append(Refresher(runner))
 
 
 def is_done(results: "Results", methods: str | Sequence[str] | None) -> bool:

@@ -23,6 +23,7 @@ from simstudy.design.spellings import History
 from simstudy.design.steps import Step, find_defaults
 from simstudy.design.variants import methods_named, with_variants
 from simstudy.errors import InputError, whole_number
+from simstudy.notifying import Notice, notifying
 from simstudy.options import MAX_REPLICATIONS, Folder, Options, spelled_out
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.summary import binding
@@ -101,8 +102,10 @@ class Study:
         self._measures: dict[str, Measure] = {}
         self._tables: dict[str, TableSpec] = {}
         self._figures: dict[str, FigureSpec] = {}
-        caller = inspect.currentframe().f_back.f_globals.get("__file__")  # type: ignore[union-attr]
-        self.file = Path(caller).absolute() if caller else None
+        caller = inspect.currentframe().f_back.f_globals  # type: ignore[union-attr]
+        self.file = Path(caller["__file__"]).absolute() if caller.get("__file__") else None
+        # The docstring of a notebook, or of a subclass's module, is not about this study.
+        self._purpose = caller.get("__doc__") if self.file and type(self) is Study else None
         listed = list_cases(cases, self._folder)
         self._conditions = Declared().changed(grid, constants, exclude, listed, sample, fraction)
         self._grid = self._conditions.grid()
@@ -244,18 +247,8 @@ class Study:
         """Compute whatever `out` does not hold yet, and write the summary, tables and report."""
         began = time.monotonic()
         self._tell_a_loader(options)
-        from simstudy import running
-        from simstudy.store.store import Store
-
-        options.check()
-        precision = self._precision(options)
-        store = Store(Path(self.out if options.out is None else options.out))
-        earlier = store.open_for(self.name)
-        counts = self._counts(precision.minimum if precision else options.replications, earlier)
-        seed = self._seed(options, earlier, store)
-        self._last_run = seed, store.folder.parent.absolute()
-        job = partial(running.run, precision=precision)
-        return running.with_a_runner(job, self._blueprint, seed, counts, store, options, began)
+        with notifying(options.notify, self.name) as notice:
+            return self._run(options, began, notice)
 
     def solve(
         self,
@@ -290,18 +283,21 @@ class Study:
         from simstudy.solving.solve import solve
         from simstudy.store.store import Store
 
-        question = Question.of(
-            self._grid, find_defaults(self._steps), self._measures, setting=setting,
-            between=between, measure=measure, target=target, tolerance=tolerance,
-            multiple_of=multiple_of,
-        )  # fmt: skip
-        study = copy.copy(self)
-        study._grid, study._tables, study._figures = question.first_grid(), {}, {}
-        store = Store(Path(f"{self.out}_{setting}" if given.out is None else given.out))
-        seed = study._seed(given, store.open_for(self.name), store)
-        job = partial(solve, question=question, exclude=self._conditions.exclude)
-        counts = np.zeros(len(study._grid), np.int64)
-        return running.with_a_runner(job, study._blueprint, seed, counts, store, given, began)
+        with notifying(given.notify, self.name) as notice:
+            question = Question.of(
+                self._grid, find_defaults(self._steps), self._measures, setting=setting,
+                between=between, measure=measure, target=target, tolerance=tolerance,
+                multiple_of=multiple_of,
+            )  # fmt: skip
+            study = copy.copy(self)
+            study._grid, study._tables, study._figures = question.first_grid(), {}, {}
+            store = Store(Path(f"{self.out}_{setting}" if given.out is None else given.out))
+            seed = study._seed(given, store.open_for(self.name), store)
+            job = partial(solve, question=question, exclude=self._conditions.exclude)
+            counts = np.zeros(len(study._grid), np.int64)
+            solved = running.with_a_runner(job, study._blueprint, seed, counts, store, given, began)
+            notice.details = f"See {solved.folder.absolute()}\n{solved!r}"
+            return solved
 
     def plan(
         self,
@@ -386,6 +382,24 @@ class Study:
         source = find_source(results, seed, last_out, last_seed, self._counts(None))
         blueprint = self._blueprint(source.seed, source.history, needs_method=False)
         return Export(step, Path(out), format, conditions, replications).run(blueprint, source)
+
+    def _run(self, options: Options, began: float, notice: Notice) -> "Results":
+        from simstudy import running
+        from simstudy.store.store import Store
+
+        options.check()
+        precision = self._precision(options)
+        store = Store(Path(self.out if options.out is None else options.out))
+        earlier = store.open_for(self.name)
+        counts = self._counts(precision.minimum if precision else options.replications, earlier)
+        seed = self._seed(options, earlier, store)
+        self._last_run = seed, store.folder.parent.absolute()
+        job = partial(running.run, precision=precision, notice=notice)
+
+        def blueprint(seed: int, history: History) -> "Blueprint":
+            return replace(self._blueprint(seed, history), precision=precision)
+
+        return running.with_a_runner(job, blueprint, seed, counts, store, options, began)
 
     def _analysis_of(self, stored: "Manifest", store: "Store") -> tuple["Manifest", "Functions"]:
         """A folder's manifest with this study's measures, tables and figures, for `open`."""
@@ -473,7 +487,10 @@ class Study:
         steps |= binding.recorders(measures, steps)
         seed, history = whole_number("seed", seed, 0, _MAX_SEED), history or History()
         design = Design.of(steps, self._grid, seed, self.batch_size, self._folder, history)
-        blueprint = Blueprint(self.name, self.file, design, measures, self._tables, self._figures)
+        blueprint = Blueprint(
+            self.name, self.file, design, measures, self._tables, self._figures,
+            purpose=self._purpose, exclusions=self._conditions.exclude,
+        )  # fmt: skip
         blueprint.check()
         return blueprint
 

@@ -30,7 +30,7 @@ def make_flags(without: Sequence[str] = ()) -> Any:
         if option.name not in ("client", *without):
             group = Parameter(group=option.metadata.get("group", "Parameters"))
             kind: Any = Annotated[_AS_TYPED.get(option.name, option.type), group]
-            flags.append((option.name, kind, field(default=option.default)))
+            flags.append((option.name, kind, field(default=option.default, repr=option.repr)))
     made = make_dataclass("Flags", flags, frozen=True, kw_only=True)
     made.__doc__, made.__module__ = Options.__doc__, __name__
     return Parameter(name="*")(made)
@@ -58,12 +58,13 @@ def run(
         Print the job script of the cluster's profile, and stop.
     """
     from simstudy.loading import load, workers_starting
+    from simstudy.notifying import notifying
 
     options: dict[str, Any] = vars(flags) | {"mcse": _targets(vars(flags)["mcse"] or [])}
     if dry_run:
         _print_job_script(options["cluster"], options["out"] or load(file).out)
         return
-    with workers_starting(options["workers"] is None):
+    with notifying(options.pop("notify"), file), workers_starting(options["workers"] is None):
         typed_in, study = Path.cwd(), load(file)
         if Path.cwd() != typed_in:  # The file called os.chdir.
             typed = {name: typed_in / options[name] for name in ("out", "cluster") if options[name]}

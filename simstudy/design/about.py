@@ -1,0 +1,115 @@
+"""What a study's author has written and wired, as plain data for its method section."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any
+
+from simstudy.addresses import without_addresses
+from simstudy.design.cells import Design
+from simstudy.design.foreign import ForeignFunction
+from simstudy.design.grid import Exclusion
+from simstudy.design.settings import Setting, as_label, label_of
+from simstudy.design.steps import Node
+
+_MOST_LEVELS = 30
+# Where a docstring's prose ends: at a section, a field, an example or a command.
+_END_OF_PROSE = re.compile(
+    r"^\s*(\w[\w ]*\n\s*-{3,}\s*$|(Args|Arguments|Parameters|Returns|Raises|Examples?|Usage):"
+    r"|:(param|return|type)|@[a-z]+\s|>>>|\$ |simstudy (run|solve|plan) |python3? (-m |\S+\.py))",
+    re.MULTILINE,
+)
+
+
+def about(
+    design: Design,
+    purpose: str | None,
+    exclusions: Iterable[Exclusion],
+    measures: Mapping[str, Callable[..., Any] | None],
+) -> dict[str, Any]:
+    """docs/store.md describes the result. `measures` has the functions of custom ones."""
+    return {
+        "purpose": prose(purpose),
+        "steps": {name: _about_step(node, design) for name, node in design.nodes.items()},
+        "levels": _carried_settings(design),
+        "exclusions": list(map(_rule, exclusions)),
+        "measures": {name: _docstring(each) for name, each in measures.items() if each},
+    }
+
+
+def prose(docstring: str | None) -> str:
+    """The paragraphs that open a docstring, as one."""
+    text = without_addresses(inspect.cleandoc(docstring or ""))
+    if end := _END_OF_PROSE.search(text):
+        # A sentence that ends in a colon led up to what is left out.
+        text = re.sub(r"(^|(?<=[.!?])\s)[^.!?]*:\s*$", "", text[: end.start()])
+    return " ".join(text.split())
+
+
+def _about_step(node: Node, design: Design) -> dict[str, Any]:
+    step, folder = node.step, design.program.folder
+    return {
+        "doc": _docstring(step.function),
+        "needs": list(node.lineage[:-1]),
+        "reads": [*node.inputs, *node.settings],
+        "bound": {k: folder.shortened(Setting.of(v).text) for k, v in step.bind.items()},
+        "draws": node.draws,
+        "fixed": step.fixed,
+        "in_r": isinstance(step.function, ForeignFunction),
+    }
+
+
+def _docstring(function: Any) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    if isinstance(function, ForeignFunction):
+        return prose(_comment_above(getattr(function, "name", ""), function.sources.values()))
+    text = getattr(function, "__doc__", None)
+    return prose(text) if isinstance(text, str) else ""
+
+
+def _comment_above(name: str, scripts: Iterable[str]) -> str:
+    """The lines of comment just above an R function, if it is defined only once."""
+    text = "\n\n".join(scripts).replace("\r\n", "\n")
+    if "runSimulation" in text:  # There the name is a role, which any function may play.
+        given = re.findall(rf"(?m)^[^#\n]*\b{re.escape(name.lower())}\s*=\s*([\w.]+)\s*[,)]", text)
+        name = given[0] if given else name
+    defined = rf"(?m)((?:^[ \t]*#.*\n)*)^{re.escape(name)}\s*(?:<-|=)\s*(?:function|\\)\s*\("
+    comments = re.findall(defined, text)
+    if len(comments) != 1:
+        return ""
+    lines = (re.sub(r"^\s*#+'?|[-#=*]{3,}", "", line) for line in comments[0].splitlines())
+    return "\n".join(line.strip() for line in lines)
+
+
+def _carried_settings(design: Design) -> dict[str, dict[str, dict[str, str]]]:
+    """By factor and level, the settings that a level's label does not show."""
+    found: dict[str, dict[str, dict[str, str]]] = {}
+    for factor, levels in design.grid.factors.items():
+        for level in levels if len(levels) <= _MOST_LEVELS else ():
+            carried = {
+                name: design.program.folder.shortened(setting.text)
+                for name, setting in level.settings.items()
+                if name != factor or not (setting.opaque or label_of(setting.value) == level.label)
+            }
+            if carried:
+                found.setdefault(factor, {})[str(level.label)] = carried
+    return found
+
+
+def _rule(exclusion: Exclusion) -> str:
+    """An exclusion as "n = 10 and rho = 0.9", as a lambda's expression, or by its name."""
+    if isinstance(exclusion, Mapping):
+        return " and ".join(f"{name} = {_levels(each)}" for name, each in exclusion.items())
+    label = str(as_label(exclusion))
+    return label.partition(": ")[2] if label.startswith("lambda") else label
+
+
+def _levels(given: Any) -> str:
+    if isinstance(given, list | tuple | set | range):
+        return " or ".join(
+            sorted(map(_levels, given)) if isinstance(given, set) else map(_levels, given)
+        )
+    return json.dumps(given, default=str) if isinstance(given, Mapping) else str(as_label(given))

@@ -1,0 +1,1 @@
+"""A draft of a study's method section, from its folder alone."""
