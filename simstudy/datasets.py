@@ -22,6 +22,7 @@ from simstudy.design.grid import apart
 from simstudy.errors import InputError
 
 _SCALARS = (Real, str, np.generic)
+_UNFIT = object()  # Stands for what no table can hold.
 # For each name, a number or text, an array, a DataFrame; or None if no table can hold it.
 Members = dict[str, Any]
 
@@ -43,20 +44,18 @@ def members(name: str, value: Any) -> Members:
     return found
 
 
-def is_batch(value: Any, size: int) -> bool:
-    """Whether a value, or some part of it, has a leading axis for that many replications."""
-    parts = _parts(value) or {}
-    return _has_length(value, size) or any(is_batch(part, size) for part in parts.values())
-
-
-def one_of_a_batch(value: Any, number: int, size: int) -> Any:
-    """One replication's share of a value. What has no axis for the replications serves all."""
-    if _has_length(value, size):
-        is_pandas = isinstance(value, pd.DataFrame | pd.Series)
-        return value.iloc[[number]] if is_pandas else value[number]
-    if (parts := _parts(value)) is None:
-        return value
-    return {key: one_of_a_batch(part, number, size) for key, part in parts.items()}
+def plain(value: Any) -> Any:
+    """A value with the same `members`, in dicts and lists, and with nothing of the user's own."""
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim:
+        value = value.tolist()
+    if isinstance(value, list):
+        return list(map(plain, value))
+    if (parts := _parts(value)) is not None:
+        return {key if type(key) is int else str(key): plain(each) for key, each in parts.items()}
+    if value is None:
+        return None
+    member = _member(value)
+    return _UNFIT if member is None else member
 
 
 def shapes(found: Members) -> tuple[tuple[str, Shape], ...]:
@@ -96,11 +95,6 @@ def table(found: Members, names: Sequence[str]) -> pd.DataFrame:
             columns[apart(title, columns)] = values
     has_rows = any(map(np.ndim, columns.values()))
     return pd.DataFrame(columns, index=None if has_rows else [0])
-
-
-def _has_length(value: Any, size: int) -> bool:
-    shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
-    return tuple(shape[:1]) == (size,)
 
 
 def _parts(value: Any) -> dict[Any, Any] | None:

@@ -5,23 +5,25 @@ are what the study's own methods are given, and none of those is run.
 """
 
 import inspect
+import itertools
 import os
 import pickle
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from simstudy import datasets
+from simstudy import batches, datasets
 from simstudy.arrays import IntArray
 from simstudy.atomic import PARTIAL_PREFIX
 from simstudy.blueprint import Blueprint
-from simstudy.design.cells import Cell, Design, Job
+from simstudy.design.cells import Cell, Design
 from simstudy.design.choices import MOST_CHOSEN, parse_choice, parse_replications
 from simstudy.design.grid import apart
 from simstudy.design.spellings import History
@@ -40,6 +42,8 @@ from simstudy.store.store import Store
 
 INDEX = "index.csv"
 _SAVER = "(export)"
+_PROBES = (range(1), range(1, 9))  # The blocks to try; a step may fail in some.
+_Block = tuple[Cell, int]
 
 
 class _Wanted(NamedTuple):
@@ -117,8 +121,8 @@ class Export:
             scratch = Path(name).absolute()
             design = blueprint.design.with_method(_saver(self.step, scratch, blueprint.design))
             wanted = self._wanted(design, source)
-            saved = _Saved(design, scratch)
-            saved.compute(replace(blueprint, design=design), wanted)
+            saved = _Saved(replace(blueprint, design=design), self.step, scratch)
+            saved.compute(wanted)
             if source.store is not None:
                 check_same_files(design, source.store, self.step, saved.inputs)
             index = self._write(design, wanted, saved, scratch)
@@ -217,38 +221,22 @@ class _Saved:
         The names of the files that the steps read.
     """
 
-    def __init__(self, design: Design, folder: Path) -> None:
+    def __init__(self, blueprint: Blueprint, step: str, folder: Path) -> None:
         self.inputs: set[str] = set()
-        self._design, self._folder = design, folder
-        self._size = design.program.block_size(_SAVER)
-        self._tokens: dict[tuple[Cell, int], int] = {}
-        self._errors: dict[tuple[Cell, int], str] = {}
-        self._loaded: tuple[int, list[datasets.Members]] = -1, []
+        self._blueprint, self._step, self._folder = blueprint, step, folder
+        self._size = blueprint.design.program.block_size(_SAVER)
+        self._tokens: dict[_Block, int] = {}
+        self._errors: dict[_Block, str] = {}
+        self._axes: dict[_Block, batches.Axes] = {}
+        self._load = lru_cache(maxsize=2)(self._read)
 
-    def compute(self, blueprint: Blueprint, wanted: list[_Wanted]) -> None:
-        jobs: dict[Cell, tuple[Job, set[int]]] = {}
-        for each in wanted:
-            job = self._design.job(each.cell, each.position)
-            blocks = jobs.setdefault(each.cell, (job, set()))[1]
-            blocks.update(k // self._size for k in each.replications)
-        backlog = Backlog(
-            Need([Piece(family, (job,), *ends) for ends in _stretches(blocks)], len(blocks))
-            for family, (job, blocks) in enumerate(jobs.values())
-        )
-        counts = np.zeros(len(self._design.grid), np.int64)
-        with Runner(blueprint, counts, Store(self._folder), Options().in_one_sandbox()) as runner:
-            for _, outcome in runner.dispatcher.work_through(backlog, purpose="export"):
-                for rows in outcome.rows:
-                    self.inputs.update(name for name, _ in rows.origin.inputs)
-                    for where, note in rows.notes:
-                        for k in where[:: self._size] if note.error else ():
-                            self._errors[rows.cell, k // self._size] = (
-                                f"{note.error}: {note.message}"
-                            )
-                    tokens = rows.outputs.get("token", np.empty(0))[:: self._size].tolist()
-                    for block, token in enumerate(tokens, start=rows.start // self._size):
-                        if not np.isnan(token):
-                            self._tokens[rows.cell, block] = int(token)
+    def compute(self, wanted: list[_Wanted]) -> None:
+        design = self._blueprint.design
+        positions = {each.cell: each.position for each in wanted}
+        blocks = {(each.cell, k // self._size) for each in wanted for k in each.replications}
+        self._tokens, self._errors = self._run(design, positions, blocks)
+        if design.program.batch_size and design.nodes[self._step].random:
+            self._find_axes(design, positions)
 
     def error(self, cell: Cell, replication: int) -> str | None:
         return self._errors.get((cell, replication // self._size))
@@ -257,30 +245,72 @@ class _Saved:
         block, place = divmod(replication, self._size)
         if (token := self._tokens.get((cell, block))) is None:
             return {}
-        if self._loaded[0] != token:
-            self._loaded = token, pickle.loads((self._folder / f"{token}.pickle").read_bytes())
-        return self._loaded[1][place]
+        value = self._load(token)
+        if axes := self._axes.get((cell, block)):
+            value = batches.share(value, axes, place)
+        return datasets.members(self._step, value)
+
+    def _find_axes(self, design: Design, positions: Mapping[Cell, tuple[int, ...]]) -> None:
+        program = replace(design.program, batch_size=batches.probe_size(self._size))
+        probing = Design(program, design.grid, design.speller)
+        probes: dict[Cell, int] = {}
+        for numbers in _PROBES:
+            lacking = {cell for cell, _ in self._tokens} - probes.keys()
+            if blocks := set(itertools.product(lacking, numbers)):
+                tokens, _ = self._run(probing, positions, blocks)
+                probes |= {cell: tokens[cell, k] for cell, k in tokens}
+        for block, token in list(self._tokens.items()):
+            probe = self._load(probes[block[0]]) if block[0] in probes else None
+            try:
+                self._axes[block] = batches.find_axes(self._load(token), probe, self._size)
+            except batches.UncuttableError as error:
+                self._errors[block] = str(error)
+                del self._tokens[block]
+
+    def _run(
+        self, design: Design, positions: Mapping[Cell, tuple[int, ...]], blocks: set[_Block]
+    ) -> tuple[dict[_Block, int], dict[_Block, str]]:
+        """The number of each block's file, or its error."""
+        size, tokens, errors = design.program.block_size(_SAVER), {}, {}
+        numbers: dict[Cell, set[int]] = {cell: set() for cell in positions}
+        for cell, number in blocks:
+            numbers[cell].add(number)
+        jobs = [(design.job(cell, positions[cell]), own) for cell, own in numbers.items() if own]
+        backlog = Backlog(
+            Need([Piece(family, (job,), *ends) for ends in _stretches(own)], len(own))
+            for family, (job, own) in enumerate(jobs)
+        )
+        blueprint, counts = replace(self._blueprint, design=design), np.zeros(len(design.grid), int)
+        with Runner(blueprint, counts, Store(self._folder), Options().in_one_sandbox()) as runner:
+            for _, outcome in runner.dispatcher.work_through(backlog, purpose="export"):
+                for rows in outcome.rows:
+                    self.inputs.update(name for name, _ in rows.origin.inputs)
+                    for where, note in rows.notes:
+                        for k in where[::size] if note.error else ():
+                            errors[rows.cell, k // size] = f"{note.error}: {note.message}"
+                    found = rows.outputs.get("token", np.empty(0))[::size].tolist()
+                    for number, token in enumerate(found, start=rows.start // size):
+                        if not np.isnan(token):
+                            tokens[rows.cell, number] = int(token)
+        return tokens, errors
+
+    def _read(self, token: int) -> Any:
+        return pickle.loads((self._folder / f"{token}.pickle").read_bytes())
 
 
 def _saver(step: str, folder: Path, design: Design) -> Step:
     """A method that saves a step's value, and whose output is the number of the file."""
-    size = design.program.batch_size if design.nodes[step].random else None
-    is_batched = any(design.nodes[name].batched for name in design.nodes[step].lineage)
+    is_batched = design.program.batch_size and design.nodes[step].random
     place = os.fspath(folder)
 
     def save(**given: Any) -> dict[str, Any]:
-        values = [given[step]]
-        if size and is_batched and not datasets.is_batch(given[step], size):
-            raise ValueError(f"Its value has no leading axis of the batch's length, {size:,}.")
-        if size:
-            values = [datasets.one_of_a_batch(given[step], k, size) for k in range(size)]
         token = int.from_bytes(os.urandom(6))  # A float holds it.
-        content = pickle.dumps([datasets.members(step, value) for value in values])
-        Path(place, f"{token}.pickle").write_bytes(content)
-        return {"token": np.full(size, token) if size else token}
+        Path(place, f"{token}.pickle").write_bytes(pickle.dumps(datasets.plain(given[step])))
+        return {"token": np.full(given["batch_size"], token) if is_batched else token}
 
-    parameter = inspect.Parameter(step, inspect.Parameter.KEYWORD_ONLY)
-    save.__signature__ = inspect.Signature([parameter])  # type: ignore[attr-defined]
+    names = [step, "batch_size"] if is_batched else [step]
+    parameters = [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
+    save.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return Step(_SAVER, save, recorded=True, hidden=True)
 
 

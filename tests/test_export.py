@@ -128,10 +128,50 @@ def test_a_batch_is_cut_into_its_replications_and_failures_are_listed(here):
     assert bad["error"].str.contains("ZeroDivisionError").tolist() == [True] * 6
 
 
-def test_a_batch_that_cannot_be_cut_is_refused():
+def test_only_the_axis_that_follows_the_batch_size_is_cut(here):
+    study = Study("shared", {"n": [4, 2, 5]}, batch_size=4, seed=1)
+
+    @study.step
+    def data(rng, batch_size, n):
+        return {
+            "x": np.arange(2 * n).reshape(n, 2),
+            "names": list("abcde"[:n]),
+            "groups": np.tile(np.arange(n), (batch_size, 1)),
+            "y": rng.normal(size=(n, batch_size)),
+            "frames": [pd.DataFrame({"z": np.full(n, k)}) for k in range(batch_size)],
+        }
+
+    study.method(lambda data: {"last": data["y"][-1]}, name="ends")
+    stored = study.run(6, workers=0).replications["last"].squeeze()
+    index = study.export("data", "sets")
+    assert len(index) == 18
+    for row in index.itertuples():
+        found = read(here / "sets" / row.file)
+        assert found["x_2"].tolist() == list(range(1, 2 * row.n, 2))
+        assert found["names"].tolist() == list("abcde"[: row.n])
+        assert found["groups"].tolist() == list(range(row.n))
+        assert found["z"].tolist() == [row.replication % 4] * row.n
+        assert found["y"].iloc[-1] == stored.sel(n=row.n, replication=row.replication)
+
+
+def test_a_lone_array_is_cut_even_if_its_length_is_written_out(here):
+    study = Study("written", batch_size=4, seed=1)
+    study.step(lambda rng: np.arange(8).reshape(4, 2) + 0 * rng.random(), name="data")
+    index = study.export("data", "sets", replications=[3])
+    assert read(here / "sets" / index["file"][0])["data"].tolist() == [6, 7]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda rng, batch_size: (rng.random(batch_size), rng.random(3 * batch_size)), "no one"),
+        (lambda rng: (rng.random((4, 4)), np.arange(4)), "parameter batch_size"),
+    ],
+)
+def test_a_batch_that_cannot_be_cut_is_refused(data, message):
     study = Study("flat", batch_size=4, seed=1)
-    study.step(lambda rng, batch_size: rng.normal(size=3 * batch_size), name="data")
-    with pytest.raises(InputError, match="leading axis"):
+    study.step(data, name="data")
+    with pytest.raises(InputError, match=message):
         study.export("data", "sets", replications=2)
 
 
