@@ -41,12 +41,14 @@ def solve(
         Try only multiples of this, as for equal groups.
     """
     from simstudy.loading import load, workers_starting
+    from simstudy.notifying import notifying
 
     measure, _, wanted = target.rpartition("=")
     if not measure.strip():
         raise InputError(f"--target {target}: write a measure and its value, as in power=0.8.")
     ends = [_number("--between", end) for end in between]
-    with workers_starting(vars(flags)["workers"] is None):
+    options = dict(vars(flags))
+    with notifying(options.pop("notify"), file), workers_starting(options["workers"] is None):
         load(file).solve(
             setting,
             between=ends,
@@ -54,7 +56,7 @@ def solve(
             target=_number("--target", wanted),
             tolerance=tolerance,
             multiple_of=multiple_of,
-            **vars(flags),
+            **options,
         )
 
 
