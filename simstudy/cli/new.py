@@ -14,7 +14,7 @@ def new(name: Path, /, *, source: Annotated[str, Parameter(name="--from")] = "tt
     name
         The new files' name, without a suffix.
     source
-        The bundled study to copy: ttest, consistency, subscores or calibration_error.
+        The bundled study to copy: ttest, power, intervals, consistency, subscores or another.
     """
     from simstudy.studies.scaffold import copy_study
 
