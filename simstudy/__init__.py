@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from simstudy.folders import clean, merge
     from simstudy.frames import summarise
     from simstudy.loading import load
+    from simstudy.publishing.archiving import archive
+    from simstudy.publishing.verifying import verify
     from simstudy.results import Results, open
     from simstudy.study import Study
 
@@ -25,6 +27,7 @@ __all__ = [
     "__version__",
     "analyse_consistency",
     "analyse_subscores",
+    "archive",
     "clean",
     "fit",
     "load",
@@ -32,6 +35,7 @@ __all__ = [
     "merge",
     "open",
     "summarise",
+    "verify",
 ]
 
 # Imported on first use, so that `import simstudy` and `simstudy --help` start at once.
@@ -40,12 +44,14 @@ _HOMES = {
     "Study": "study",
     "analyse_consistency": "applied.consistency.analysis",
     "analyse_subscores": "applied.subscores.analysis",
+    "archive": "publishing.archiving",
     "clean": "folders",
     "fit": "applied.calibration.analysis",
     "load": "loading",
     "merge": "folders",
     "open": "results",
     "summarise": "frames",
+    "verify": "publishing.verifying",
 }
 
 

@@ -24,7 +24,7 @@ app = App(
 )
 _COMMANDS = (
     "run", "solve", "plan", "new", "replay", "status", "report", "merge", "clean", "table",
-    "fit", "consistency", "subscores", "export", "example",
+    "fit", "consistency", "subscores", "export", "verify", "archive", "example",
 )  # fmt: skip
 for _name in _COMMANDS:
     app.command(getattr(import_module(f"simstudy.cli.{_name}"), _name))
@@ -36,7 +36,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            app(arguments, exit_on_error=False, print_error=False)
+            status = app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:
         typed = sys.argv[1:] if arguments is None else arguments
         print(f"Error: {without_typed_addresses(str(error), typed)}", file=sys.stderr)
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return UNFINISHED
     except KeyboardInterrupt:
         return INTERRUPTED
-    return 0
+    return int(status or 0)
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

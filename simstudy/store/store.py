@@ -49,6 +49,7 @@ class Store:
         self._outlines: dict[str, str] = {}
         self._floors: dict[tuple[str, ...], int] = {}
         self._discarded: list[str] = []
+        self._left_out: set[Path] = set()
         # The digest of each input file, as the latest run to look at it found it.
         self.files: dict[str, str] = {}
         # By method and settings, then by writer: the files that those rows rest on.
@@ -110,10 +111,21 @@ class Store:
         if record.discarded:
             self._discarded.append(record.writer)
 
+    def find_damaged(self) -> list[Path]:
+        """Check every segment against its digest."""
+        altered = (path for path in self.segments if patiently(partial(_is_damaged, path), path))
+        return [*self.damaged, *altered]
+
+    def leave_out_damaged(self) -> list[Path]:
+        """Read on without the damaged segments, which stay where they are."""
+        if bad := self.find_damaged():
+            self._left_out.update(bad)
+            self.scan()
+        return bad
+
     def set_aside_damaged(self) -> list[Path]:
-        """Check every segment against its digest, and move the bad ones to `damaged`."""
-        bad = list(self.damaged)
-        bad += [path for path in self.segments if patiently(partial(_is_damaged, path), path)]
+        """Move the damaged segments to `damaged`."""
+        bad = self.find_damaged()
         moved = [self.folder / "damaged" / f"{path.name}.damaged" for path in bad]
         for path, target in zip(bad, moved, strict=True):
             target.parent.mkdir(exist_ok=True)
@@ -214,6 +226,7 @@ class Store:
 
         def read_new() -> list[Path]:
             paths = listing(self.segments_folder, "[!.]*.parquet")
+            paths = [path for path in paths if path not in self._left_out]
             if not self.segments.keys() <= set(paths):
                 self.segments, self.index, self.inputs = {}, {}, {}
             new = [path for path in paths if path not in self.segments]

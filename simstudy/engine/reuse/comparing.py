@@ -53,6 +53,16 @@ def differences(first: Values, second: Values) -> dict[str, BoolArray]:
     return found
 
 
+def largest_differences(first: Values, second: Values) -> dict[str, float]:
+    """For each output that both have, the largest distance between two finite numbers."""
+    found = {}
+    for name in first.keys() & second.keys():
+        one, other = map(numbers_in, _alike_in_shape(first[name], second[name]))
+        finite = np.isfinite(one) & np.isfinite(other)
+        found[name] = float(np.abs(one[finite] - other[finite]).max(initial=0))
+    return found
+
+
 def is_precise(values: NDArray[Any] | None) -> bool:
     """Whether there is a value with so many digits that it would not come up twice by chance."""
     numbers = np.empty(0) if values is None else numbers_in(values)

@@ -10,11 +10,18 @@ from typing import NamedTuple
 from simstudy.design.cells import Cell, Design
 from simstudy.design.fingerprint.libraries import library_versions
 from simstudy.design.fingerprint.survey import Survey
-from simstudy.engine.reuse.comparing import Values, differences, is_precise, read_values
+from simstudy.engine.reuse.comparing import (
+    Values,
+    differences,
+    is_precise,
+    largest_differences,
+    read_values,
+)
 from simstudy.engine.reuse.sampling import Claim, StoredBlock
 from simstudy.engine.schedule.dispatch import Dispatcher
 from simstudy.engine.worker.tasks import Outcome, Piece, Task
 from simstudy.store.rows import Rows
+from simstudy.store.segments import Span
 from simstudy.store.store import Store
 
 _TASK_SECONDS, _TASK_PIECES = 0.25, 200
@@ -25,8 +32,11 @@ _ELSEWHERE = {"cluster", "scheduler", "client", "shard"}
 
 
 class Difference(NamedTuple):
+    """What a replay has shown. `span` is the block, if it was its results that differed."""
+
     claim: Claim
     text: str
+    span: Span | None = None
 
 
 @dataclass
@@ -49,6 +59,12 @@ class Verdict:
         The seconds that a block would take, for each claim that was not replayed for that reason.
     process_matters
         Whether a new process gave the stored values where the first did not.
+    compared, largest
+        The blocks that were replayed; and for each output, its largest distance from them.
+    present_cpus
+        The kinds of CPU that replayed them.
+    not_found
+        The message of a replay that failed for want of a file, where the stored one had not.
     """
 
     n_replayed: int = 0
@@ -61,13 +77,28 @@ class Verdict:
     too_slow: list[float] = field(default_factory=list)
     timed_out: bool = False
     process_matters: bool = False
+    compared: list[StoredBlock] = field(default_factory=list)
+    largest: dict[str, float] = field(default_factory=dict)
+    present_cpus: set[str] = field(default_factory=set)
+    not_found: str | None = None
 
 
 class Rechecker:
-    """Replays samples of one method, and gathers its `verdict`."""
+    """Replays samples of one method, and gathers its `verdict`.
 
-    def __init__(self, design: Design, store: Store, dispatcher: Dispatcher, method: str) -> None:
-        self.verdict = Verdict()
+    With `outputs_only`, a step or a file may have changed, as long as the results have not.
+    """
+
+    def __init__(
+        self,
+        design: Design,
+        store: Store,
+        dispatcher: Dispatcher,
+        method: str,
+        *,
+        outputs_only: bool = False,
+    ) -> None:
+        self.verdict, self._outputs_only = Verdict(), outputs_only
         self._design, self._store = design, store
         self._dispatcher, self._method = dispatcher, method
         self._size = design.program.block_size(method)
@@ -129,10 +160,10 @@ class Rechecker:
         if rows.n_failed and rows.notes[0][1].error == "Timeout":
             verdict.timed_out = True
             return
-        verdict.n_replayed += len(rows.seconds)
-        verdict.steady |= rows.outputs.keys()
-        verdict.files.update(name for name, _ in rows.origin.inputs)
-        if cause := _other_file(sample, rows) or self._other_value(sample, rows):
+        self._note(sample, old, rows)
+        if not self._outputs_only and (
+            cause := _other_file(sample, rows) or self._other_value(sample, rows)
+        ):
             verdict.differences.append(self._difference(sample, cause))
             return
         if self._is_unseeded(sample) and self._drew_from_a_copy(sample):
@@ -155,7 +186,21 @@ class Rechecker:
             name = min(changed)
             text = f'the output "{name}" {"differs" if name in old else "is new"}'
         found = verdict.other_cpu if self._other_cpu(sample, rows) else verdict.differences
-        found.append(self._difference(sample, text))
+        found.append(self._difference(sample, text)._replace(span=sample.span))
+
+    def _note(self, sample: StoredBlock, old: Values, rows: Rows) -> None:
+        verdict = self.verdict
+        verdict.n_replayed += len(rows.seconds)
+        verdict.compared.append(sample)
+        verdict.steady |= rows.outputs.keys()
+        verdict.files.update(name for name, _ in rows.origin.inputs)
+        if rows.origin.cpu:
+            verdict.present_cpus.add(rows.origin.cpu)
+        for name, distance in largest_differences(old, rows.outputs).items():
+            verdict.largest[name] = max(distance, verdict.largest.get(name, 0.0))
+        for _, note in rows.notes:
+            if note.error == "FileNotFoundError" and not sample.failed:
+                verdict.not_found = note.message
 
     def _persisting(
         self, changed: set[str], sample: StoredBlock, old: Values, rows: Rows

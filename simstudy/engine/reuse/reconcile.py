@@ -93,7 +93,7 @@ class Reconciler:
         if not found:
             return
         verdict = self._replays(method).one_of_each([claim for claim, _ in found])
-        differing = {id(claim) for claim, _ in verdict.differences}
+        differing = {id(each.claim) for each in verdict.differences}
         refuted = {old for claim, old in found if id(claim) in differing}
         kept = [(claim.job.cell, old) for claim, old in found if old not in refuted]
         for cell, old in kept:

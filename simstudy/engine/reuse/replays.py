@@ -30,7 +30,7 @@ class Replays:
 
     def a_few(self, claims: Sequence[Claim], n_replications: int) -> Verdict:
         """Before any reuse, in a run that asks for that many replications."""
-        costs = [self._cost(claim) for claim in claims]
+        costs = [claim.seconds(self._size) for claim in claims]
         n_stored = sum(claim.n_rows for claim in claims) // self._size
         n_planned = len(claims) * n_replications // self._size if self._is_random else 0
         allowance = _SHARE * median(costs) * max(n_stored, n_planned)
@@ -70,7 +70,3 @@ class Replays:
         n_more = max(0, _THOROUGH_BLOCKS - len(claims))
         self._replay(islice(in_turn(successes), n_more), seconds=_THOROUGH_SECONDS)
         return self._verdict
-
-    def _cost(self, claim: Claim) -> float:
-        """The seconds that a block of a claim takes; the least, as a first call may compile."""
-        return min(span.origin.cost or span.seconds * self._size for span in claim.spans)

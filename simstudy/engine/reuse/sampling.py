@@ -27,6 +27,10 @@ class Claim(NamedTuple):
     def n_rows(self) -> int:
         return sum(span.stop - span.start for span in self.spans)
 
+    def seconds(self, block_size: int) -> float:
+        """What one of its blocks takes; the least, as a first call may compile."""
+        return min(span.origin.cost or span.seconds * block_size for span in self.spans)
+
 
 class StoredBlock(NamedTuple):
     """One stored block of a claim, and whether it failed."""
@@ -60,6 +64,13 @@ class Sampler:
         """For each claim, its blocks that warned or failed, with one of each kind first."""
         return [
             self._troubled(claim, notes[:_MOST_NOTES], failures)
+            for claim, notes in zip(self.claims, self._notes, strict=True)
+        ]
+
+    def failures(self) -> list[Iterator[StoredBlock]]:
+        """For each claim, its blocks that failed, with one of each kind first."""
+        return [
+            self._troubled(claim, [each for each in notes if each[1].error], failures=True)
             for claim, notes in zip(self.claims, self._notes, strict=True)
         ]
 

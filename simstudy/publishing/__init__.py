@@ -1,0 +1,1 @@
+"""Check a finished study, and pack it for others to check."""

@@ -1,0 +1,124 @@
+"""What of a study goes into an archive, and where, so that it finds its own files there."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from simstudy.design.folder import StudyFolder
+from simstudy.engine.worker.inputs import FileWatcher
+from simstudy.errors import InputError
+from simstudy.loading import bundled, load
+from simstudy.options import Folder
+from simstudy.publishing.project import Project, normal
+from simstudy.publishing.subject import Subject, leaving_no_bytecode, shown_by
+from simstudy.r.functions import ScriptFunction
+from simstudy.solving.asked import read_question
+from simstudy.store.manifest import Manifest
+from simstudy.store.store import Store
+
+_PROJECT = "study"
+
+
+@dataclass(frozen=True)
+class Sources:
+    """All that a study's results rest on.
+
+    Attributes
+    ----------
+    code
+        With the design. A module that the study finds only by a search path of the author's has
+        the folder that it is imported from.
+    outside
+        The data files that the study names by an absolute path.
+    """
+
+    subject: Subject
+    file: Path
+    code: dict[Path, Path | None]
+    data: list[Path]
+    outside: list[Path]
+    libraries: set[str]
+
+
+def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
+    """Load the study, and listen for the files that it reads as it loads."""
+    file = normal(Path(given) if Path(given).is_file() else bundled().get(str(given), Path(given)))
+    home, search_path = StudyFolder(file.parent), set(sys.path)
+    watcher = FileWatcher(home, (), in_call=lambda: True)
+    with leaving_no_bytecode():
+        with watcher.listening():
+            study = load(given)
+        subject = shown_by(store, manifest, study, read_question(store))
+        program = subject.blueprint.design.program
+        project = Project.of(file, program)
+    read = {home.locate(name) for name, _ in watcher.collect()}
+    in_calls = {name for cell in subject.counts for name in store.files_read(cell)}
+    in_calls |= {name for name, digest in program.named_files.digests.items() if digest}
+    read |= {program.folder.locate(name) for name in in_calls}
+    for function in program.foreign:
+        if isinstance(function, ScriptFunction):
+            read |= set(map(normal, function.script.files))
+    for path in read:
+        if path.suffix == ".py" and path.is_file():
+            project.add_module(path)
+    read |= set(project.named_files())
+    project.code |= {path: None for path in read if path.name in project.cases}
+
+    written = {home.locate(name) for record in store.records for name in record.written}
+    own = normal(store.folder)
+    data = [p for p in sorted(read - project.code.keys() - written) if not p.is_relative_to(own)]
+    relative = {normal(folder / text) for text in project.texts if not Path(text).is_absolute()
+                for folder in (Path.cwd(), file.parent)}  # fmt: skip
+    outside = [p for p in data if Path(home.name_of(p)).is_absolute() and p not in relative]
+    # What the study's own code puts on the search path, it will put there again.
+    found_again = {file.parent, *(normal(Path(each)) for each in set(sys.path) - search_path)}
+    code = {path: None if at in found_again else at for path, at in project.code.items()}
+    return Sources(subject, file, code, data, outside, project.libraries)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The places in an archive. The files keep their paths from `root`, the folder above them all.
+
+    Attributes
+    ----------
+    moved
+        The places of those that cannot: modules go beside the study, where it looks first.
+    """
+
+    root: Path
+    moved: dict[Path, str]
+    working: str
+    results: str
+
+    @classmethod
+    def of(cls, sources: Sources, results: Path) -> "Layout":
+        kept = [path for path, home in sources.code.items() if home is None]
+        kept += [path for path in sources.data if path not in sources.outside]
+        try:
+            root = Path(os.path.commonpath([path.parent for path in kept]))
+        except ValueError:
+            raise InputError("The study's files lie on several drives. Put them on one.") from None
+
+        def within(path: Path, otherwise: str = "") -> str:
+            if not path.is_relative_to(root):
+                return otherwise
+            return Path(_PROJECT, path.relative_to(root)).as_posix()
+
+        moved = {
+            path: within(sources.file.parent / path.relative_to(home))
+            for path, home in sources.code.items()
+            if home is not None
+        }
+        moved |= {path: f"other-data/{k}/{path.name}" for k, path in enumerate(sources.outside, 1)}
+        results = normal(results)
+        return cls(
+            root,
+            moved,
+            working=within(Path.cwd(), _PROJECT),
+            results=within(results, f"{_PROJECT}/results/{results.name}"),
+        )
+
+    def place(self, path: Path) -> str:
+        return self.moved.get(path) or Path(_PROJECT, path.relative_to(self.root)).as_posix()

@@ -1,0 +1,124 @@
+"""Make a folder's summary, tables and figures again elsewhere, and compare them with its own."""
+
+import json
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+import xarray as xr
+
+from simstudy.engine.reuse.changes import listed
+from simstudy.errors import InputError
+from simstudy.publishing.contents import COMPARABLE, difference_between
+from simstudy.publishing.subject import Subject
+from simstudy.publishing.verification import Verification
+from simstudy.report.folder import OutputFolder
+from simstudy.results import Results
+from simstudy.summary.stored import Stored
+
+_SUMMARIES = ("summary.nc", "summary.csv")
+_LISTED_BY_0_1_0 = "store/outputs.json"
+
+
+class Recomputed(Results):
+    """Results that take nothing from the saved summary."""
+
+    @property
+    def stored(self) -> Stored:
+        return self._stored
+
+    @cached_property
+    def _saved_summary(self) -> None:
+        return None
+
+    @cached_property
+    def _saved_custom_values(self) -> dict[str, xr.DataArray]:
+        return {}
+
+
+def recorded_outputs(folder: Path, command: str) -> set[str]:
+    """The files that a command is on record as having written in a folder."""
+    listed_then: list[str] = []
+    if command == "run":
+        with suppress(OSError, ValueError):
+            listed_then = json.loads((folder / _LISTED_BY_0_1_0).read_bytes())
+            listed_then += [*_SUMMARIES, "report.html"]
+    return OutputFolder(folder, command, unrecorded=listed_then).earlier
+
+
+def has_run_outputs(folder: Path) -> bool:
+    paths = (folder / name for name in _SUMMARIES)
+    return bool(recorded_outputs(folder, "run")) or any(path.exists() for path in paths)
+
+
+def check_run_outputs(subject: Subject, found: Verification) -> set[str]:
+    """Returns the names of the files that it has dealt with."""
+    folder, manifest = subject.store.folder.parent, subject.today
+    if manifest is None:
+        found.obstacles.append("the study's measures, since its design is not the folder's.")
+        manifest = subject.manifest
+    elif dropped := manifest.measures.keys() - _measures_of(subject):
+        found.checked.append(f"Edited: the study no longer declares {listed(sorted(dropped))}.")
+    functions = subject.blueprint.binding.functions if subject.today else None
+    results = Recomputed(manifest, subject.store, functions)
+    with tempfile.TemporaryDirectory() as scratch:
+        results.folder = Path(scratch)
+        (results.folder / "store").mkdir()
+        try:
+            results.report()
+        except InputError as error:
+            found.obstacles.append(f"the summary and the tables. {error}")
+            return set()
+        return compare_outputs(folder, results.folder, "run", found)
+
+
+def _measures_of(subject: Subject) -> Iterable[str]:
+    return subject.blueprint.manifest(subject.manifest.replications).measures
+
+
+def compare_outputs(folder: Path, remade: Path, command: str, found: Verification) -> set[str]:
+    recorded, made = recorded_outputs(folder, command), recorded_outputs(remade, command)
+    # Since 0.1.0, tables have gained notes, and the summary has gained columns.
+    is_early = (folder / _LISTED_BY_0_1_0).exists() and not _has_a_record(folder)
+    same, settled = [], set()
+    for name in sorted(made | recorded):
+        ours, theirs = remade / name, folder / name
+        is_comparable = ours.suffix in COMPARABLE and name != "methods.md"
+        if not theirs.is_file():
+            if name in recorded or (is_comparable and not is_early):
+                found.differences.append(f"{name} is missing.")
+        elif not ours.is_file():
+            continue
+        elif ours.read_bytes() == theirs.read_bytes():
+            same.append(name)
+        elif not is_comparable:
+            continue
+        elif difference := difference_between(theirs, ours, numbers_only=is_early):
+            found.differences.append(f"{name}: {difference}.")
+        else:
+            same.append(name)
+        settled.add(name)
+    if same:
+        kinds = {"tables/": "table file(s)", "figures/": "figure file(s)"}
+        parts = [name for name in same if "/" not in name]
+        for start, kind in kinds.items():
+            if count := sum(name.startswith(start) for name in same):
+                parts.append(f"{count:,} {kind}")
+        what = "numbers" if is_early else "content"
+        found.checked.append(
+            f"Made again from the store, with the same {what}: {', '.join(parts)}."
+        )
+    return settled
+
+
+def _has_a_record(folder: Path) -> bool:
+    return bool(OutputFolder(folder, "run").earlier)
+
+
+def other_files(folder: Path, settled: set[str]) -> list[str]:
+    """What a reader would take for results, and nothing has vouched for."""
+    paths = [path for pattern in ("*", "tables/*", "figures/*") for path in folder.glob(pattern)]
+    names = {path.relative_to(folder).as_posix() for path in paths if path.is_file()}
+    return sorted(name for name in names - settled if not name.startswith("."))

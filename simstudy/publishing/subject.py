@@ -1,0 +1,173 @@
+"""A folder's results, lined up with the study that is said to have made them."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from simstudy.blueprint import Blueprint
+from simstudy.design.cells import Cell, Design, Job
+from simstudy.design.steps import find_defaults
+from simstudy.engine.reuse.changes import Changes, listed
+from simstudy.errors import InputError
+from simstudy.loading import bundled
+from simstudy.options import Folder
+from simstudy.solving.asked import Asked
+from simstudy.solving.axis import Axis
+from simstudy.solving.question import Question
+from simstudy.store.manifest import Manifest
+from simstudy.store.store import Store
+from simstudy.study import Study
+
+
+def find_study_file(manifest: Manifest, given: Folder | None, in_python: str = "") -> Folder:
+    """The file that was given, or else the one that the folder names."""
+    if given is not None:
+        return given
+    if manifest.file is None:
+        raise InputError(
+            "The run had no study file, as in a notebook. Save the study's code in a .py file, and "
+            f"give that with --study{in_python}."
+        )
+    if Path(manifest.file).is_file():
+        return manifest.file
+    *folders, name = manifest.file.replace("\\", "/").split("/")
+    if folders[-1:] == ["conditions"] and name.removesuffix(".toml") in bundled():
+        return bundled()[name.removesuffix(".toml")]
+    raise InputError(f"The study's file is no longer at {manifest.file}. Give it with --study.")
+
+
+@contextmanager
+def leaving_no_bytecode() -> Iterator[None]:
+    """A fingerprint imports the modules that functions would, after the study has been loaded."""
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = before
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a folder shows, and today's blueprint for it.
+
+    Attributes
+    ----------
+    is_aligned
+        Whether the blueprint has just the manifest's conditions, in their order.
+    """
+
+    store: Store
+    manifest: Manifest
+    blueprint: Blueprint
+    is_aligned: bool
+
+    @classmethod
+    def of(cls, store: Store, manifest: Manifest, blueprint: Blueprint) -> "Subject":
+        """A search or a merge may have added conditions that the study's file does not list."""
+        design, stored = blueprint.design, manifest.conditions
+        if set(design.grid.factors) != set(stored.factors):
+            return cls(store, manifest, blueprint, is_aligned=False)
+        places = design.grid.conditions.union(stored)[1]
+        cases = [
+            {name: labels[k] for (name, labels), k in zip(stored.factors.items(), at, strict=True)}
+            for at, place in zip(stored.positions.tolist(), places, strict=True)
+            if place >= len(design.grid)
+        ]
+        with suppress(InputError):
+            design = design.extended(cases)[0] if cases else design
+            grid = replace(design.grid, positions=design.grid.positions[places])
+            aligned = replace(blueprint, design=Design(design.program, grid, design.speller))
+            aligned.check()
+            return cls(store, manifest, aligned, is_aligned=True)
+        return cls(store, manifest, blueprint, is_aligned=False)
+
+    @cached_property
+    def counts(self) -> dict[Cell, int]:
+        """The replications that are asked of each stored cell."""
+        counts: dict[Cell, int] = {}
+        for method in self.manifest.methods.values():
+            for cell, count in zip(method.cells, self.manifest.replications.tolist(), strict=True):
+                if cell is not None and count:
+                    counts[cell] = max(counts.get(cell, 0), count if method.random else 1)
+        return counts
+
+    @cached_property
+    def jobs(self) -> dict[Cell, Job]:
+        """For each stored cell, today's job with its method and settings, if there is one."""
+        design = self.blueprint.design
+        today = {
+            cell[:2]: design.job(cell, tuple(position))
+            for cells in design.cells.values()
+            for cell, position in zip(cells, design.grid.positions.tolist(), strict=True)
+            if cell is not None
+        }
+        return {cell: today[cell[:2]] for cell in self.counts if cell[:2] in today}
+
+    @cached_property
+    def changed_files(self) -> set[str]:
+        return set(Changes(self.blueprint.design, self.store).files())
+
+    @cached_property
+    def missing_files(self) -> set[str]:
+        folder = self.blueprint.design.program.folder
+        return {name for name in self.store.files if not folder.locate(name).is_file()}
+
+    @cached_property
+    def edits(self) -> dict[str, str]:
+        """For each method whose code or data are not those of the run, what has changed."""
+        changes, edits = Changes(self.blueprint.design, self.store), {}
+        for cell, job in self.jobs.items():
+            is_known = cell.fingerprint in self.store.fingerprints(job.cell)
+            if not is_known and not changes.may_be_harmless(job, cell.fingerprint):
+                edits[cell.method] = changes.explain(cell.method, cell.fingerprint)
+            elif read := self.changed_files & self.store.files_read(cell):
+                edits[cell.method] = f"{listed(sorted(read))} changed"
+        return edits
+
+    @cached_property
+    def strangers(self) -> list[str]:
+        """The methods with stored results under settings that the study no longer gives them."""
+        lost = (cell for cell in self.counts if cell not in self.jobs and self.store.spans(cell))
+        return list(dict.fromkeys(cell.method for cell in lost))
+
+    @cached_property
+    def today(self) -> Manifest | None:
+        """The manifest with the study's own definitions of its measures, if they can be applied."""
+        if not self.is_aligned:
+            return None
+        own, stored = self.blueprint.manifest(self.manifest.replications), self.manifest
+        measures = {name: own.measures.get(name, each) for name, each in stored.measures.items()}
+        if measures != stored.measures and not own.methods.keys() <= stored.methods.keys():
+            return None
+        return replace(stored, file=own.file, measures=measures, truths=stored.truths | own.truths)
+
+
+def posed(study: Study, asked: Asked, store: Store) -> tuple[Question, Blueprint]:
+    """A stored question about today's study, and the blueprint that its search starts from."""
+    low, high, unit = asked.axis
+    question = Question.of(
+        study._grid, find_defaults(study._steps), study._measures, setting=asked.setting,
+        between=(low, high), measure=asked.measure, target=asked.target,
+        tolerance=asked.tolerance, multiple_of=int(unit) or None,
+    )  # fmt: skip
+    question = replace(question, axis=Axis(low, high, int(unit)))
+    study = copy(study)
+    study._grid, study._tables, study._figures = question.first_grid(), {}, {}
+    return question, study._blueprint(asked.seed, store.history(asked.seed))
+
+
+def shown_by(store: Store, manifest: Manifest, study: Study, asked: Asked | None) -> Subject:
+    """What the manifest shows: a run, or the conditions that a search has tried."""
+    if asked is not None and is_of_a_search(manifest, asked):
+        return Subject.of(store, manifest, posed(study, asked, store)[1])
+    blueprint = study._blueprint(manifest.seed, store.history(manifest.seed))
+    return Subject.of(store, manifest, blueprint)
+
+
+def is_of_a_search(manifest: Manifest, asked: Asked) -> bool:
+    """A search lists its conditions one by one, with its setting as the last factor."""
+    return manifest.conditions.explicit and list(manifest.factors)[-1:] == [asked.setting]

@@ -1,0 +1,142 @@
+"""`verify`: check a folder's store, replications, summary and tables against its study."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from simstudy.engine.reuse.changes import listed
+from simstudy.errors import whole_number
+from simstudy.loading import load
+from simstudy.options import Folder, Options
+from simstudy.publishing.outputs import check_run_outputs, has_run_outputs, other_files
+from simstudy.publishing.replications import Recomputation
+from simstudy.publishing.subject import (
+    Subject,
+    find_study_file,
+    leaving_no_bytecode,
+    shown_by,
+)
+from simstudy.publishing.verification import Verification
+from simstudy.solving.asked import read_question
+from simstudy.store.provenance import describe_moves
+from simstudy.store.store import Store
+from simstudy.study import Study
+from simstudy.summary.stored import Stored
+from simstudy.version import VERSION
+
+_LARGEST_SAMPLE = 10**12
+
+
+def verify(
+    folder: Folder,
+    sample: int | None = None,
+    *,
+    study: Study | Folder | None = None,
+    workers: int | None = None,
+) -> Verification:
+    """Recompute some of a folder's replications, its summary and its tables, and compare.
+
+    It runs the study's code, and writes nothing.
+
+    Parameters
+    ----------
+    sample
+        How many replications to recompute. By default about 1,000, and one at least of each
+        method in each condition.
+    study
+        The study or its file, if it has moved or was made in a notebook.
+    workers
+        As for `Study.run`.
+    """
+    if sample is not None:
+        sample = whole_number("sample", sample, 1, _LARGEST_SAMPLE)
+    (options := Options(workers=workers)).check()
+    store = Store(Path(folder))
+    manifest, asked = store.read_manifest(), read_question(store)
+    with leaving_no_bytecode():
+        if not isinstance(study, Study):
+            study = load(find_study_file(manifest, study, ", or pass study= to simstudy.verify"))
+        source = study.file.name if study.file else "a study in memory"
+        found = Verification(
+            f'simstudy {VERSION} checked "{manifest.name}" in {folder} against {source}, with the '
+            f"seed {manifest.seed}."
+        )
+        _check_segments(store.scan(), found)
+        if any(record.discarded for record in store.records) and workers is None:
+            options = options.in_one_sandbox()  # Its workers would share a scratch file.
+
+        subjects, settled = [shown_by(store, manifest, study, asked)], set[str]()
+        if has_run_outputs(store.folder.parent):
+            settled |= check_run_outputs(subjects[0], found)
+        elif asked is None:
+            found.left_out.append("a summary or tables, as the folder has none")
+        if asked is not None:
+            from simstudy.publishing.solutions import check_solution
+
+            tried, files = check_solution(store, study, asked, found)
+            settled |= files
+            if tried is not None and not tried.manifest.conditions.same_as(manifest.conditions):
+                subjects.append(tried)
+        _describe_coverage(subjects[0], study if asked is None else None, found)
+        replays = [_check_replications(each, sample, options, found) for each in subjects]
+    found.checked.append(_describe_platform(subjects, replays[0]))
+    if others := other_files(store.folder.parent, settled):
+        found.left_out.append(listed(sorted(others, key=lambda name: "figures/" in name)))
+    return found
+
+
+def _check_segments(store: Store, found: Verification) -> None:
+    damaged = store.leave_out_damaged()
+    found.differences += [f"the segment {path.name} is damaged or altered." for path in damaged]
+    if store.segments:
+        found.checked.append(f"Store: {len(store.segments):,} segment(s) match their digests.")
+
+
+def _check_replications(
+    subject: Subject, sample: int | None, options: Options, found: Verification
+) -> Recomputation:
+    replays = Recomputation(subject, options, found)
+    replays.run(sample)
+    if replays.excused:
+        from simstudy.publishing.other_draws import compare_summaries
+
+        compare_summaries(subject, replays, sample, options, found)
+    return replays
+
+
+def _describe_coverage(subject: Subject, study: Study | None, found: Verification) -> None:
+    """Say what the folder lacks of its own design, and of the study's."""
+    manifest, store = subject.manifest, subject.store
+    lacking: dict[str, int] = {}
+    for cell, count in subject.counts.items():
+        if short := count - sum(s.stop - s.start for s in store.spans(cell, 0, count)):
+            lacking[cell.method] = lacking.get(cell.method, 0) + short
+    if lacking:
+        found.checked.append(
+            f"The run is UNFINISHED: it lacks {sum(lacking.values()):,} of "
+            f"{sum(subject.counts.values()):,} replications, of {listed(list(lacking))}."
+        )
+    if methods := [m for m in subject.blueprint.design.visible if m not in manifest.methods]:
+        found.left_out.append(f"methods of the study that the folder lacks ({listed(methods)})")
+    if study is not None and subject.is_aligned:
+        n_more = len(manifest.conditions.union(study._grid.conditions)[0]) - len(manifest)
+        if n_more:
+            found.left_out.append(f"{n_more:,} condition(s) of the study that the folder lacks")
+
+
+def _describe_platform(subjects: Sequence[Subject], replays: Recomputation) -> str:
+    store = subjects[0].store
+    writers = {writer for each in subjects for writer in Stored(each.manifest, store).writers}
+    records = [record for record in store.records if record.writer in writers]
+    moves = describe_moves(records, replays.versions)
+    libraries = (
+        f"Versions that differ from the run's: {moves}" if moves else "Versions: as in the run"
+    )
+    then, now = store.platforms(writers), sorted(replays.cpus)
+    if not records:
+        libraries = "Versions: not on record"
+    if not now:
+        return f"{libraries}."
+    if then == now:
+        return f"{libraries}. Platform: as in the run ({now[0]})."
+    then = then or sorted({f"{record.platform}, CPU not recorded" for record in records})
+    return f"{libraries}. Platform: {'; '.join(then)} in the run, and {'; '.join(now)} here."
