@@ -42,8 +42,14 @@ use wheel
 mkdir -p manual/tests
 cp -R "$source/README.md" "$source/docs" manual
 cp "$source"/tests/{conftest,support,test_manual}.py manual/tests
-"${pip[@]}" install pytest pytest-xdist hypothesis
+"${pip[@]}" install pytest pytest-xdist hypothesis statsmodels
 (cd manual && ../env/bin/python -m pytest --quiet --numprocesses 2 -k test_examples)
+
+# An archive rebuilds its own environment, by the commands in its README, with the original gone.
+(cd wheel && ../env/bin/simstudy archive results/mine ../mine.zip && cd .. && rm -rf wheel)
+env/bin/python -m zipfile --extract mine.zip unpacked
+awk '/^```/ { if (inside) exit; inside = 1; next } inside' unpacked/README.md >steps.sh
+(cd unpacked && PATH="$scratch/env/bin:$PATH" PIP_QUIET=1 PIP_NO_COMPILE=0 bash -e ../steps.sh)
 
 "${pip[@]}" install --force-reinstall --no-deps "git+file://$source"
 use git

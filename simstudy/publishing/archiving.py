@@ -148,8 +148,7 @@ def _remarks(sources: Sources, versions: Mapping[str, str]) -> Iterator[str]:
     records = [record for record in store.records if record.writer in stored.writers]
     if moves := describe_moves(records, versions):
         yield f"The packages are those installed now, which have changed since the run: {moves}."
-    if any(sum(s.stop - s.start for s in store.spans(cell, 0, n)) < n for cell, n in
-           sources.subject.counts.items()):  # fmt: skip
+    if sources.subject.lacking:
         yield "The run is unfinished."
     if sources.outside:
         names = listed([path.name for path in sources.outside])
@@ -182,7 +181,8 @@ def _of_the_run(store: Store) -> list[str]:
     folder = store.folder.parent
     paths = [*store.segments, *(path for each in _OF_THE_STORE for path in store.folder.glob(each))]
     names = {path.relative_to(folder).as_posix() for path in paths}
-    names |= {RECORD, *recorded_outputs(folder, "run"), *recorded_outputs(folder, "solve")}
+    names |= {RECORD, "methods.md", "methods.new.md"}
+    names |= {*recorded_outputs(folder, "run"), *recorded_outputs(folder, "solve")}
     return sorted(name for name in names if (folder / name).is_file())
 
 

@@ -68,8 +68,12 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     written = {home.locate(name) for record in store.records for name in record.written}
     own = normal(store.folder)
     data = [p for p in sorted(read - project.code.keys() - written) if not p.is_relative_to(own)]
-    relative = {normal(folder / text) for text in project.texts if not Path(text).is_absolute()
-                for folder in (Path.cwd(), file.parent)}  # fmt: skip
+    relative = {
+        normal(folder / text)
+        for text in project.texts
+        if not Path(text).is_absolute()
+        for folder in (Path.cwd(), file.parent)
+    }
     outside = [p for p in data if Path(home.name_of(p)).is_absolute() and p not in relative]
     # What the study's own code puts on the search path, it will put there again.
     found_again = {file.parent, *(normal(Path(each)) for each in set(sys.path) - search_path)}

@@ -33,6 +33,7 @@ from simstudy.summary.tidy import measure_names
 _FALSE_ALARMS = 0.01  # The chance that any value of a sound study is past its limit.
 _FEWEST_REPLICATIONS, _PAIRED_REPLICATIONS = 100, 1000
 _ROUNDING = 1e-8
+_FAILURES = "the share/of failures"  # No measure has a slash in its name.
 
 
 class _Values(NamedTuple):
@@ -42,9 +43,12 @@ class _Values(NamedTuple):
 
 
 def compare_summaries(
-    subject: Subject, replays: Recomputation, sample: int | None, options: Options,
+    subject: Subject,
+    replays: Recomputation,
+    sample: int | None,
+    options: Options,
     found: Verification,
-) -> None:  # fmt: skip
+) -> None:
     methods, manifest = list(replays.excused), subject.today
     who = listed([f'"{name}"' for name in methods])
     if manifest is None or not manifest.measures:
@@ -151,9 +155,12 @@ class _Gap(NamedTuple):
 
 
 def _gaps(
-    names: list[str], published: xr.Dataset, first: xr.Dataset, anew: xr.Dataset,
+    names: list[str],
+    published: xr.Dataset,
+    first: xr.Dataset,
+    anew: xr.Dataset,
     same_draws: xr.DataArray,
-) -> Iterator[_Gap]:  # fmt: skip
+) -> Iterator[_Gap]:
     summaries = [_with_failures(each) for each in (published, first, anew)]
     for name in [*names, _FAILURES]:
         template = summaries[0][name]
@@ -167,9 +174,6 @@ def _gaps(
         is_off &= ~_are_equal(early.value, new.value)
         is_off &= same_draws.broadcast_like(template).transpose(*template.dims).to_numpy()
         yield _Gap(name, template, old, new, z, is_off)
-
-
-_FAILURES = "the share/of failures"  # No measure has a slash in its name.
 
 
 def _with_failures(summary: xr.Dataset) -> xr.Dataset:

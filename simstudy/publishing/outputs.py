@@ -71,7 +71,22 @@ def check_run_outputs(subject: Subject, found: Verification) -> set[str]:
         except InputError as error:
             found.obstacles.append(f"the summary and the tables. {error}")
             return set()
-        return compare_outputs(folder, results.folder, "run", found)
+        n_before = len(found.differences)
+        settled = compare_outputs(folder, results.folder, "run", found)
+    if len(found.differences) > n_before and _was_cut_short(subject):
+        del found.differences[n_before:]
+        found.obstacles.append(
+            "the summary and the tables, as the last run stopped before it wrote them. Finish the "
+            "run, or write them with `simstudy report`."
+        )
+    return settled
+
+
+def _was_cut_short(subject: Subject) -> bool:
+    records = subject.store.records
+    if not records or records[-1].finished:
+        return False
+    return Results(subject.manifest, subject.store)._saved_summary is None
 
 
 def _measures_of(subject: Subject) -> Iterable[str]:
@@ -85,7 +100,7 @@ def compare_outputs(folder: Path, remade: Path, command: str, found: Verificatio
     same, settled = [], set()
     for name in sorted(made | recorded):
         ours, theirs = remade / name, folder / name
-        is_comparable = ours.suffix in COMPARABLE and name != "methods.md"
+        is_comparable = ours.suffix in COMPARABLE
         if not theirs.is_file():
             if name in recorded or (is_comparable and not is_early):
                 found.differences.append(f"{name} is missing.")

@@ -1,6 +1,7 @@
 """A folder's results, lined up with the study that is said to have made them."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -94,6 +95,15 @@ class Subject:
                 if cell is not None and count:
                     counts[cell] = max(counts.get(cell, 0), count if method.random else 1)
         return counts
+
+    @cached_property
+    def lacking(self) -> Counter[str]:
+        """For each unfinished method, how many of those are not stored."""
+        lacking = Counter[str]()
+        for cell, count in self.counts.items():
+            spans = self.store.spans(cell, 0, count)
+            lacking[cell.method] += count - sum(span.stop - span.start for span in spans)
+        return +lacking
 
     @cached_property
     def jobs(self) -> dict[Cell, Job]:

@@ -105,14 +105,10 @@ def _check_replications(
 
 def _describe_coverage(subject: Subject, study: Study | None, found: Verification) -> None:
     """Say what the folder lacks of its own design, and of the study's."""
-    manifest, store = subject.manifest, subject.store
-    lacking: dict[str, int] = {}
-    for cell, count in subject.counts.items():
-        if short := count - sum(s.stop - s.start for s in store.spans(cell, 0, count)):
-            lacking[cell.method] = lacking.get(cell.method, 0) + short
-    if lacking:
+    manifest = subject.manifest
+    if lacking := subject.lacking:
         found.checked.append(
-            f"The run is UNFINISHED: it lacks {sum(lacking.values()):,} of "
+            f"The run is UNFINISHED: it lacks {lacking.total():,} of "
             f"{sum(subject.counts.values()):,} replications, of {listed(list(lacking))}."
         )
     if methods := [m for m in subject.blueprint.design.visible if m not in manifest.methods]:

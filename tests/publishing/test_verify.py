@@ -15,6 +15,7 @@ from tests.support import cli, mean_study, write
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 
+REPORT = simstudy.Results.report
 PLAIN = """
 import os
 import time
@@ -202,6 +203,17 @@ def test_an_unfinished_run_says_so(project):
     assert found.verdict == "agrees"
     assert "UNFINISHED: it lacks 80 of 160 replications, of middle" in repr(found)
     assert "1 of 2 methods" in repr(found)
+
+
+def test_outputs_that_an_interrupted_run_left_behind_are_no_accusation(quick, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("simstudy.results.Results.report", REPORT)
+        run(PLAIN)
+    run(PLAIN, replications=40)
+    monkeypatch.setattr("simstudy.results.Results.report", REPORT)
+    differs("summary.csv")
+    edit(max(Path("out/store/runs").glob("*.json")), '"finished": true', '"finished": false')
+    assert verify().verdict == "incomplete"
 
 
 def test_shards_alone_and_merged(here):
