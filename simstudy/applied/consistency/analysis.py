@@ -36,6 +36,7 @@ from simstudy.applied.readers.parameters import read_parameters, with_reversals
 from simstudy.applied.readers.reader import TableSource
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import checked_cuts
+from simstudy.console import printable
 from simstudy.errors import InputError, real_number, suggest, whole_number
 from simstudy.irt.calibration import LATENTS, calibrate
 from simstudy.irt.dif import PROCEDURES, DifTest
@@ -83,7 +84,7 @@ class ConsistencyAnalysis(ConsistencyResults):
         files.remove_stale()
 
     def __repr__(self) -> str:
-        return report.summary(self)
+        return printable(report.summary(self))
 
 
 @for_python
