@@ -154,7 +154,7 @@ if sys.platform == "win32":
 
         def stop_waiting() -> None:
             """If R ends before it opens the pipes, open and close them in its place."""
-            subprocess.Popen.wait(process)
+            process.wait()
             for path in paths:
                 with suppress(OSError):
                     os.close(os.open(path, os.O_RDWR))
