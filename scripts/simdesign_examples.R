@@ -38,7 +38,8 @@ write_scripts <- function(name, chunks, folder) {
     is_function <- is_assignment && is.call(line[[3]]) && identical(line[[3]][[1]], quote(`function`))
     is_barred <- any(grepl(BARRED, deparse(line, control = NULL)))
     is_known <- is_function || !any(all.names(if (is_assignment) line[[3]] else line) %in% unknown)
-    is_run <- any(all.names(line) %in% RUNS) && !is_function
+    is_run <- any(all.names(line) %in% RUNS) && !is_function &&
+      !(head == "if" && isFALSE(line[[2]]))
     if (is_run) {
       stem <- sprintf("%s-%02d", sub("[.]R.*", "", name), count <- count + 1)
       ending <- if (is_barred) ".barred" else if (is_known) ".R" else ".dependent"

@@ -41,7 +41,7 @@ def compare(script: Path, replications: int, known: set[str]) -> tuple[str, list
     try:
         study, simulation = simstudy.load(script), Simulation(read_script(script, simdesign=True))
         if (identity := f"{simulation.code} {simulation.cases}") in known:
-            return "ran: the same study as an earlier call", []
+            return "loaded: the same study as an earlier call", []
         summary = study.run(replications, seed=1, workers=0).summary
     except simstudy.InputError as error:
         if in_r("run", script, 2, "theirs.csv"):
@@ -86,7 +86,9 @@ def main(replications: int, names: list[str]) -> None:
             largest = f", {len(own)} values, largest |z| {np.abs(own).max():.1f}" if own else ""
             print(f"{script.stem}: {verdict}{largest}", flush=True)
             counts[
-                verdict if verdict.startswith(("ran", "skipped")) else verdict.split(":")[0]
+                verdict
+                if verdict.startswith(("ran", "loaded", "skipped"))
+                else verdict.split(":")[0]
             ] += 1
             scores += own
     print(*(f"{count} {verdict}" for verdict, count in sorted(counts.items())), sep="\n")

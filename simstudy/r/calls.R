@@ -70,6 +70,8 @@ on_call <- function(integers, pieces) {
     take_news()
     result <- make_call(request)
   }
+  # Code that puts a saved state in place of the generator's sets no seed, but ends the same way.
+  if (bound$script$assigns_state && result$drew) note_seed(toString(GLOBAL$.Random.seed[2:6]))
   result$changes <- changes_in(bound$script)
   if (is.null(result$changes)) {
     is_dirty <<- !identical(getwd(), bound$script$present_folder)

@@ -148,6 +148,7 @@ scan_call <- function(code, local, found) {
     "$" = ,
     "@" = {
       scan_code(parts[[1L]], local, found)
+      if (identical(parts[[2L]], quote(.Random.seed))) add(found, "variables", ".Random.seed")
       if (identical(parts[[1L]], quote(condition))) add(found, "columns", deparse(parts[[2L]]))
     },
     {

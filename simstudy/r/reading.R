@@ -144,7 +144,8 @@ describe_script <- function(script, simulation) {
     globals = globals, options = script$options, variables = script$variables, kind = script$kind,
     registered = script$registered, compiling = script$compiling, libraries = script$libraries,
     attached = .packages(), packages = packages, versions = versions, homes = homes,
-    folder = getwd(), collation = Sys.getlocale("LC_COLLATE"), simulation = simulation$image
+    folder = getwd(), collation = Sys.getlocale("LC_COLLATE"), simulation = simulation$image,
+    assigns_state = ".Random.seed" %in% c(gather("variables"), gather("texts"))
   )
 
   # Packages may dispatch to these without any of the user's code naming them.

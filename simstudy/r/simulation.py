@@ -102,7 +102,7 @@ class Simulation:
 
     def _repeats_on_purpose(self, rows: Sequence[tuple[Label, ...]]) -> bool:
         """Equal rows are conditions of their own, unless expandDesign made them to share work."""
-        keys = [tuple(identity(as_label(each)) for each in row) for row in rows]
+        keys = [tuple(map(identity, row)) for row in rows]
         ids = self.facts["ids"] or []
         if self.facts["is_by_row"][0] or len(ids) != len(rows):
             ids = range(len(rows))
@@ -219,7 +219,7 @@ def from_words(words: FloatArray) -> bytes:
 
 def _label(kind: str, text: str) -> Label:
     if kind == "double":
-        return int(number) if (number := float(text)).is_integer() else number
+        return int(number) if (number := float(text)).is_integer() else as_label(number)
     return text == "TRUE" if kind == "logical" else text
 
 

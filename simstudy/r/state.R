@@ -68,6 +68,9 @@ snapshots_of <- function(value) {
   Filter(length, shots)
 }
 
+# Part of such an object is in compiled code, as with memoise. To undo the rest would corrupt it.
+holds_pointer <- function(shot) "externalptr" %in% vapply(shot$values, typeof, "")
+
 refuse <- function(...) {
   seen$refused <- TRUE
   stop(..., call. = FALSE)
@@ -84,7 +87,10 @@ on_load <- function(integers, pieces) {
   current <<- NULL
   if (length(script$compiling)) compile_again(script)
   for (each in script$registered) do.call(registerS3method, c(each, envir = GLOBAL))
-  script$snapshots <- snapshots_of(list(script$globals, script$simulation))
+  script$snapshots <- do.call(c, lapply(unname(c(script$globals, script$simulation)), function(value) {
+    shots <- snapshots_of(value)
+    if (!any(vapply(shots, holds_pointer, NA))) shots
+  }))
   slots[[integers[[1L]]]] <<- script
   enter(script)
   if (any(startsWith(as.character(names(script$globals)), ".__"))) methods::cacheMetaData(GLOBAL)

@@ -4,6 +4,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 
@@ -136,6 +137,8 @@ constant <- function() { set.seed(1); rnorm(1) }
 clock <- function() { set.seed(NULL); rnorm(1) }
 counted <- function() { count <<- count + 1; set.seed(count); rnorm(1) }
 plain <- function() rnorm(1)
+saved <- .Random.seed
+restored <- function() { .Random.seed <<- saved; rnorm(1) }
 partly <- function() { x <- rnorm(1); set.seed(1); x + rnorm(1) }
 own_seed <- function() sample.int(1e6, 1)
 passed <- function(own_seed) { set.seed(own_seed); rnorm(1) }
@@ -153,6 +156,7 @@ def drawing(name, **options):
     ("name", "random", "message"),
     [
         ("constant", True, "seeds itself, so it draws the same numbers"),
+        ("restored", True, "seeds itself, so it draws the same numbers"),
         ("clock", True, "seeds itself anew in each call"),
         ("counted", True, "changes count for its next call"),
         ("plain", False, "draws random numbers, but has random=False"),
@@ -245,6 +249,8 @@ def test_replay_gives_a_console_the_call(rerun, rscript, capsys):
     stored = values(rerun(study, 4)[0], "estimate", "boot")[0, 3]
     replayed = study.replay(replication=3, debug=True)
     assert replayed["boot"] == {"estimate": stored}
+    exported = study.export("pairs", "sets")["file"].iloc[3]
+    assert pd.read_csv(Path("sets", exported))["x"][0] == pytest.approx(replayed["pairs"].x[0])
     assert "replay.RData" in capsys.readouterr().err
     code = 'load("out/replay.RData"); cat(sprintf("%.17g", c(again(), pairs$x[1])))'
     printed = subprocess.check_output([rscript, "-e", code], text=True)

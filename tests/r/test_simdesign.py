@@ -78,7 +78,8 @@ def test_shards_merge_and_report_with_no_study_named(here, capsys):
     write(here / "moved.R", SCRIPT.replace("rows =", "count ="))
     assert main(["report", "merged", "--study", "moved.R"]) == 0
     assert "count" in pd.read_csv("merged/summary.csv")["measure"].tolist()
-    assert_same("merged", simstudy.load("moved.R").run(6, workers=0, out="whole"))
+    write(here / "design.R", SCRIPT)
+    assert_same("merged", simstudy.load("design.R").run(6, workers=0, out="whole"))
 
 
 # Summarise is the judge: it compares what it gets with what SimDesign's own stacking would give.
