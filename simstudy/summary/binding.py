@@ -65,16 +65,22 @@ class Binding:
     def check_numbers(
         self, outputs: Mapping[str, set[str]], numeric: Mapping[str, set[str]]
     ) -> None:
-        """Refuse a measure of numbers if all that it would read, so far, is labels."""
+        """Refuse a measure of numbers if one of its methods, so far, gives it only labels."""
+        steps = {
+            recorder_name(measure, str(source))
+            for measure in self.measures.values()
+            for source in (*measure.given.values(), measure.where)
+        }
         for name, measure in self.measures.items():
             takes_labels = measure.kind.reads_labels or measure.kind in (CUSTOM, FAILURE_RATE)
-            methods = outputs.keys() & (measure.methods or outputs)
-            for output in [measure.where, *(() if takes_labels else measure.returned.values())]:
-                givers = [method for method in sorted(methods) if output in outputs[method]]
-                if givers and not any(output in numeric[method] for method in givers):
+            numbers = {measure.where, *(() if takes_labels else measure.returned.values())}
+            for method in sorted((outputs.keys() - steps) & set(measure.methods or outputs)):
+                is_measured = outputs[method] >= set(measure.required.values())
+                if is_measured and (texts := (outputs[method] - numeric[method]) & numbers):
                     raise InputError(
-                        f'The measure "{name}" needs numbers, but "{givers[0]}" returns labels as '
-                        f'"{output}". Return a number, or count labels with measures.proportions.'
+                        f'The measure "{name}" needs numbers, but "{method}" returns labels as '
+                        f'"{min(texts)}". Return a number, leave the method out with methods=, or '
+                        "count labels with measures.proportions."
                     )
 
     def check_functions(self) -> None:

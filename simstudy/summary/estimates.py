@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from simstudy.summary.batches import by_batch
 from simstudy.summary.binding import output_dims
 from simstudy.summary.counts import mean_seconds
 from simstudy.summary.formulas import Arrays
-from simstudy.summary.kinds import CUSTOM, FAILURE_RATE, MEAN, PROPORTIONS
+from simstudy.summary.kinds import CUSTOM, MEAN, PROPORTIONS
 from simstudy.summary.labels import MOST_LABELS, OTHER, Shares
 from simstudy.summary.measure import (
     BUILT_IN_OUTPUTS,
@@ -31,8 +31,9 @@ from simstudy.summary.measure import (
 )
 from simstudy.summary.remarks import Remarks
 from simstudy.summary.resampling import Presentation
-from simstudy.summary.slices import Slice, label_forms, lacking_outputs, methods_of, truth_form
+from simstudy.summary.slices import Slice, lacking_outputs, methods_of
 from simstudy.summary.stored import Stored
+from simstudy.summary.stray_text import text_remarks
 
 Functions = Mapping[str, Sequence[Callable[..., Any]]]
 
@@ -47,7 +48,7 @@ class _Measured:
     With `shares`, they have a last axis for its labels.
     """
 
-    def __init__(self, stored: Stored, measure: Measure) -> None:
+    def __init__(self, stored: Stored, name: str, measure: Measure) -> None:
         self.dims = free_dims(stored, measure)
         shape = len(stored.manifest), len(stored.manifest.visible), *stored.sizes(self.dims, {})
         self.shares = None
@@ -65,9 +66,8 @@ class _Measured:
         for method in covered:
             if self.shares is not None and self.shares.lumps:
                 self.remarks.add(method, _LUMPED)
-            if texts := _labels_for_numbers(stored, measure, method):
-                remark = f"gets labels for {' and '.join(texts)}, which are left out as no numbers"
-                self.remarks.add(method, remark)
+        for method, remark in text_remarks(stored, name, measure):
+            self.remarks.add(method, remark)
 
 
 def _used_codes(stored: Stored, measure: Measure) -> Iterator[FloatArray]:
@@ -76,16 +76,6 @@ def _used_codes(stored: Stored, measure: Measure) -> Iterator[FloatArray]:
             yield selection.arrays["estimate"]
             if measure.is_difference:
                 yield selection.arrays["reference"]
-
-
-def _labels_for_numbers(stored: Stored, measure: Measure, method: str) -> list[str]:
-    """What a measure reads as numbers, although it has labels."""
-    coded = measure.outputs if measure.kind is FAILURE_RATE else label_forms(stored, measure)
-    outputs = [output for role, output in measure.outputs.items() if role not in coded]
-    found = [each for each in (*outputs, measure.where) if each and stored.form([method], each)]
-    if measure.uses_truth and "truth" not in coded and truth_form(stored, measure):
-        found.append(str(measure.truth))
-    return list(dict.fromkeys(found))
 
 
 def summarise_store(
@@ -196,7 +186,7 @@ def slices(
 def _measure_all(
     stored: Stored, measures: Mapping[str, Measure], functions: Functions
 ) -> dict[str, _Measured]:
-    results = {name: _Measured(stored, measure) for name, measure in measures.items()}
+    results = {name: _Measured(stored, name, measure) for name, measure in measures.items()}
     alike: dict[tuple[tuple[str, ...], tuple[str, ...]], dict[str, Measure]] = {}
     for name, measure in measures.items():
         alike.setdefault((tuple(results[name].dims), measure.over), {})[name] = measure
@@ -245,7 +235,7 @@ def _measure_slice(
         n = selection.used.shape[-1]
         is_timed = SECONDS in measure.outputs.values()
         exact = not stored.manifest.methods[method].random and n == 1 and not is_timed
-        with _blaming(name, custom=own is not None):
+        with nullcontext() if own is None else _blaming(name, into.remarks.on(method)):
             estimate = _exactly(compute, selection.arrays) if exact else compute(selection.arrays)
         batches = stored.batches(n)
         if batches is not None and (shared := part.shared_in_batches(measure, method)).any():
@@ -280,13 +270,11 @@ def _exactly(compute: Callable[[Arrays], Estimate], arrays: Arrays) -> Estimate:
 
 
 @contextmanager
-def _blaming(name: str, *, custom: bool) -> Iterator[None]:
+def _blaming(name: str, remarks: list[str]) -> Iterator[None]:
+    """Name the custom measure that fails, with any remark that may explain it."""
     try:
         yield
     except Exception as error:
-        if not custom:
-            raise
-        raise InputError(
-            f'The measure "{name}" fails: {located(error)}. The replications are stored; mend it '
-            "and run again."
-        ) from error
+        failure = f'The measure "{name}" fails: {located(error)}.'
+        remedy = "The replications are stored; mend it and run again."
+        raise InputError(" ".join([failure, *remarks, remedy])) from error

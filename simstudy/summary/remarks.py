@@ -29,6 +29,10 @@ class Remarks:
         """A remark that takes the place of any other on the method."""
         self._others[method] = remark
 
+    def on(self, method: Any) -> list[str]:
+        """The remark that was added on a method, if any, as a sentence."""
+        return [f'The method "{method}" {self._others[method]}.'] if method in self._others else []
+
     def saw(self, method: Any, outputs: Arrays, *, normal: bool) -> None:
         """Some cells of a method. An output is lacking until one of them has a value for it."""
         needed = self._measure.required

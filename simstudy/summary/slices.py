@@ -53,12 +53,12 @@ def label_forms(stored: Stored, measure: Measure) -> dict[str, LabelForm]:
 def truth_form(stored: Stored, measure: Measure) -> LabelForm | None:
     if not isinstance(source := measure.truth, str):
         return None
-    if (recorded := _recorded_as(stored, measure, source)) is not None:
+    if (recorded := recorded_as(stored, measure, source)) is not None:
         return stored.form(recorded[:1], recorded[1])
     return stored.truth_forms[source]
 
 
-def _recorded_as(stored: Stored, measure: Measure, source: str) -> tuple[str, str] | None:
+def recorded_as(stored: Stored, measure: Measure, source: str) -> tuple[str, str] | None:
     """The method and the output that hold a truth or an alpha; None if it is a setting."""
     if (step := recorder_name(measure, source)) in stored.manifest.methods:
         return step, RECORDED
@@ -91,7 +91,7 @@ class Slice:
 
     def outputs(self, measure: Measure, method: str) -> dict[str, FloatArray]:
         if measure.kind is FAILURE_RATE:
-            return {"estimate": self._failures(method, primary_output(measure))}
+            return {"estimate": self._failures(measure, method)}
         vocabularies = self._vocabularies(measure)
         return {
             role: self._output(method, output, vocabularies.get(role))
@@ -153,12 +153,17 @@ class Slice:
         vocabulary = stored.verbatim if measure.kind is CUSTOM else stored.vocabulary
         return dict.fromkeys(label_forms(stored, measure), vocabulary)
 
-    def _failures(self, method: str, output: str) -> FloatArray:
+    def _failures(self, measure: Measure, method: str) -> FloatArray:
         """1 where a method was run but gave no value for an output, and 0 where it gave one."""
-        failed = self._output(method, FAILED)
+        stored, output, failed = self._stored, primary_output(measure), self._output(method, FAILED)
         if output == FAILED:
             return failed
-        vocabulary = self._stored.vocabulary if self._stored.form([method], output) else None
+        # Among numbers, a text such as "NA" is no value.
+        vocabulary = None
+        if stored.form([method], output) and not stored.has_numbers(
+            [*methods_of(stored, measure), *measure.partners], output
+        ):
+            vocabulary = stored.vocabulary
         lacks = np.isnan(self._output(method, output, vocabulary))
         return np.where(self._applies(method) & ~np.isnan(failed), lacks, np.nan)
 
@@ -195,7 +200,7 @@ class Slice:
         if not isinstance(source, str):
             number = vocabulary.code(float(source)) if vocabulary else float(source)
             return self._arranged(np.full((1, 1), number), ())
-        if (recorded := _recorded_as(stored, measure, source)) is not None:
+        if (recorded := recorded_as(stored, measure, source)) is not None:
             return self._output(*recorded, vocabulary)
         given = [stored.manifest.truths[source][k] for k in self.conditions]
         if vocabulary:

@@ -1,6 +1,8 @@
 """The stored replications that a manifest asks for, as arrays aligned by label."""
 
 import json
+import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,7 +18,7 @@ from simstudy.design.settings import Label
 from simstudy.errors import InputError
 from simstudy.store.columns import Blocks, read_failures, read_labels, read_seconds
 from simstudy.store.disk import patiently
-from simstudy.store.labels import LabelForm, form_of
+from simstudy.store.labels import LabelForm, LabelValue, form_of
 from simstudy.store.manifest import Manifest
 from simstudy.store.rows import Note
 from simstudy.store.segments import Span
@@ -50,6 +52,7 @@ class Stored:
         defer_dask()
         self.manifest, self.store, self._sizing = manifest, store, sizing
         self._spans: dict[str, list[list[Span]]] = {}
+        self._has_numbers: dict[tuple[str, str], bool] = {}
         # Built-in measures count labels, while a user's function gets them back as they were.
         self.vocabulary, self.verbatim = Vocabulary(), Vocabulary(verbatim=True)
 
@@ -118,6 +121,36 @@ class Stored:
         """What an output's labels are in some methods; None if it has only numbers."""
         forms = {form for name in methods for form in self._forms.get((name, output), ())}
         return "set" if "set" in forms else next(iter(forms), None)
+
+    def has_numbers(self, methods: Iterable[str], output: str) -> bool:
+        """Whether any value of an output, in some methods, is a number."""
+
+        def search(method: str) -> bool:
+            blocks = read_output(self._holding(method, output), output)
+            return any(not np.isnan(block).all() for *_, block in blocks)
+
+        for method in methods:
+            if (method, output) not in self._has_numbers:
+                self._has_numbers[method, output] = self._retrying(partial(search, method))
+            if self._has_numbers[method, output]:
+                return True
+        return False
+
+    def label_counts(self, method: str, output: str) -> Counter[LabelValue]:
+        """How many values of an output are each label, over all conditions."""
+
+        def count() -> Counter[LabelValue]:
+            blocks = read_labels(self._holding(method, output), output)
+            values = (value for *_, block in blocks for value in block.flat)
+            return Counter(value for value in values if not isinstance(value, float))
+
+        return self._retrying(count)
+
+    def n_values(self, method: str, output: str) -> int:
+        """How many values the output would have, over all conditions, if none were missing."""
+        spans = [span for spans in self.spans(method) for span in spans]
+        largest = self.shapes[method][output]
+        return sum((s.stop - s.start) * math.prod(s.shapes.get(output, largest)) for s in spans)
 
     @cached_property
     def truth_forms(self) -> dict[str, LabelForm | None]:
@@ -303,6 +336,9 @@ class Stored:
         attrs = {"study": manifest.name, "seed": str(manifest.seed), "factors": factors}
         attrs |= manifest.conditions.layout.attrs()
         return guarded(xr.Dataset(dict(variables), coords, attrs))
+
+    def _holding(self, method: str, output: str) -> list[Span]:
+        return [span for spans in self.spans(method) for span in spans if output in span.shapes]
 
     def _range(self, method: str, count: int) -> tuple[int, int]:
         if not self.manifest.methods[method].random:

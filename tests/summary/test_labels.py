@@ -273,7 +273,7 @@ def test_messages_fill_neither_the_store_nor_the_summary(tmp_path):
     assert sum(path.stat().st_size for path in tmp_path.rglob("*.parquet")) < 1800 * 500
     lumped, no_numbers = results.remarks
     assert "counted as (other)" in lumped
-    assert "gets labels for message" in no_numbers
+    assert 'such as "fine", for 1,800 of its 1,800 values of message' in no_numbers
 
 
 def test_a_message_that_never_repeats_does_not_make_a_run_stale(tmp_path):
