@@ -1,4 +1,5 @@
 import copy
+import itertools
 import pickle
 
 import numpy as np
@@ -131,3 +132,24 @@ def test_a_line_passes_over_levels_that_are_not_its_own_but_not_over_failures(ma
     old, new = report.figure(summary, "lines", "bias").axes[0].lines
     np.testing.assert_equal(old.get_data(), [[1, 3, 5], [1, 3, 5]])
     np.testing.assert_equal(new.get_data(), [[1, 2, 4, 5], [1, np.nan, np.nan, 5]])
+
+
+def test_a_line_of_differences_passes_over_levels_that_the_reference_lacks(tmp_path):
+    study = simstudy.Study("tuned", {"penalty": [1, 2, 3]})
+    study.method(lambda rng: {"estimate": 5.0}, name="plain")
+    study.method(
+        lambda penalty: {"estimate": penalty}, name="ridge", when=lambda penalty: penalty != 2
+    )
+    study.measure("mean", simstudy.measures.mean())
+    results = study.run(4, seed=1, out=tmp_path, workers=0)
+    figure = results.figure("lines", "mean", x="penalty", reference="ridge")
+    np.testing.assert_array_equal(figure.axes[0].lines[0].get_data(), [[1, 3], [4, 2]])
+    assert "unfinished" not in figure.caption
+
+
+def test_ticks_of_a_narrow_logarithmic_axis_do_not_touch(make_summary):
+    summary = make_summary({"n": [5, 30, 200], "k": [1, 2, 3, 4]}, bias=lambda s: s["n"])
+    figure = report.figure(summary, "scatter", "bias", x="n", columns="k", log="x", size=(6, 2))
+    figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in figure.axes[0].get_xticklabels()]
+    assert min(right.x0 - left.x1 for left, right in itertools.pairwise(boxes)) > 4

@@ -22,6 +22,7 @@ def from_reference(summary: xr.Dataset, spec: FigureSpec) -> tuple[xr.Dataset, F
     reference = str(summary["method"].to_numpy()[at])
     title = spec.levels.get("method", {}).get(reference, reference)
     is_other = xr.Variable("method", np.arange(summary.sizes["method"]) != at)
+    summary = _where_planned(summary, spec, at)
     differences, note = {}, "Monte Carlo errors are those of paired differences."
     for name in spec.measure:
         values, n = summary[name].variable, summary[f"{name}_n"].variable
@@ -46,6 +47,15 @@ def from_reference(summary: xr.Dataset, spec: FigureSpec) -> tuple[xr.Dataset, F
         failures = progress_notes(counts, {reference: title}, counted=counted)
         note = " ".join([note, *failures]).strip()
     return summary.assign(differences), spec, note
+
+
+def _where_planned(summary: xr.Dataset, spec: FigureSpec, reference: int) -> xr.Dataset:
+    """Without the conditions that the reference does not apply to, so lines pass over them."""
+    if "n_planned" not in summary:
+        return summary
+    applies = summary["n_planned"].variable.isel(method=reference) > 0
+    counts = ["n_planned", "n_done", "n_failed", *(f"{name}_n" for name in spec.measure)]
+    return summary.assign({name: summary[name].variable * applies for name in counts})
 
 
 def _paired_mcse(summary: xr.Dataset, name: str, source: Source, reference: int) -> FloatArray:

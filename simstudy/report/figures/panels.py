@@ -9,10 +9,11 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from simstudy.arrays import BoolArray, IntArray
+from simstudy.report.designs import is_scattered
 from simstudy.report.figures.style import COLOURS, DASHES, GREY, MARKERS, PAGE_WIDTH, new_figure
 from simstudy.report.specs import FigureSpec
 from simstudy.report.tables.layout import one_line, with_minus
@@ -73,9 +74,10 @@ class Panels:
         (row_ids, row_keys), (column_ids, column_keys) = view.groups(rows), view.groups(columns)
         n_rows, n_columns = len(row_keys), len(column_keys) * parts
         if n_rows * n_columns > MOST_PANELS:
+            kind = "scatter" if is_scattered(view.selected) else "nested_loop"
             spec.refuse(
                 f"{' and '.join([*rows, *columns])} would make {n_rows * n_columns:,} panels; the "
-                f'most is {MOST_PANELS}. Use select or split, or the kind "nested_loop".'
+                f'most is {MOST_PANELS}. Use select or split, or the kind "{kind}".'
             )
         self._wrapped = not rows and n_columns > _WRAP_AFTER
         if self._wrapped:
@@ -258,8 +260,15 @@ class _LogTicks(LogLocator):
     def tick_values(self, vmin: float, vmax: float) -> Any:
         if vmin > 0 and vmax / vmin < 4:
             return MaxNLocator(4, steps=ROUND_STEPS).tick_values(vmin, vmax)
-        self.set_params(subs=(1, 2, 5) if vmin > 0 and vmax / vmin < 200 else (1,))
+        self.set_params(subs=self._multiples(vmax / vmin) if vmin > 0 else (1,))
         return super().tick_values(vmin, vmax)
+
+    def _multiples(self, ratio: float) -> tuple[int, ...]:
+        if ratio >= 200:
+            return (1,)
+        # Along a narrow panel, the labels 100 and 200 would touch.
+        room = self.axis.get_tick_space() if isinstance(self.axis, XAxis) else math.inf
+        return (1, 2, 5) if room >= 3 * math.log10(ratio) or ratio < 10 else (1, 3)
 
 
 def wrap(text: str, inches: float, lines: int = 4) -> str:
