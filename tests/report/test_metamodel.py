@@ -166,6 +166,34 @@ def test_aliases_are_named_and_never_split(tmp_path):
     assert "Aliases" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+def test_a_term_that_is_dropped_is_named_with_all_that_hold_it(tmp_path):
+    study = simstudy.Study("half", grid=dict.fromkeys("abc", (0, 1)), fraction=4)
+    study.method(lambda a, b, c: {"estimate": a * b + c}, name="m")
+    study.measure("y", measures.mean())
+    assert "a, b and c. The CSV" in run(study, tmp_path).metamodel("y ~ a * b + c").layout.note
+
+
+def test_a_caret_is_a_power_within_a_function_too(results):
+    carets, stars = (
+        coefficients(
+            results, f"y ~ (shift + log(n)){sign}2 + I(n{sign}2)", select={"method": "first"}
+        )
+        for sign in ("^", "**")
+    )
+    assert len(carets) == 5
+    assert carets.equals(stars)
+
+
+def test_no_se_is_rounded_to_zero_beside_a_larger_one(tmp_path):
+    study = simstudy.Study("unequal", grid={"n": [1, 2, 3]})
+    study.method(lambda rng, n: {"estimate": rng.normal(n, 0.01)}, name="fine")
+    study.method(lambda rng, n: {"estimate": rng.normal(n, 10)}, name="rough")
+    study.measure("y", measures.mean())
+    table = run(study, tmp_path).metamodel("y ~ n")
+    shown = float(table.layout.rows[1][1].split()[1].strip("()"))
+    assert shown == pytest.approx(table.frame["se"][1], rel=0.3)
+
+
 def test_odd_names_categories_elements_and_missing_cells(tmp_path):
     grid = {"C": [1, 2, 3], "log": [1.0, 10.0], "θ": ["z", 'a"b'], "flag": [False, True]}
     study = simstudy.Study("odd", grid=grid, exclude=[{"C": 1, "log": 1.0}])
@@ -205,6 +233,8 @@ def test_odd_names_categories_elements_and_missing_cells(tmp_path):
         ("y ~ log(shift)", r"log\(shift\) has no finite value at n = 10, shift = 0"),
         ("y ~ log(idle)", "cannot be used"),
         ("y ~ (n + shift + idle)**50", "too many interactions"),
+        ("y ~ n^2", r"write I\(n\*\*2\)"),
+        ("y ~ shift + log(1 / (n + 1))**2", "just that term"),
         ("y ~ lg(n)", 'no function "lg"'),
     ],
 )

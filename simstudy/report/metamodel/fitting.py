@@ -42,12 +42,12 @@ class Model(NamedTuple):
     aliases
         For each term, the terms that its coefficient also holds, as in "+ c:d".
     dropped
-        Each term that has no coefficient, with the last of the terms that hold it.
+        Each term that has no coefficient, with the terms that hold it.
     """
 
     fit: Fit
     aliases: list[str]
-    dropped: dict[str, str]
+    dropped: dict[str, list[str]]
     n_cells: int
 
 
@@ -104,11 +104,12 @@ class Cells:
         if np.isnan(mcse).any() and np.isnan(fit.lack_of_fit):
             numbers[1:] = np.nan  # Neither replications nor residuals show the error.
         aliases = [""] * len(self.terms)
-        dropped: dict[str, str] = {}
+        dropped: dict[str, list[str]] = {}
         for term, row in zip(kept, multiples, strict=True):
             others = [k for k in np.flatnonzero(row) if k != term]
             aliases[term] = " ".join(_signed(row[k], self.terms[k]) for k in others)
-            dropped |= {self.terms[k]: self.terms[term] for k in others}
+            for k in others:
+                dropped.setdefault(self.terms[k], []).append(self.terms[term])
         return Model(Fit._make([*numbers, fit.lack_of_fit]), aliases, dropped, len(rows))
 
     def _on_scale(self, formula: Formula) -> tuple[FloatArray, FloatArray]:

@@ -35,7 +35,7 @@ _HARMLESS = (
 )  # fmt: skip
 _LEFT = re.compile(r"(?:(?P<scale>\w+)\s*\((?P<inner>.+)\))|.+")
 _WORD = re.compile(
-    r"""(?P<text>"[^"]*"|'[^']*')|`(?P<quoted>[^`]*)`"""
+    r"""(?P<text>"[^"]*"|'[^']*')|(?P<caret>\^)|`(?P<quoted>[^`]*)`"""
     r"""|(?<![\w.])(?P<name>[^\W\d][\w.]*)(?P<after>\s*(?:\(|=(?!=)))?"""
 )
 _STAND_IN = re.compile(r"_factor(\d+)_")
@@ -73,6 +73,8 @@ class Formula:
         variables: dict[str, str] = {}
 
         def replaced(word: re.Match[str]) -> str:
+            if word["caret"]:  # Inside a function, Python would take it for "exclusive or".
+                return "**"
             if word["text"] or word["after"] or word["name"] in _BARE_FUNCTIONS:
                 return word[0]
             name = word["name"] or word["quoted"]
@@ -91,7 +93,7 @@ class Formula:
         columns = {name: f"_factor{k}_" for k, name in enumerate(self.variables)}
         context = {"sqrt": np.sqrt, "abs": np.abs}
         try:
-            _check_size(self.terms)
+            _check_expansion(self.terms)
             parsed = formulaic.Formula(self.terms)
             if not isinstance(parsed, formulaic.SimpleFormula):
                 raise InputError("it has several parts. Use one ~, and no |.")
@@ -122,13 +124,26 @@ def quoted(name: str) -> str:
     return name if name.isidentifier() and name not in _BARE_FUNCTIONS else f"`{name}`"
 
 
-def _check_size(terms: str) -> None:
-    """Refuse what would take minutes to expand."""
-    outside_calls = re.sub(r"(?<=\w)\([^()]*\)", "", terms)
-    powers = re.findall(r"\)\s*(?:\*\*|\^)\s*(\d+)", outside_calls)
+def _check_expansion(terms: str) -> None:
+    """Refuse a power that would expand to its own base, and what would take minutes to expand."""
+    outside_calls = _outside_calls(terms)
+    if re.search(r"(?:\w|\(\s*\w+\s*\))\s*\*\*", outside_calls):
+        raise InputError("a power of one term is just that term. For a square, write I(n**2).")
+    powers = re.findall(r"\)\s*\*\*\s*(\d+)", outside_calls)
     products = [len(re.findall(r"(?<!\*)\*(?!\*)", part)) for part in outside_calls.split("+")]
     if max(products) > 9 or any((terms.count("+") + 1) ** min(int(k), 99) > 1e5 for k in powers):
         raise InputError("it has too many interactions. Keep to those of two or three factors.")
+
+
+def _outside_calls(terms: str) -> str:
+    """The terms without their functions' arguments: "log + b" for "log(a / (1 - a)) + b"."""
+    kept, depth = "", 0
+    for character in terms:
+        if depth or (character == "(" and re.search(r"\w\s*$", kept[-10:])):
+            depth += {"(": 1, ")": -1}.get(character, 0)
+        else:
+            kept += character
+    return kept
 
 
 def _check_harmless(code: str, variables: Collection[str]) -> None:

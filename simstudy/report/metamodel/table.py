@@ -13,6 +13,7 @@ from simstudy.errors import InputError
 from simstudy.report.designs import aliases_of
 from simstudy.report.metamodel.fitting import Cells, Model
 from simstudy.report.metamodel.formula import Formula
+from simstudy.report.notes import listed
 from simstudy.report.numbers import NumberFormat
 from simstudy.report.sources import StoredSource, is_independent, source_of
 from simstudy.report.specs import TableSpec
@@ -98,7 +99,11 @@ def _notes(
         notes.append("center() subtracts the mean over the cells.")
     if any(np.isnan(model.fit.estimate).any() for model in models):
         notes.append(f"{GAP} marks a term that the cells cannot tell from those above it.")
-    pairs = [f"{term} in {holder}" for model in models for term, holder in model.dropped.items()]
+    pairs = [
+        f"{term} in {listed(holders)}"
+        for model in models
+        for term, holders in model.dropped.items()
+    ]
     if pairs:
         notes.append(
             f"{_MARK}\N{NO-BREAK SPACE}Includes the effect of such a term: "
@@ -122,7 +127,10 @@ def _layout(
         own = [models.get(block + column) for column in columns]
         for k, term in enumerate(terms):
             pairs = [(m.fit.estimate[k], m.fit.se[k]) if m else (np.nan, np.nan) for m in own]
-            number = NumberFormat.fitting(*np.transpose(pairs), decimals=digits, apa=spec.apa)
+            estimates, ses = np.transpose(pairs)
+            # The most precise method sets a row's decimals, so that no SE is rounded to 0.
+            finest = np.sort(ses[ses > 0])[:1]
+            number = NumberFormat.fitting(estimates, finest, decimals=digits, apa=spec.apa)
             for column, model in enumerate(own, start=len(outer) + 1):
                 if model and model.aliases[k]:
                     marks[len(rows), column] = _MARK
