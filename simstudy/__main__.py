@@ -4,7 +4,9 @@ import gc
 import os
 import sys
 
-_LOADING_A_STUDY = {"run", "plan", "replay", "report", "merge"}
+_LOADING_A_STUDY = {
+    "run", "plan", "replay", "report", "merge", "solve", "export", "verify", "archive",
+}  # fmt: skip
 
 
 def program() -> int:
