@@ -17,6 +17,7 @@ from simstudy.store.store import Store
 SHARE = 0.015
 # Guesses for the first refresh. Later ones go by what the last one took.
 _SECONDS, _SECONDS_PER_OUTPUT, _SECONDS_PER_CELL, _SECONDS_PER_BYTE = 0.5, 0.5, 2e-4, 2e-8
+_PROBE_SECONDS = 0.1
 
 
 class _TooSlowError(BaseException):
@@ -37,7 +38,7 @@ class Refresher:
         self._runner, self._clock = runner, clock
         self._store = Store(runner.store.folder.parent)  # Scanning the runner's would disturb it.
         self._n_shown = runner.ledger.n_computed
-        self._has_complained = False
+        self._knows_the_load = self._has_complained = False
         blueprint = runner.blueprint
         n_outputs = len(blueprint.figures or blueprint.measures)
         n_cells = len(runner.counts) * len(blueprint.design.methods)
@@ -51,6 +52,8 @@ class Refresher:
         runner, began = self._runner, self._clock()
         if began < self._next_look or runner.ledger.n_computed == self._n_shown:
             return
+        if not self._knows_the_load:
+            self._allow_for_load()
         n_bytes = self._stored_bytes()
         expected = self._fixed_seconds + self._seconds_per_byte * n_bytes
         allowed = SHARE * (began - runner.began) - self.spent
@@ -61,6 +64,14 @@ class Refresher:
         expected = self._fixed_seconds + self._seconds_per_byte * n_bytes
         earned_at = runner.began + (self.spent + expected) / SHARE
         self._next_look = max(earned_at, self._clock() + self._fixed_seconds / SHARE / 10)
+
+    def _allow_for_load(self) -> None:
+        """The first guesses are for an idle machine, and this one's CPUs may be shared."""
+        factor = _slowdown()
+        self._fixed_seconds *= factor
+        self._fixed_summary_seconds *= factor
+        self._seconds_per_byte *= factor
+        self._knows_the_load = True
 
     def _attempt(self, n_bytes: int, limit: float) -> None:
         began = self._clock()
@@ -114,3 +125,11 @@ class Refresher:
             for path in self._store.segments_folder.glob("[!.]*.parquet"):
                 total += path.stat().st_size
         return total
+
+
+def _slowdown() -> float:
+    """How many seconds it now takes this thread to get a second of CPU time."""
+    began, used = time.monotonic(), time.thread_time()
+    while time.thread_time() - used < _PROBE_SECONDS:
+        pass
+    return (time.monotonic() - began) / _PROBE_SECONDS

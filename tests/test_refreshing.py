@@ -92,7 +92,7 @@ def test_a_shard_writes_no_outputs(seen):
     assert not seen
 
 
-def simulated(monkeypatch, tmp_path, cost, hours, measure_seconds=0.0):
+def simulated(monkeypatch, tmp_path, cost, hours, measure_seconds=0.0, load=1):
     """When a run refreshed, and the largest share of its time that this had taken at any moment."""
     now, times, worst = [0.0], [], 0.0
 
@@ -110,7 +110,7 @@ def simulated(monkeypatch, tmp_path, cost, hours, measure_seconds=0.0):
                 self.measure()
 
         def _report_so_far(self):
-            now[0] += 1.0
+            now[0] += load
             times.append(now[0])
 
     blueprint = SimpleNamespace(
@@ -127,6 +127,7 @@ def simulated(monkeypatch, tmp_path, cost, hours, measure_seconds=0.0):
     monkeypatch.setattr(Refresher, "_stored_bytes", lambda self: 1000 * now[0])
     monkeypatch.setattr(refreshing, "Store", lambda _: SimpleNamespace(
         scan=lambda: None))  # fmt: skip
+    monkeypatch.setattr(refreshing, "_slowdown", lambda: load)
     refresher = Refresher(runner, lambda: now[0])
     while now[0] < 3600 * hours:
         now[0] += 1
@@ -145,3 +146,9 @@ def test_refreshes_take_under_two_percent(monkeypatch, tmp_path, cost, measure_s
     assert worst < 0.02
     assert len(times) >= 5
     assert times[-1] > 5 * 3600
+
+
+def test_the_first_refresh_waits_longer_on_a_busy_machine(monkeypatch, tmp_path):
+    times, worst = simulated(monkeypatch, tmp_path, lambda t: 0.1, 1, load=8)
+    assert times
+    assert worst < 0.02

@@ -218,6 +218,17 @@ def test_replications_that_were_chosen_for_precision(quick):
     assert "at most 0.001" not in described(study, 150)
 
 
+def test_exact_values_do_not_hide_the_errors_of_simulated_ones(quick):
+    study = mean_study({"n": [3]})
+    study.method(lambda n: {"estimate": 0.0}, name="exact")
+    study.method(lambda n: {"estimate": 1.0}, name="another")
+    study.measure("mean", measures.mean("estimate"))
+    text = described(study, 50)
+    error = float(simstudy.open("out").summary["mean_mcse"].max())
+    (row,) = (line for line in text.splitlines() if line.startswith("| mean"))
+    assert row.replace("|", " ").split() == ["mean", "50", f"{error:#.2g}", f"{error:#.2g}"]
+
+
 def test_no_docstring_is_borrowed(quick):
     study = mean_study()
     study.method(partial(lambda draw, k: {"estimate": k}, k=1), name="bound")

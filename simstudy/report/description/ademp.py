@@ -137,18 +137,17 @@ def _methods(manifest: Manifest, steps: Mapping[str, StepFacts]) -> Iterator[Par
     families = defaultdict(list)
     for method, own in facts.items():
         is_variant = bool(own.bound) and method.endswith(")")
-        families[method.partition("(")[0] if is_variant else method, own.doc].append(method)
-    for (family, doc), members in families.items():
+        family = method.partition("(")[0] if is_variant else method
+        families[family, own.doc, _applicability(manifest, method)].append(method)
+    for (family, doc, applicability), members in families.items():
         first = facts[members[0]]
         title = family if members[1:] else members[0]
         yield item(
             f"{name(title)}{' (in R)' if first.in_r else ''}:",
             quoted(doc) if doc else gap(f"Describe {title}, and cite its source."),
             _arguments([facts[each].bound for each in members]),
-            f"It used the results of {names(used)}."
-            if (used := [each for each in first.reads if each in visible])
-            else "",
-            _applicability(manifest, members[0]),
+            _inputs(first, steps, visible),
+            applicability,
         )
     shared = [
         step
@@ -160,6 +159,18 @@ def _methods(manifest: Manifest, steps: Mapping[str, StepFacts]) -> Iterator[Par
             f"Within a replication, all methods were given the same draw of {names(shared)}, so "
             "comparisons between them are paired."
         )
+
+
+def _inputs(method: StepFacts, steps: Mapping[str, StepFacts], methods: Sequence[str]) -> str:
+    """What a method read beside the data."""
+    clauses = []
+    if settings := [each for each in method.reads if each not in steps]:
+        clauses.append(f"depended on {names(settings)}")
+    if others := [each for each in method.reads if each in methods]:
+        clauses.append(f"used the results of {names(others)}")
+    if method.draws and not method.in_r:  # An R function is seeded whether or not it draws.
+        clauses.append("drew random numbers of its own")
+    return f"It {', and '.join(clauses)}." if clauses else ""
 
 
 def _arguments(variants: Sequence[Mapping[str, str]]) -> str:

@@ -138,8 +138,11 @@ def _precision(
     rows, sentences = [], []
     for measure in shown:
         used = summary[f"{measure}_n"].to_numpy()
-        errors = summary[f"{measure}_mcse"].to_numpy()[used > 0]
-        errors = errors[~np.isnan(errors)]
+        errors = summary[f"{measure}_mcse"].to_numpy()
+        is_simulated = (used > 0) & ~((used == 1) & (errors == 0))  # The others are exact.
+        if is_simulated.any():
+            used = np.where(is_simulated, used, 0)
+        errors = errors[(used > 0) & ~np.isnan(errors)]
         sizes = [_rounded(f(errors)) if errors.size else "none" for f in (np.median, np.max)]
         rows.append([measure, span(used[used > 0]) if used.any() else "0", *sizes])
         target = about.get("precision", {}).get("targets", {}).get(measure, np.inf)
@@ -150,7 +153,7 @@ def _precision(
             )
     yield paragraph(
         "The table gives the Monte Carlo standard errors (SEs) that were reached, over all the "
-        "values of each measure.",
+        "simulated values of each measure.",
         *sentences,
     )
     columns = ["Measure", "Replications used", "Median SE", "Largest SE"]
