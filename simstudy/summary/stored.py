@@ -35,7 +35,7 @@ Window = Mapping[str, slice]
 T = TypeVar("T")
 _NOTES_AT_ONCE = 2000
 # Raise this when the same rows come to give other outputs, so that saved ones are made again.
-_EDITION = 3
+_EDITION = 4
 _BUILT_IN = {SECONDS: read_seconds, FAILED: read_failures}
 
 

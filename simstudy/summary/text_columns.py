@@ -10,13 +10,17 @@ from simstudy.summary.labels import Vocabulary
 
 
 def has_labels(column: pd.Series) -> bool:
-    """Whether it holds labels or sets of them. Numbers with a few words among them are a slip."""
+    """Whether it holds labels or sets of them. Words among measurements are a slip."""
     if pd.api.types.is_numeric_dtype(column):
         return False
-    is_word = pd.to_numeric(column.dropna().astype(str), errors="coerce").isna()
+    texts = column.dropna().astype(str)
+    is_word = pd.to_numeric(texts, errors="coerce").isna()
     if pd.api.types.infer_dtype(column) == "boolean" or not is_word.any():
         return False
-    return isinstance(column.dtype, pd.CategoricalDtype) or bool(is_word.mean() > 0.5)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        return True
+    has_decimals = texts.str.fullmatch(r"\s*-?\d*[.,]\d+([eE][-+]?\d+)?\s*").any()
+    return bool(is_word.mean() > 0.5 and not has_decimals)
 
 
 def with_codes(

@@ -1,9 +1,10 @@
 """Text where a measure expects numbers."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from simstudy import InputError, Study, measures
+from simstudy import InputError, Study, measures, summarise
 
 
 def study_with(text, usual=float):
@@ -87,3 +88,11 @@ def test_text_from_a_step_that_serves_as_a_flag_is_counted(tmp_path):
     study.measure("mean", measures.mean(), where="fits", methods="sound")
     (remark,) = run(study, tmp_path).remarks
     assert 'relies on "fits", and that gives text, such as "NA", for 20 of its 40 values,' in remark
+
+
+@pytest.mark.parametrize("column", [[".", ".", ".", "1.5", "2"], ["1,5", "-2,5", "3"]])
+def test_summarise_does_not_take_unread_numbers_for_labels(column):
+    frame = pd.DataFrame({"estimate": column})
+    with pytest.raises(InputError, match="must hold numbers"):
+        summarise(frame, truth=0)
+    assert summarise(frame.astype("category"))["proportions"].sum() == pytest.approx(1)
