@@ -46,6 +46,7 @@ cp "$source"/tests/{conftest,support,test_manual}.py manual/tests
 (cd manual && ../env/bin/python -m pytest --quiet --numprocesses 2 -k test_examples)
 
 # An archive rebuilds its own environment, by the commands in its README, with the original gone.
+# PIP_NO_COMPILE=0 is how pip is told to skip compiling, which takes most of the time.
 (cd wheel && ../env/bin/simstudy archive results/mine ../mine.zip && cd .. && rm -rf wheel)
 env/bin/python -m zipfile --extract mine.zip unpacked
 awk '/^```/ { if (inside) exit; inside = 1; next } inside' unpacked/README.md >steps.sh

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import zip_longest
 from pathlib import Path
 
@@ -14,14 +15,14 @@ from simstudy.engine.reuse.comparing import differences
 from simstudy.summary.netcdf import read_netcdf
 
 COMPARABLE = (".nc", ".csv", ".md", ".tex", ".docx")
-_NUMBER = re.compile(r"[-\u2212]?\d*\.?\d+(?:e[-+]?\d+)?")
+_NUMBER = re.compile(r"-?\d*\.?\d+(?:e[-+]?\d+)?")
 _LONGEST_QUOTE = 100
 
 
 def difference_between(theirs: Path, ours: Path, *, numbers_only: bool = False) -> str | None:
     """The first way in which a folder's file differs from the one that was made again.
 
-    With `numbers_only`, the wording may differ, and ours may have more.
+    With `numbers_only`, the wording and the decimals may differ, and ours may have more.
     """
     try:
         if ours.suffix == ".nc":
@@ -30,13 +31,13 @@ def difference_between(theirs: Path, ours: Path, *, numbers_only: bool = False) 
     except Exception as error:  # Each format's library has errors of its own.
         return f"it cannot be read ({error})"
     if numbers_only and ours.suffix != ".csv":
-        first, second = _numbers(first), _numbers(second)
+        return _in_numbers(first, second)
     no_row: list[str] = []
     for number, (old, new) in enumerate(zip_longest(first, second, fillvalue=no_row), 1):
         for a, b in zip_longest(old, new, fillvalue="") if old != new else ():
             if a != b and not (ours.suffix == ".csv" and _are_close(a, b)):
                 place = f"{'paragraph' if ours.suffix == '.docx' else 'line'} {number:,}"
-                return f"{'it' if numbers_only else place} has {_quoted(a, b)}, not {_quoted(b, a)}"
+                return f"{place} has {_quoted(a, b)}, not {_quoted(b, a)}"
     return None
 
 
@@ -58,8 +59,24 @@ def _paragraphs(path: Path) -> Iterator[str]:
         yield "".join(piece.text or "" for piece in paragraph.iter(qn("w:t")))
 
 
-def _numbers(rows: list[list[str]]) -> list[list[str]]:
-    return [[number for row in rows for text in row for number in _NUMBER.findall(text)]]
+def _in_numbers(first: list[list[str]], second: list[list[str]]) -> str | None:
+    for old, new in zip_longest(_numbers(first), _numbers(second)):
+        if old is None or new is None:
+            return f"it has {'fewer' if old is None else 'more'} numbers than the store gives"
+        if not _may_round_alike(old, new):
+            return f"it has {old}, not {new}"
+    return None
+
+
+def _numbers(rows: list[list[str]]) -> list[Decimal]:
+    texts = (text.replace("\u2212", "-").replace("$-$", "-") for row in rows for text in row)
+    return [Decimal(number) for text in texts for number in _NUMBER.findall(text)]
+
+
+def _may_round_alike(first: Decimal, second: Decimal) -> bool:
+    """Whether one value could be printed as both, with their numbers of decimals."""
+    units = (Decimal(10) ** int(each.as_tuple().exponent) for each in (first, second))
+    return abs(first - second) < sum(units) / 2
 
 
 def _are_close(first: str, second: str) -> bool:

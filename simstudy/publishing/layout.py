@@ -10,8 +10,9 @@ from simstudy.engine.worker.inputs import FileWatcher
 from simstudy.errors import InputError
 from simstudy.loading import bundled, load
 from simstudy.options import Folder
+from simstudy.publishing.caches import leaving_no_caches
 from simstudy.publishing.project import Project, normal
-from simstudy.publishing.subject import Subject, leaving_no_bytecode, shown_by
+from simstudy.publishing.subject import Subject, shown_by
 from simstudy.r.functions import ScriptFunction
 from simstudy.solving.asked import read_question
 from simstudy.store.manifest import Manifest
@@ -46,7 +47,7 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     file = normal(Path(given) if Path(given).is_file() else bundled().get(str(given), Path(given)))
     home, search_path = StudyFolder(file.parent), set(sys.path)
     watcher = FileWatcher(home, (), in_call=lambda: True)
-    with leaving_no_bytecode():
+    with leaving_no_caches(store):
         with watcher.listening():
             study = load(given)
         subject = shown_by(store, manifest, study, read_question(store))

@@ -95,7 +95,7 @@ def _measures_of(subject: Subject) -> Iterable[str]:
 
 def compare_outputs(folder: Path, remade: Path, command: str, found: Verification) -> set[str]:
     recorded, made = recorded_outputs(folder, command), recorded_outputs(remade, command)
-    # Since 0.1.0, tables have gained notes, and the summary has gained columns.
+    # Since 0.1.0, the wording and the decimals of tables have changed.
     is_early = (folder / _LISTED_BY_0_1_0).exists() and not _has_a_record(folder)
     same, settled = [], set()
     for name in sorted(made | recorded):

@@ -20,7 +20,6 @@ from simstudy.options import Options
 from simstudy.publishing.subject import Subject
 from simstudy.publishing.verification import Verification
 from simstudy.runner import Runner
-from simstudy.store.provenance import describe_moves
 from simstudy.store.store import read_notes
 
 # An edit may show in only a few replications.
@@ -148,7 +147,7 @@ class Recomputation:
         found.checked.append(
             f"Replications: {n_done:,} of {n_stored:,} recomputed, {self._spread(blocks)}. "
             f"{f'{len(differing):,} of the {len(blocks):,} calls' if differing else 'None'} "
-            f"differed; the largest difference in a value is {largest:.2g}."
+            f"differed beyond rounding; the largest difference in a value is {largest:.2g}."
         )
         n_lost = sum(
             len(where)
@@ -214,6 +213,15 @@ class Recomputation:
         """Whether any of these are differences of value, in rows that other libraries computed."""
         writers = {each.span.segment.writer for each in differences if each.span}
         records = [record for record in self._subject.store.records if record.writer in writers]
-        # Our own releases keep the draws.
-        libraries = {name: each for name, each in self.versions.items() if name != "simstudy"}
-        return bool(describe_moves(records, libraries))
+        return any(
+            _may_draw_otherwise(name, then, self.versions.get(name, then))
+            for record in records
+            for name, then in record.versions.items()
+        )
+
+
+def _may_draw_otherwise(library: str, then: str, now: str) -> bool:
+    """Our own releases keep their draws, and so do Python's bug fixes."""
+    if library == "python":
+        return then.split(".")[:2] != now.split(".")[:2]
+    return library != "simstudy" and then != now

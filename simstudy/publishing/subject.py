@@ -1,9 +1,7 @@
 """A folder's results, lined up with the study that is said to have made them."""
 
-import sys
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -39,16 +37,6 @@ def find_study_file(manifest: Manifest, given: Folder | None, in_python: str = "
     if folders[-1:] == ["conditions"] and name.removesuffix(".toml") in bundled():
         return bundled()[name.removesuffix(".toml")]
     raise InputError(f"The study's file is no longer at {manifest.file}. Give it with --study.")
-
-
-@contextmanager
-def leaving_no_bytecode() -> Iterator[None]:
-    """A fingerprint imports the modules that functions would, after the study has been loaded."""
-    before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = before
 
 
 @dataclass(frozen=True)

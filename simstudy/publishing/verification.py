@@ -35,6 +35,7 @@ class Verification:
     n_stored: int = 0
     largest_difference: float = 0.0
     is_exact: bool = True
+    is_finished: bool = True
 
     @property
     def verdict(self) -> Literal["agrees", "within Monte Carlo error", "differs", "incomplete"]:
@@ -68,4 +69,5 @@ class Verification:
             "differs": "NOT VERIFIED. The folder differs from what the study gives.",
             "incomplete": "NOT VERIFIED. The check is incomplete.",
         }
-        return "\n".join([*lines, f"Verdict: {closing[self.verdict]}"])
+        unfinished = "" if self.is_finished else " The run is unfinished."
+        return "\n".join([*lines, f"Verdict: {closing[self.verdict]}{unfinished}"])

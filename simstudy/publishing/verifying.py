@@ -7,12 +7,12 @@ from simstudy.engine.reuse.changes import listed
 from simstudy.errors import whole_number
 from simstudy.loading import load
 from simstudy.options import Folder, Options
+from simstudy.publishing.caches import leaving_no_caches
 from simstudy.publishing.outputs import check_run_outputs, has_run_outputs, other_files
 from simstudy.publishing.replications import Recomputation
 from simstudy.publishing.subject import (
     Subject,
     find_study_file,
-    leaving_no_bytecode,
     shown_by,
 )
 from simstudy.publishing.verification import Verification
@@ -52,7 +52,7 @@ def verify(
     (options := Options(workers=workers)).check()
     store = Store(Path(folder))
     manifest, asked = store.read_manifest(), read_question(store)
-    with leaving_no_bytecode():
+    with leaving_no_caches(store.scan()):
         if not isinstance(study, Study):
             study = load(find_study_file(manifest, study, ", or pass study= to simstudy.verify"))
         source = study.file.name if study.file else "a study in memory"
@@ -60,7 +60,7 @@ def verify(
             f'simstudy {VERSION} checked "{manifest.name}" in {folder} against {source}, with the '
             f"seed {manifest.seed}."
         )
-        _check_segments(store.scan(), found)
+        _check_segments(store, found)
         if any(record.discarded for record in store.records) and workers is None:
             options = options.in_one_sandbox()  # Its workers would share a scratch file.
 
@@ -107,6 +107,7 @@ def _describe_coverage(subject: Subject, study: Study | None, found: Verificatio
     """Say what the folder lacks of its own design, and of the study's."""
     manifest = subject.manifest
     if lacking := subject.lacking:
+        found.is_finished = False
         found.checked.append(
             f"The run is UNFINISHED: it lacks {lacking.total():,} of "
             f"{sum(subject.counts.values()):,} replications, of {listed(list(lacking))}."

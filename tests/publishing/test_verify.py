@@ -9,6 +9,7 @@ import pytest
 
 import simstudy
 from simstudy.cli import main
+from simstudy.publishing.contents import difference_between
 from simstudy.summary.netcdf import read_netcdf, write_netcdf
 from tests.publishing.studies import STUDY, edit, forge, run, snapshot, verify
 from tests.support import cli, mean_study, write
@@ -216,6 +217,14 @@ def test_outputs_that_an_interrupted_run_left_behind_are_no_accusation(quick, mo
     assert verify().verdict == "incomplete"
 
 
+def test_numba_leaves_no_cache(here):
+    run(f"{PLAIN}\nimport numba\nnumba.njit(cache=True)(draw)\n")
+    shutil.rmtree("__pycache__", ignore_errors=True)
+    before = snapshot(here)
+    assert verify().verdict == "agrees"
+    assert snapshot(here) == before
+
+
 def test_shards_alone_and_merged(here):
     for k in (1, 2):
         run(PLAIN, f"shard{k}", shard=f"{k}/2")
@@ -306,6 +315,15 @@ def test_a_folder_of_the_first_release(here):
     assert found.n_recomputed
     assert "CPU not recorded" in repr(found)
     assert found.verdict != "differs", found
+
+
+@pytest.mark.parametrize(
+    ("then", "agrees"),
+    [(".004", True), (".0037", True), (".003", False), ("-.004", False), ("", False)],
+)
+def test_a_table_of_the_first_release_may_have_other_decimals(tmp_path, then, agrees):
+    old, new = write(tmp_path / "a.md", f"Bias: {then}"), write(tmp_path / "b.md", "| .00365 |")
+    assert (difference_between(old, new, numbers_only=True) is None) == agrees
 
 
 class TestAnotherPlatform:
