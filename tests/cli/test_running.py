@@ -47,7 +47,7 @@ def test_a_new_study_runs_and_leaves_its_outputs(command, here):
     out = here / "results" / "mine"
     assert {path.name for path in out.iterdir()} == {
         "summary.nc", "summary.csv", "tables", "figures", "report.html", "store",
-        ".simstudy-outputs.json",
+        "methods.md", ".simstudy-outputs.json",
     }  # fmt: skip
     tidy = pd.read_csv(out / "summary.csv")
     assert ",".join(tidy) == "n1,n2,variance_ratio,method,measure,value,mcse,n_replications"

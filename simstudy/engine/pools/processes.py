@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from simstudy import addresses
+
 # What psutil raises for a process that has ended, or that the system will not show.
 UNSEEN = (psutil.Error, OSError)
 # Python's trackers of semaphores and shared memory, and a family's guard. They have work to do once
@@ -36,6 +38,7 @@ def worker_environment() -> dict[str, str]:
         # So that each replication's arrays reuse the last one's memory, with no page faults.
         "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        addresses.VARIABLE: "",  # It may hold a secret.
     }
 
 
