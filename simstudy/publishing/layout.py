@@ -1,7 +1,9 @@
 """What of a study goes into an archive, and where, so that it finds its own files there."""
 
 import os
+import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +21,7 @@ from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 
 _PROJECT = "study"
+_NEAR = 3  # The study's folder, and the two above it.
 
 
 @dataclass(frozen=True)
@@ -69,17 +72,27 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     written = {home.locate(name) for record in store.records for name in record.written}
     own = normal(store.folder)
     data = [p for p in sorted(read - project.code.keys() - written) if not p.is_relative_to(own)]
-    relative = {
-        normal(folder / text)
-        for text in project.texts
-        if not Path(text).is_absolute()
-        for folder in (Path.cwd(), file.parent)
-    }
-    outside = [p for p in data if Path(home.name_of(p)).is_absolute() and p not in relative]
+    outside = [path for path in data if _is_named_absolutely(path, project)]
     # What the study's own code puts on the search path, it will put there again.
     found_again = {file.parent, *(normal(Path(each)) for each in set(sys.path) - search_path)}
     code = {path: None if at in found_again else at for path, at in project.code.items()}
     return Sources(subject, file, code, data, outside, project.libraries)
+
+
+def _is_named_absolutely(path: Path, project: Project) -> bool:
+    """A file near the study counts as found from there, unless the code spells out its path."""
+    if path.is_relative_to(project.file.parent):
+        return False
+    near = [each for each in (Path.cwd(), *project.file.parents[:_NEAR]) if len(each.parts) > 2]
+    if not (shared := [each for each in near if path.is_relative_to(each)]):
+        return True
+    return _mentions(project.code, max(shared, key=lambda each: len(each.parts)).as_posix())
+
+
+def _mentions(code: Iterable[Path], folder: str) -> bool:
+    """Whether a text in the code is a path that starts with a folder."""
+    start = re.compile(rf"""["'](\./)?{re.escape(folder)}["'/\\]""")
+    return any(start.search(path.read_text("utf-8", errors="replace")) for path in code)
 
 
 @dataclass(frozen=True)
@@ -105,6 +118,10 @@ class Layout:
             root = Path(os.path.commonpath([path.parent for path in kept]))
         except ValueError:
             raise InputError("The study's files lie on several drives. Put them on one.") from None
+        # Paths such as "code/data.csv" count from the working folder, which must then be there.
+        if Path.cwd() in root.parents:
+            first = root.relative_to(Path.cwd()).parts[0]
+            root = Path.cwd() if _mentions(sources.code, first) else root
 
         def within(path: Path, otherwise: str = "") -> str:
             if not path.is_relative_to(root):

@@ -154,13 +154,18 @@ class Manifest:
     def read(cls, path: Path) -> "Manifest":
         try:
             data = json.loads(path.read_bytes())
-            found = data["format"]
-        except (ValueError, KeyError) as error:
+            check_format(data["format"], path)
+            return cls._from_data(data, path)
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError) as error:
             raise InputError(
                 f"{path} is damaged. Delete it and run the study again with the same seed: "
                 "the stored replications will be found."
             ) from error
-        check_format(found, path)
+
+    @classmethod
+    def _from_data(cls, data: dict[str, Any], path: Path) -> "Manifest":
         data["file"] = data["file"] and os.path.normpath(path.parent.absolute() / data["file"])
         data["replications"] = np.array(data["replications"], dtype=np.int64)
         shape = len(data["factors"]), len(data["replications"])

@@ -12,7 +12,7 @@ import pytest
 
 import simstudy
 from simstudy.publishing.environment import requirements
-from tests.publishing.studies import edit, verify
+from tests.publishing.studies import STUDY, edit, run, verify
 from tests.support import cli, write
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -150,6 +150,45 @@ def test_a_scattered_project_verifies_with_the_original_gone(here, monkeypatch):
     said = follow_the_readme(here / "a.zip", here / "unpacked", monkeypatch)
     assert "10 of 10 recomputed" in said
     assert "Edited" not in said
+
+
+@pytest.mark.parametrize(
+    ("working", "data", "typed"),
+    [
+        (".", "code/x.txt", 'Path("code/x.txt")'),
+        ("code", "data/x.txt", 'Path("../data/x.txt")'),
+        ("code", "data/x.txt", 'Path(__file__).parents[1] / "data" / "x.txt"'),
+    ],
+)
+def test_data_are_found_again_however_their_path_is_typed(here, monkeypatch, working, data, typed):
+    write(here / "first" / data, "5")
+    text = f"""
+        from pathlib import Path
+        import simstudy
+        study = simstudy.Study("paths", seed=1, replications=2)
+
+        @study.method
+        def read(rng):
+            return {{"x": rng.random() + int(({typed}).read_text())}}
+        """
+    file = write(here / "first/code/model.py", text)
+    monkeypatch.chdir(here / "first" / working)
+    simstudy.load(file).run(out="out", workers=0)
+    assert simstudy.archive("out", here / "a.zip", data=True).remarks == []
+    shutil.unpack_archive(here / "a.zip", here / "second")
+    monkeypatch.chdir(here / "second/study" / working)
+    shutil.rmtree(here / "first")
+    assert verify().verdict == "agrees"
+
+
+def test_data_at_an_absolute_path_are_told_and_their_path_is_not_added(project, tmp_path_factory):
+    far = write(tmp_path_factory.mktemp("far") / "scale.txt", "3")
+    run(STUDY.replace('Path(__file__).parent / "scale.txt"', repr(str(far))), "other")
+    told = simstudy.archive("other", "a.zip")
+    assert told.data == {"other-data/1/scale.txt": False}
+    assert "by an absolute path" in told.remarks[0]
+    assert f"the study's code: {far}" in told.paths
+    assert far.parent.name.encode() not in contents("a.zip")["data-files.sha256"]
 
 
 def test_a_bundled_study(here):

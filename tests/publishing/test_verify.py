@@ -189,6 +189,12 @@ def test_a_study_that_has_moved(project):
     assert verify(study="code/means.py").verdict == "agrees"
 
 
+def test_a_manifest_that_has_lost_a_part(project):
+    edit("out/store/manifest.json", '"truths"', '"other"')
+    with pytest.raises(simstudy.InputError, match=r"manifest\.json is damaged"):
+        verify()
+
+
 def test_a_study_with_no_file(here):
     study = mean_study()
     study.file = None
