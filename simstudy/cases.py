@@ -69,10 +69,17 @@ def _levels(column: "SheetColumn", decimal_commas: bool) -> list[Label]:
     if column.meanings:
         column = column.relabel(column.meanings.get(text, text) for text in column.labels)
     _check_cells(column, decimal_commas)
-    numbers = column.values.tolist()
+    numbers = list(map(_as_typed, column.values.tolist()))
     are_whole = all(math.isnan(each) or each.is_integer() for each in numbers)
     levels = [_level(*pair, are_whole) for pair in zip(column.labels, numbers, strict=True)]
     return [levels[code] for code in column.codes]
+
+
+def _as_typed(number: float) -> float:
+    """Stata keeps 0.1 as a float32, which is read as 0.10000000149."""
+    short = float(f"{number:.6g}")
+    is_narrow = abs(number) < 1e6 and math.isclose(float(np.float32(short)), number, rel_tol=1e-11)
+    return short if is_narrow else number
 
 
 def _check_cells(column: "SheetColumn", decimal_commas: bool) -> None:
@@ -94,6 +101,11 @@ def _check_cells(column: "SheetColumn", decimal_commas: bool) -> None:
     is_text = np.isnan(column.values)
     is_spoilt = matching(r"-?[\d.,]+ ?%") | (is_text & matching(r".*\d.*") & ~is_text.all())
     column.refuse(is_spoilt, ". Save it as a plain number, such as -0.05.")
+
+    if matching("[TF]").all():  # As text, "F" would count as true.
+        column.refuse(
+            is_text, ", which may be a truth value. Write TRUE or FALSE, or a longer name."
+        )
 
     spellings = Counter(text.casefold() for text in set(column.labels))
     is_respelt = is_text & [spellings[text.casefold()] > 1 for text in column.labels]

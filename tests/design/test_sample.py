@@ -12,6 +12,7 @@ from scipy.stats import qmc
 
 import simstudy
 from simstudy import InputError, Study
+from simstudy.cases import list_cases
 from simstudy.cli import main
 from simstudy.design.grid import make_grid
 from tests.support import assert_same, mean_study, write
@@ -237,6 +238,7 @@ def test_cases_from_a_frame_or_a_file_are_those_that_one_would_type(here):
         ("n;model\n500;a\n1.000;b", "thousands"),
         ("n,rho\n10,0.5\n20,(0.5)", "plain number"),
         ("n,model\n10,probit\n20,Probit", "letter case"),
+        ("n,robust\n10,T\n20,F", "truth value"),
         ("n,rho\n10,5%\n20,1%", "plain number"),
         ("n,rho\n10,0.5\n20,", 'column "rho": row 3 holds nothing'),
     ],
@@ -244,3 +246,10 @@ def test_cases_from_a_frame_or_a_file_are_those_that_one_would_type(here):
 def test_a_cell_that_could_be_misread_is_refused(here, text, message):
     with pytest.raises(InputError, match=message):
         Study("s", cases=write(here / "cases.csv", text))
+
+
+def test_a_float_from_stata_is_the_number_that_was_typed(here):
+    typed = {"rho": [0.1, 0.3], "exact": [0.123456789, 2.0**-12]}
+    frame = pd.DataFrame(typed).astype({"rho": "float32"})
+    frame.to_stata(here / "cases.dta", write_index=False)
+    assert pd.DataFrame(list_cases("cases.dta", here)).to_dict("list") == typed
