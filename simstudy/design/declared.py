@@ -1,5 +1,6 @@
 """A study's conditions as the user declared them, and how a second declaration changes them."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -21,6 +22,14 @@ class Declared:
 
     def grid(self) -> Grid:
         return make_grid(**vars(self))
+
+    def grid_for_solving(self, setting: str) -> Grid:
+        """A condition stays even if it is excluded at all of the setting's own levels."""
+
+        def names(rule: Exclusion) -> Mapping[str, Any]:
+            return inspect.signature(rule).parameters if callable(rule) else rule
+
+        return replace(self, exclude=[e for e in self.exclude if setting not in names(e)]).grid()
 
     def changed(
         self,

@@ -80,10 +80,13 @@ class Axis:
         below = max(self.low, math.floor(self.value(place) / (self.unit or 1)) * self.unit)
         return float(self.place(below + self.unit) - self.place(below))
 
-    def relative_half_width(self, low: float, crossing: float, high: float) -> float:
-        """As a share of the crossing; but near 0, of a tenth of the range."""
+    def relative_half_width(
+        self, low: float, crossing: float, high: float, bend: float = 0.0
+    ) -> float:
+        """As a share of the crossing; but near 0, of the curve's bend or a tenth of the range."""
         values: FloatArray = self.value(np.array([low, crossing, high]))
-        floor = 0.0 if self.is_logarithmic else (self.high - self.low) / 10
+        width = 0.0 if self.is_logarithmic else self.high - self.low
+        floor = np.clip(bend, width / 1000, width / 10)
         return float((values[2] - values[0]) / 2 / max(abs(values[1]), floor))
 
     def _allowed(self, value: float) -> float:

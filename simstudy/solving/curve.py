@@ -22,6 +22,9 @@ _BENDING = np.array([0.25, 0.15, 0.1])  # The prior SDs of the powers, as shares
 _UNLINKED = 2.5  # A measure that is no rate has no scale to straighten it, and bends more.
 _VAGUE, _TINY = 1000.0, 1e-150
 _FEW = 4  # points
+_SHORTEST = 1e-6  # bend, as a share of the range
+_EVEN_NOISE = 0.7  # The most that the logarithm of the variance may change by within the reach.
+_FROM_ZERO, _AT_ZERO = 0.6, 0.2  # The reach beside 0, as shares of the crossing and of the bend.
 _WINDOW = 1.25  # bends
 _PROBIT_SPREAD = 1.4  # About the SD of one replication on that scale, for the usual rates.
 _ITERATIONS = 12
@@ -105,8 +108,12 @@ def spread_of(points: Points) -> float:
 def fit_curve(points: Points, axis: Axis, target: float, sign: int) -> Curve:
     """The curve around the crossing. `sign` is -1 for a falling measure."""
     places = axis.place(points.setting)
-    centre, bend = _first_look(points, places, target, sign)
+    centre, bend = _first_look(points, axis, target, sign)
     reach = min(bend, axis.longest_bend)
+    if not points.is_rate:
+        reach = _within_even_noise(points, places - centre, reach)
+    if 0 in (axis.low, axis.high):  # A curve often turns sharply there, as a square root does.
+        reach = min(reach, max(_FROM_ZERO * abs(centre), _AT_ZERO * bend))
     for _ in range(_ITERATIONS):
         distances = np.abs(places - centre)
         window = max(_WINDOW * reach, 1.01 * axis.gap(centre), distances.min())
@@ -120,10 +127,21 @@ def fit_curve(points: Points, axis: Axis, target: float, sign: int) -> Curve:
     return curve
 
 
-def _first_look(
-    points: Points, places: FloatArray, target: float, sign: int
-) -> tuple[float, float]:
+def _within_even_noise(points: Points, distances: FloatArray, reach: float) -> float:
+    """A measure that levels off at a bound, as a percentage does, bends as its variance changes."""
+    logs, weights = np.log(np.maximum(points.variance, _TINY)), np.sqrt(points.n)
+    line = np.vander(distances, 2) * weights[:, None]
+    closest = np.sort(np.abs(distances))[:3].max()
+    for _ in range(3):
+        near = np.abs(distances) <= max(_WINDOW * reach, closest)
+        slope = np.linalg.lstsq(line[near], (logs * weights)[near])[0][0]
+        reach /= max(1, reach * abs(slope) / _EVEN_NOISE)
+    return reach
+
+
+def _first_look(points: Points, axis: Axis, target: float, sign: int) -> tuple[float, float]:
     """The crossing and the bend of the closest monotone line through the points."""
+    places = axis.place(points.setting)
     pooled = optimize.isotonic_regression(sign * points.value, weights=points.n)
     starts = pooled.blocks[:-1]
     at = np.add.reduceat(places * points.n, starts) / pooled.weights
@@ -137,7 +155,10 @@ def _first_look(
     sides = np.clip([middle - spread / 2, middle + spread / 2], heights[0], heights[-1])
     if sides[0] == sides[1]:
         return centre, float(np.ptp(places))
-    return centre, float(np.ptp(np.interp(sides, heights, at)) * spread / np.ptp(sides))
+    if not axis.is_logarithmic:  # A level stretch may fill the range, so its nearer end counts.
+        at = np.where(heights > 0, places[starts], places[pooled.blocks[1:] - 1])
+    bend = np.ptp(np.interp(sides, heights, at)) * spread / np.ptp(sides)
+    return centre, float(max(bend, _SHORTEST * np.ptp(places)))
 
 
 class _Guess(NamedTuple):

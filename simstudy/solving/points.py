@@ -9,6 +9,8 @@ import numpy as np
 
 from simstudy.arrays import FloatArray, IntArray
 
+_BORROWED = 10  # replications
+
 
 class Change(NamedTuple):
     """From one point to a later one, in standard errors."""
@@ -26,6 +28,8 @@ class Points:
     ----------
     count
         The replications that were run. The measure used `n` of them.
+    variance
+        Of one replication's contribution; unlike `mcse`, it is not 0 by mere chance.
     """
 
     setting: FloatArray
@@ -33,6 +37,7 @@ class Points:
     value: FloatArray
     mcse: FloatArray
     n: IntArray
+    variance: FloatArray
     is_rate: bool
 
     @classmethod
@@ -47,10 +52,12 @@ class Points:
     ) -> "Points":
         """Any measure counts as a rate if it has a rate's SEs, as the mean of a flag does."""
         known = np.isfinite(value) & (n > 1)
-        share, variance = value[known], np.square(mcse[known]) * n[known]
-        is_binomial = np.allclose(variance, share * (1 - share), rtol=1.01 / (n[known] - 1))
+        share, variance = value[known], np.square(mcse) * n.astype(float)
+        is_binomial = np.allclose(variance[known], share * (1 - share), rtol=1.01 / (n[known] - 1))
         is_rate = is_binomial and known.any() and 0 < target < 1
-        return cls(np.array(setting, dtype=float), count, value, mcse, n, bool(is_rate))
+        if (noisy := np.flatnonzero(variance > 0)).size:
+            variance = _steadied(variance, n, noisy)
+        return cls(np.array(setting, dtype=float), count, value, mcse, n, variance, bool(is_rate))
 
     def __len__(self) -> int:
         return len(self.setting)
@@ -66,7 +73,7 @@ class Points:
     @property
     def spread(self) -> float:
         """The SD of one replication's contribution, pooled over the points."""
-        return float(np.sqrt(np.average(self.n * self.mcse**2, weights=self.n)))
+        return float(np.sqrt(np.average(self.variance, weights=self.n)))
 
     def above(self, target: float) -> FloatArray:
         """By how many standard errors each point lies above a target."""
@@ -86,9 +93,17 @@ class Points:
     def _stabilised(self) -> tuple[FloatArray, FloatArray]:
         """Values and SEs. Anscombe's arcsine gives a rate an honest SE even at 0 or 1."""
         if not self.is_rate:
-            return self.value, self.mcse
+            return self.value, np.sqrt(self.variance / self.n)
         share = (self.n * self.value + 3 / 8) / (self.n + 3 / 4)
         return np.arcsin(np.sqrt(share)), 0.5 / np.sqrt(self.n + 0.5)
+
+
+def _steadied(variance: FloatArray, n: IntArray, noisy: IntArray) -> FloatArray:
+    """A few replications miss what is rare, so each variance borrows from its noisier neighbour."""
+    around = np.interp(np.arange(-1, len(variance) + 1), noisy, variance[noisy])
+    borrowed = np.maximum(around[:-2], around[2:])
+    steadied: FloatArray = (n * variance + _BORROWED * borrowed) / (n + _BORROWED)
+    return steadied
 
 
 def _ratio(difference: FloatArray, error: FloatArray) -> FloatArray:

@@ -10,7 +10,9 @@ import numpy as np
 import xarray as xr
 
 from simstudy.arrays import BoolArray, IntArray
+from simstudy.design.choices import parse_choice
 from simstudy.design.grid import Exclusion, apply_to_settings
+from simstudy.errors import InputError
 from simstudy.runner import Runner
 from simstudy.solving.points import Points
 from simstudy.solving.question import Question
@@ -48,11 +50,14 @@ class Rounds:
     """Each method is computed only at the values that a search of it has asked for."""
 
     def __init__(self, runner: Runner, question: Question, exclude: Sequence[Exclusion]) -> None:
+        _check_redo(runner, question.setting)
         self._runner, self._question = runner, question
         self._rules = [rule for rule in exclude if callable(rule)]
         self._measure = runner.blueprint.binding.measures[question.measure]
         chosen = runner.subset.chosen
-        self._methods = [name for name in self._measure.methods or chosen if name in chosen]
+        methods = [name for name in self._measure.methods or chosen if name in chosen]
+        # Compared with itself, a reference meets no target.
+        self._methods = [name for name in methods if name != self._measure.reference] or methods
         # Such a measure of one method depends on all the others.
         self._are_joint = self._measure.common or self._measure.kind is kinds.RANK
         self._number = 0
@@ -179,6 +184,16 @@ class Rounds:
         functions = runner.blueprint.binding.functions
         return summarise_store(
             stored, {self._question.measure: measure}, functions, counts.count(stored)
+        )
+
+
+def _check_redo(runner: Runner, setting: str) -> None:
+    labels = runner.blueprint.design.grid.conditions.factors
+    chosen = parse_choice(runner.options.redo or {}, labels)
+    if named := chosen.keys() & {setting, "condition"}:
+        raise InputError(
+            f'--redo cannot choose by "{min(named)}", as the search decides which values of '
+            f'"{setting}" there are. Name other factors or a method, or give all.'
         )
 
 

@@ -23,6 +23,7 @@ NO_VALUES = ""
 
 _FIRST = 30  # replications at a new value
 _SURE = 240  # at each value that a verdict of no solution rests on
+_TREND = 1920  # at each end, to tell on which side of the range a crossing lies
 _FLAT = 30_000  # at each end, before a measure with no trend is given up
 _SUSPECT, _CLEAR, _CERTAIN = 2.0, 3.0, 5.0  # standard errors
 _STEEP = 2.0  # SDs of a replication, from one point to the next
@@ -74,16 +75,21 @@ class Search:
                 continue
 
             curve = fit_curve(points, self.axis, self.target, sign)
-            if curve.misfit < _MISFIT:
+            if _is_in_a_gap(tried, centre := self.axis.value(curve.centre)):
+                verdict = self._beside_a_gap(tried, centre)
+            elif curve.misfit < _MISFIT:
                 verdict = self._despite_a_misfit(points, curve, min(rise, fall), sign)
-                if isinstance(verdict, Answer):
-                    return verdict
+            if isinstance(verdict, Answer):
+                return verdict
+            if verdict:
                 tried = yield verdict
                 continue
 
             portion = max(_FIRST // 2, 2 * int(tried.count.sum()) // _PORTIONS)
             plan = curve.best_values(self._usable_axis(tried), portion, _PORTIONS)
             while plan and curve.misfit >= _MISFIT:
+                if _is_in_a_gap(tried, self.axis.value(curve.centre)):
+                    break
                 used = int(tried.count.sum())
                 wanted = min(used * (self._shortfall(curve, used) - 1), self.most - used)
                 if wanted <= 0 or used + portion > self.most:
@@ -107,10 +113,14 @@ class Search:
         beyond = sign * points.above(self.target)
         for status, shortfalls in {ABOVE: -beyond, BELOW: beyond[::-1]}.items():
             if shortfalls[-1] >= _CLEAR and (shortfalls > -_CLEAR).all():
-                more = self._towards_the_unusable(tried) or _made_sure(points)
-                if not more and shortfalls[-1] < _CERTAIN:
-                    return _doubled(points[[-1 if status == ABOVE else 0]])
-                return more or Answer(status, sign=sign)
+                end = -1 if status == ABOVE else 0
+                if more := self._towards_the_unusable(tried) or _made_sure(points):
+                    return more
+                if shortfalls[-1] < _CERTAIN:
+                    return _doubled(points[[end]])
+                if points.setting[end] != tried.setting[end]:
+                    return Answer(NO_VALUES)
+                return _out_of_range(points, status, max(rise, fall), sign)
 
         if max(rise.z, fall.z) < _CLEAR:
             ends = points[[0, -1]]
@@ -119,6 +129,9 @@ class Search:
             return _made_sure(points) or _doubled(ends)
 
         first, last = _bracket(beyond)
+        low, high = points.setting[[first, last]]
+        if last == first + 1 and ((low < tried.setting) & (tried.setting < high)).any():
+            return self._beside_a_gap(tried, (low + high) / 2)
         if verdict := self._across_a_steep_part(points[first : last + 1], sign):
             return verdict
         # A second crossing would show as a point that is not clearly on the side where it belongs.
@@ -143,6 +156,16 @@ class Search:
         if middle is None or (is_narrow and not self.axis.unit):
             return _made_sure(bracket) or Answer(SOLVED, low, self.axis.value(crossing), high, sign)
         return Counter({middle: _FIRST})
+
+    def _beside_a_gap(self, tried: Points, value: float) -> Answer | More:
+        """The crossing seems to lie where the measure has no values. See whether it does."""
+        points = tried.usable
+        after = int(np.searchsorted(points.setting, value))
+        edges = points[max(after - 1, 0) : after + 1]
+        doubtful = edges[np.abs(edges.above(self.target)) < _CLEAR]
+        more = self._towards_the_unusable(tried) or _doubled(doubtful)
+        is_affordable = tried.count.sum() + more.total() <= self.most
+        return more if more and is_affordable else Answer(NO_VALUES)
 
     def _despite_a_misfit(
         self, points: Points, curve: Curve, turn: Change, sign: int
@@ -186,7 +209,7 @@ class Search:
             return math.inf
         start, stop = self.axis.ends
         tolerance = self.tolerance / (1 if start < low and high < stop else _AT_AN_END)
-        ratio = self.axis.relative_half_width(low, crossing, high) / tolerance
+        ratio = self.axis.relative_half_width(low, crossing, high, curve.reach) / tolerance
         # Between whole values that are far apart, no replications can tell the curve's shape.
         is_coarse = self.axis.gap(crossing) > _COARSE * curve.reach
         if is_coarse and used > _FLAT and ratio > 1:
@@ -226,6 +249,26 @@ def _direction(points: Points, rise: Change, fall: Change) -> int:
     if points.is_rate and max(rise.z, fall.z) < _CLEAR:
         return 1
     return 1 if rise.z >= fall.z else -1
+
+
+def _out_of_range(points: Points, status: str, change: Change, sign: int) -> Answer | More:
+    """The target is met nowhere. Only a trend tells on which side of the range it would be."""
+    ends = points[[0, -1]]
+    if change.z >= _CERTAIN or ends.clearest_changes()[0 if sign > 0 else 1].z >= _CLEAR:
+        return Answer(status, sign=sign)
+    if ends.mcse.any() and ends.count.min() < _TREND:
+        return _more(ends, np.minimum(ends.count, _TREND - ends.count))
+    if points.is_rate:  # It is taken to rise.
+        return Answer(status if sign > 0 else {ABOVE: BELOW, BELOW: ABOVE}[status])
+    return Answer(NOT_MONOTONE, is_precise=False)
+
+
+def _is_in_a_gap(tried: Points, value: float) -> bool:
+    """Whether the measure has no values around one of the setting, as where all calls fail."""
+    has_value = np.isin(tried.setting, tried.usable.setting)
+    value = np.clip(value, tried.setting[0], tried.setting[-1])
+    below, above = has_value[tried.setting <= value], has_value[tried.setting >= value]
+    return not (below.any() and above.any() and (below[-1] or above[0]))
 
 
 def _bracket(beyond: FloatArray) -> tuple[int, int]:

@@ -194,15 +194,23 @@ class Solved:
         elif answer.status == NOT_MONOTONE and answer.is_precise:
             yield f"the measure both rises and falls with {setting}. The figure shows where."
         elif answer.status == NOT_MONOTONE:
-            yield f"the measure shows no clear trend with {setting}."
+            yield f"the measure shows no clear trend with {setting}, so no crossing can be placed."
+        elif answer.status == NO_VALUES and len(row.points.usable) > 1:
+            yield (
+                f"the measure has no value at some {setting}, and the crossing may lie there. "
+                "points.csv says where."
+            )
         elif answer.status == NO_VALUES:
             yield "the measure has too few values to search by."
         elif not answer.is_precise:
             yield "the interval is wider than the tolerance. Raise max_replications."
-        if row.n_failed.sum() > _MANY_FAILURES * row.n_done.sum():
+        if (
+            max(row.n_failed.sum(), (row.n_done - row.points.n).sum())
+            > _MANY_FAILURES * row.n_done.sum()
+        ):
             yield (
-                f"over {_MANY_FAILURES:.0%} of the replications failed, and the answer rests on "
-                "the others. points.csv says where."
+                f"over {_MANY_FAILURES:.0%} of the replications failed or gave no value, and the "
+                "answer rests on the others. points.csv says where."
             )
 
     def _answer(self, row: Row) -> tuple[Any, ...]:

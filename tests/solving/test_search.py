@@ -96,6 +96,64 @@ def test_intervals_cover_for_a_skewed_measure_that_is_no_rate():
     assert simulate(lambda n: 1 / n, Axis(5, 1000, 1), 0.01, 150, draw=squares)[0] > 0.9
 
 
+def percentages(rng, percent, count):
+    hits = rng.binomial(count, percent / 100)
+    return 100 * hits, 100**2 * hits
+
+
+def z_test(n):
+    return special.ndtr(0.5 * np.sqrt(n) - 1.96)
+
+
+@pytest.mark.parametrize("target", [90, 97])
+def test_intervals_cover_for_a_measure_that_levels_off(target):
+    problem = (lambda n: 100 * z_test(n)), Axis(5, 500, 1)
+    truth = (2 * (1.96 + special.ndtri(target / 100))) ** 2
+    assert coverage_of(truth, *problem, target, draw=percentages) > 0.91
+
+
+def test_a_wide_range_from_zero_costs_no_coverage_or_precision():
+    assert coverage_of(31.396, z_test, Axis(0, 10_000, 1), 0.8) > 0.91
+
+
+def coverage_of(truth, *problem, **options):
+    rng = np.random.default_rng(4)
+    answers = [search(*problem, rng, tolerance=0.04, **options)[0] for _ in range(150)]
+    assert np.median([each.high - each.low for each in answers]) < 0.08 * truth
+    return np.mean([each.low <= truth <= each.high for each in answers])
+
+
+@pytest.mark.parametrize(
+    ("curve", "status"), [(lambda n: 1 / n, "above range"), (lambda n: 0.01, "not monotone")]
+)
+def test_only_a_trend_puts_a_crossing_on_one_side_of_the_range(curve, status):
+    rng = np.random.default_rng(5)
+    answers = [search(curve, Axis(100, 130, 1), 0.001, rng, draw=squares)[0] for _ in range(40)]
+    assert Counter(answer.status for answer in answers)[status] >= 38
+
+
+@pytest.mark.parametrize(
+    ("lacking", "status"),
+    [
+        (range(37), ""),
+        (range(25, 999), ""),
+        (range(12, 60), ""),
+        (range(27, 37), ""),
+        (range(26), "solved"),
+        (range(38, 999), "solved"),
+        (range(1, 999, 2), "solved"),
+    ],
+)
+def test_a_crossing_is_placed_only_where_the_measure_has_values(lacking, status):
+    def draw(rng, n, count):
+        return (np.nan, np.nan) if n in lacking else flags(rng, z_test(n), count)
+
+    rng = np.random.default_rng(6)
+    found = [search(int, Axis(4, 500, 1), 0.8, rng, draw=draw, tolerance=0.05) for _ in range(20)]
+    assert Counter(answer.status for answer, _ in found)[status] >= 19
+    assert np.median([counts.total() for _, counts in found]) < 20_000
+
+
 @pytest.mark.parametrize(
     "curve", [lambda x: min(0.85, x / 100), lambda x: 0.5 if x < 80 else 0.9], ids=["kink", "jump"]
 )

@@ -221,3 +221,40 @@ def test_the_committed_draws_agree_with_the_binomial_distribution():
         covered.append(largest_sd(int(row.low)) > 0.025 > largest_sd(int(row.high) + 1))
     assert len(covered) == 22
     assert sum(covered) >= 19
+
+
+@pytest.mark.usefixtures("no_files")
+class TestAwkwardStudies:
+    def test_a_crossing_is_not_placed_where_there_are_no_values(self):
+        study = simstudy.Study("gaps", batch_size=500)
+
+        @study.method
+        def test(rng, batch_size, n=10):
+            p = special.ndtr(-rng.normal(0.5 * n**0.5, size=batch_size))
+            return {"p": p * np.nan if n < 40 else p}
+
+        study.measure("power", measures.rejection_rate())
+        solved = solve(study, between=(4, 500), tolerance=0.1, max_replications=20_000)
+        assert solved.frame["status"].tolist() == [""]
+        assert "the crossing may lie there" in solved.remarks[0]
+        assert "gave no value" in solved.remarks[1]
+
+    def test_a_method_is_the_truth_and_only_rounding_varies(self):
+        study = z_study({"n": [10], "effect": [0.5]}, methods=["whole"])
+        study.method(lambda whole, n: {"mean": whole["mean"] - 5 / n}, name="shrunk")
+        study.measure("gap", measures.bias("mean"), truth="whole.mean")
+        frame = solve(study, measure="gap", target=-0.11).frame.set_index("method")
+        assert frame.loc["shrunk", "value"] == 46
+        assert frame.loc["shrunk", "crossing"] == pytest.approx(5 / 0.11, abs=0.01)
+
+    def test_a_reference_gets_no_row(self):
+        study = z_study({"n": [10], "effect": [0.5]})
+        loss = measures.difference(measures.rmse("mean", truth="effect"), reference="whole")
+        study.measure("loss", loss)
+        frame = solve(study, measure="loss", target=0.05, tolerance=0.1).frame
+        assert frame["method"].tolist() == ["half"]
+        assert frame["crossing"][0] == pytest.approx(((2**0.5 - 1) / 0.05) ** 2, rel=0.15)
+
+    def test_redo_cannot_name_the_setting(self):
+        with pytest.raises(InputError, match='cannot choose by "n"'):
+            solve(z_study(), redo="n=32")
