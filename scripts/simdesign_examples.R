@@ -5,7 +5,10 @@
 
 RUNS <- c("runSimulation", "runArraySimulation")
 # No line that opens a port, sends a message or waits for a person is ever run.
-BARRED <- "future|[Cc]luster|\\bcl\\b|[Nn]otif|Pushbullet|beep|browser|SimShiny|MPI|system|install|knitr"
+BARRED <- paste0(
+  "future|[Cc]luster|\\bcl\\b|MPI|[Nn]otif|Pushbullet|beep|",
+  "browser|SimShiny|system|install|knitr"
+)
 
 help_pages <- function() {
   lapply(tools::Rd_db("SimDesign"), function(page) {
@@ -35,7 +38,7 @@ write_scripts <- function(name, chunks, folder) {
     text <- as.character(attr(code, "srcref")[[k]])
     head <- if (is.call(line)) deparse(line[[1]])[[1]] else ""
     is_assignment <- head %in% c("<-", "=")
-    is_function <- is_assignment && is.call(line[[3]]) && identical(line[[3]][[1]], quote(`function`))
+    is_function <- is_assignment && identical(all.names(line[[3]])[1], "function")
     is_barred <- any(grepl(BARRED, deparse(line, control = NULL)))
     is_known <- is_function || !any(all.names(if (is_assignment) line[[3]] else line) %in% unknown)
     is_run <- any(all.names(line) %in% RUNS) && !is_function &&
@@ -59,13 +62,14 @@ run_one <- function(script, replications, out) {
   suppressMessages(library(SimDesign))
   stand_in <- function(...) {
     call <- sys.call()
-    for (name in intersect(c("iseed", "arrayID", "array2row", "dirname"), names(call))) call[[name]] <- NULL
+    of_arrays <- c("iseed", "arrayID", "array2row", "dirname")
+    for (name in intersect(of_arrays, names(call))) call[[name]] <- NULL
     call <- match.call(SimDesign::runSimulation, call)
     kept <- c("design", "generate", "analyse", "summarise", "prepare", "fixed_objects", "packages")
     given <- lapply(as.list(call)[intersect(kept, names(call))], eval, parent.frame())
     given$control <- eval(call$control, parent.frame())
     given$control[c("max_time", "max_RAM", "stop_on_fatal", "save_seeds")] <- NULL
-    if (!is.function(given$summarise)) given$summarise <- function(condition, results, fixed_objects) 0
+    if (!is.function(given$summarise)) given$summarise <- NA
     if (!is.null(given$design)) given$design <- `attr<-`(unique(given$design), "Design.ID", NULL)
     found <- do.call(SimDesign::runSimulation, c(given, replications = replications, save = FALSE))
     utils::write.csv(Filter(is.numeric, as.data.frame(found)), out, row.names = FALSE)
@@ -77,7 +81,9 @@ run_one <- function(script, replications, out) {
 
 local({
   arguments <- commandArgs(trailingOnly = TRUE)
-  if (arguments[[1]] == "run") return(run_one(arguments[[2]], as.integer(arguments[[3]]), arguments[[4]]))
+  if (arguments[[1]] == "run") {
+    return(run_one(arguments[[2]], as.integer(arguments[[3]]), arguments[[4]]))
+  }
   sources <- c(help_pages(), vignettes())
   for (name in names(sources)) write_scripts(name, sources[[name]], arguments[[2]])
 })

@@ -46,9 +46,9 @@ def show(job: str, peer: str, theirs: FloatArray, ours: FloatArray, target: str)
 
 
 def clusters(rng: np.random.Generator) -> pd.DataFrame:
-    school = np.repeat(np.arange(30), 20)
+    school = np.repeat(np.arange(100), 20)
     x, z, error = rng.normal(size=(3, len(school)))
-    level, slope = rng.normal(size=(2, 30))[:, school]
+    level, slope = rng.normal(size=(2, 100))[:, school]
     y = level + (0.5 + slope / 2) * x + z + error
     return pd.DataFrame({"school": pd.Categorical(school), "x": x, "z": z, "y": y})
 

@@ -13,7 +13,7 @@ on_bind <- function(integers, pieces) {
 }
 
 # `outputs` is for a method: a function of the bound function and its value that gives the reply.
-# `data` is for one that makes its own data: a function with the same arguments that makes just them.
+# `data` is for one that makes its own data: a function of the same arguments that gives them.
 bind <- function(slot, script, name, fun, constants, inputs, outputs = NULL, data = NULL) {
   # The arguments go by their names, so that R never has to print a data set to show a call.
   arguments <- sapply(c(names(constants), inputs), as.name, simplify = FALSE)
@@ -105,8 +105,8 @@ check_carried_state <- function(request, first) {
     names <- unlist(lapply(first$changes, function(change) names(change$values)))
     refuse(
       "A call of ", request$bound$name, " changes ", toString(names), " for its next call, ",
-      "which then gives another value. Its results would depend on the order of the calls. Keep the ",
-      "variable inside the function, or make it at the top of the script and leave it as it is."
+      "which then gives another value. Its results would depend on the order of the calls. Keep ",
+      "the variable inside the function, or make it at the top of the script and leave it as it is."
     )
   }
   request$bound$script$examined <- c(request$bound$script$examined, request$bound$name)
@@ -125,7 +125,7 @@ method_outputs <- function(bound, value) {
       raw()
     }))))
   }
-  if (!identical(names(value), bound$output_names)) seen$names <- bound$output_names <- names(value)
+  if (!identical(names(value), bound$names)) seen$names <- bound$names <- names(value)
   list(numbers = value)
 }
 

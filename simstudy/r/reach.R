@@ -30,7 +30,9 @@ form_of <- function(value, found) {
   extras <- attributes(value)
   extras <- extras[setdiff(names(extras), c("srcref", "srcfile", "wholeSrcref", ".Environment"))]
   content <- switch(typeof(value),
-    closure = form_of_code(call("function", formals(value), body(value)), environment(value), found),
+    closure = {
+      form_of_code(call("function", formals(value), body(value)), environment(value), found)
+    },
     language = ,
     symbol = form_of_code(`attributes<-`(value, NULL), attr(value, ".Environment"), found),
     list = ,

@@ -80,7 +80,7 @@ describe_simulation <- function(script, code) {
 
 seeds_given <- function(values) {
   seed <- if (is.null(values$iseed)) values$seed else values$iseed
-  if (is.list(seed)) seed <- if (is.null(attr(seed, "iseed"))) seed[[1L]][[2L]] else attr(seed, "iseed")
+  if (is.list(seed)) seed <- c(attr(seed, "iseed"), seed[[1L]][[2L]])[[1L]]  # From genSeeds.
   sprintf("%.0f", as.double(seed))
 }
 
@@ -96,7 +96,8 @@ column_labels <- function(column) {
     long <- nchar(texts) > LONGEST_LABEL
     texts[long] <- paste("level", match(texts[long], unique(texts)))
     own <- names(column)
-    if (length(own) && all(nzchar(own)) && identical(match(own, own), match(texts, texts))) texts <- own
+    is_named <- length(own) && all(nzchar(own)) && identical(match(own, own), match(texts, texts))
+    if (is_named) texts <- own
     return(list(rep("character", length(texts)), unname(texts)))
   }
   kind <- if (is.numeric(column)) "double" else if (is.logical(column)) "logical" else "character"
@@ -112,8 +113,8 @@ as_typed <- function(value) {
 beyond_labels <- function(column) {
   if (!is.list(column)) return(attributes(unname(column)))
   is_plain <- vapply(column, function(each) is.null(each) || is.atomic(each), NA)
-  is_spelled <- all(is_plain) && identical(column_labels(column)[[2L]], vapply(column, as_typed, ""))
-  if (!is_spelled) unique(column)
+  is_spelled <- identical(column_labels(column)[[2L]], vapply(column, as_typed, ""))
+  if (!all(is_plain) || !is_spelled) unique(column)
 }
 
 condition_in <- function(simulation, row) {
@@ -138,7 +139,9 @@ on_bind_role <- function(integers, pieces) {
     if ("replication" %in% inputs) numbered(fun) else fun
   }
   constants <- constants[setdiff(names(constants), inputs)]
-  if (name != "Analyse") return(bind(integers[[1L]], script, name, adapted(role(name)), constants, inputs))
+  if (name != "Analyse") {
+    return(bind(integers[[1L]], script, name, adapted(role(name)), constants, inputs))
+  }
   generate <- if (length(simulation$functions$generate)) role("Generate")
   bind(integers[[1L]], script, "one_replication", adapted(in_turn(generate, role(name))), constants,
     inputs, outputs = analysis_outputs, data = if (length(generate)) adapted(generate)
@@ -148,7 +151,9 @@ on_bind_role <- function(integers, pieces) {
 # Only the seeds that Generate sets are reported: an analysis may well have one of its own.
 in_turn <- function(generate, analyse) {
   enclosed(Generate = generate, Analyse = analyse, seen = seen, function(condition, fixed_objects) {
-    if (is.null(Generate)) return(Analyse(condition = condition, dat = NA, fixed_objects = fixed_objects))
+    if (is.null(Generate)) {
+      return(Analyse(condition = condition, dat = NA, fixed_objects = fixed_objects))
+    }
     dat <- Generate(condition = condition, fixed_objects = fixed_objects)
     seeds <- seen$seeds
     result <- Analyse(condition = condition, dat = dat, fixed_objects = fixed_objects)

@@ -147,6 +147,8 @@ def _remarks(simulation: Simulation) -> Iterator[str]:
         clauses.append(", ".join(others))
     if clauses:
         yield f"These arguments of runSimulation are not used: {'; '.join(clauses)}."
+    if SUMMARISE not in simulation.roles:
+        yield "With no Summarise, the results are simstudy.open(FOLDER).replications, in Python."
     if len(facts["seeds"]) > 1:
         yield "Only the first number of `seed` is used: each condition gets its streams from it."
     if renamed := [f"{own} as {new}" for new, own in simulation.factors.items() if own != new]:

@@ -81,13 +81,14 @@ on_load <- function(integers, pieces) {
   if (length(script$libraries)) .libPaths(c(script$libraries, .libPaths()))
   check_versions(script$versions)
   suppressPackageStartupMessages({
-    for (package in rev(script$attached)) library(package, character.only = TRUE, warn.conflicts = FALSE)
+    for (package in rev(script$attached)) library(package, character.only = TRUE)
     for (package in script$packages) loadNamespace(package)
   })
   current <<- NULL
   if (length(script$compiling)) compile_again(script)
   for (each in script$registered) do.call(registerS3method, c(each, envir = GLOBAL))
-  script$snapshots <- do.call(c, lapply(unname(c(script$globals, script$simulation)), function(value) {
+  values <- unname(c(script$globals, script$simulation))
+  script$snapshots <- do.call(c, lapply(values, function(value) {
     shots <- snapshots_of(value)
     if (!any(vapply(shots, holds_pointer, NA))) shots
   }))

@@ -51,7 +51,8 @@ named_numbers <- function(value) {
   if (!is_numbers(value)) return(NULL)
   labels <- names(value)
   if (length(dim(value)) > 1L && length(unlist(dimnames(value))) && length(value)) {
-    axes <- Map(function(own, n) if (is.null(own) && n > 1L) seq_len(n) else own, dimnames(value), dim(value))
+    along <- function(own, n) if (is.null(own) && n > 1L) seq_len(n) else own
+    axes <- Map(along, dimnames(value), dim(value))
     labels <- do.call(paste, c(unname(expand.grid(Filter(length, axes))), sep = "."))
   }
   structure(as.double(unclass(value)), names = labels)
@@ -91,7 +92,7 @@ check_vector <- function(value, control) {
   if (any(barred)) {
     stop(
       "Analyse returned NA or NaN for ", toString(utils::head(distinct_names(value)[barred], 5L)),
-      ". To keep such results, give runSimulation control = list(allow_na = TRUE, allow_nan = TRUE)."
+      ". To keep such results, set allow_na and allow_nan in the `control` of runSimulation."
     )
   }
 }
@@ -162,7 +163,9 @@ on_summarise <- function(integers, pieces) {
     fixed_objects = if (length(prepared)) prepared[[1L]]$value else script$simulation$fixed_objects
   )
   call <- quote(Summarise(condition = condition, results = results, fixed_objects = fixed_objects))
-  summarise <- function(chosen) run_users(call, c(arguments, list(results = results(chosen))), GLOBAL)
+  summarise <- function(chosen) {
+    run_users(call, c(arguments, list(results = results(chosen))), GLOBAL)
+  }
 
   # The real call comes last, so that it is the one to leave any files.
   prepare_call(request)

@@ -24,6 +24,7 @@ from simstudy.design.foreign import ForeignError
 
 _VERSIONS = RVersions(2, 0x40200, 0x20300)
 _LARGEST_INTEGER, _LARGEST_EXACT = 2**31 - 1, 2**53
+_UTF8_TEXT = CharFlags.UTF8 << 12 | RObjectType.CHAR.value  # The header of one text.
 _TYPES = {"b": RObjectType.LGL, "f": RObjectType.REAL, "c": RObjectType.CPLX}
 
 
@@ -32,6 +33,12 @@ class _Writer(UnparserXDR):
 
     def unparse_int(self, value: int | np.int32) -> None:
         self.file.write(struct.pack(">i", value))
+
+    def unparse_r_object(self, obj: RObject) -> None:
+        if obj.info.type is not RObjectType.CHAR or obj.value is None:
+            return super().unparse_r_object(obj)
+        self.file.write(struct.pack(">2i", _UTF8_TEXT, len(obj.value)) + obj.value)
+        return None
 
 
 def encode_arguments(arguments: Mapping[str, Any]) -> bytes:

@@ -2,7 +2,8 @@
 suppressMessages(library(lme4))
 
 fit <- function(clusters) {
-  model <- lmer(y ~ x + z + (x | school), clusters, control = lmerControl(check.conv.singular = "ignore"))
+  quiet <- lmerControl(check.conv.singular = "ignore")
+  model <- lmer(y ~ x + z + (x | school), clusters, control = quiet)
   c(estimate = fixef(model)[["x"]], se = sqrt(vcov(model)[2, 2]))
 }
 
