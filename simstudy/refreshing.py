@@ -67,10 +67,10 @@ class Refresher:
 
     def _allow_for_load(self) -> None:
         """The first guesses are for an idle machine, and this one's CPUs may be shared."""
+        # The cost of a byte stays: were it too high, no length of run would earn a first refresh.
         factor = _slowdown()
         self._fixed_seconds *= factor
         self._fixed_summary_seconds *= factor
-        self._seconds_per_byte *= factor
         self._knows_the_load = True
 
     def _attempt(self, n_bytes: int, limit: float) -> None:
