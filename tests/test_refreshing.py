@@ -25,6 +25,8 @@ def seen(here, monkeypatch):
                 found.append(outputs("out"))
 
     monkeypatch.setattr(running, "Refresher", Eager)
+    # On a quick machine, one task of the usual length would be the whole run.
+    monkeypatch.setattr("simstudy.engine.schedule.dispatch.task_seconds", lambda *_: 0.001)
     monkeypatch.setattr("simstudy.report.outputs.default_figures", lambda _: [])
     return found
 
