@@ -1,4 +1,4 @@
-"""Does a model's estimate of consistency survive a trait that is not normal, or testlets?
+"""Which estimate of consistency survives a trait that is not normal, or testlets?
 
 Gonzalez, Georgeson, Pelham & Fouladi (2021) leave this for future work. The truth here owes nothing
 to a model: very many people take the screener twice, and their results are compared. The design is
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import simstudy
-from simstudy import InputError, measures
+from simstudy import InputError, consistency, measures
 from simstudy.consistency import Population, probability_interval
 from simstudy.irt import Items, simulate_responses
 from simstudy.irt.calibration import Calibration, Group, calibrate
@@ -74,11 +74,16 @@ def true_consistency(screener: Screener, trait: str, cut: int, n_retested: int) 
 
 
 @study.step
-def calibration(
+def responses(
     rng: np.random.Generator, screener: Screener, trait: str, n_persons: int
-) -> Calibration:
-    """One administration, and a graded response model with a normal trait."""
-    (responses,) = screener.administer(rng, draw_trait(rng, trait, n_persons), times=1)
+) -> NDArray[np.int16]:
+    """One administration, which is all that the estimators see."""
+    return screener.administer(rng, draw_trait(rng, trait, n_persons), times=1)[0]
+
+
+@study.step
+def calibration(responses: NDArray[np.int16]) -> Calibration:
+    """A graded response model with a normal trait."""
     return calibrate(responses, "grm")
 
 
@@ -87,14 +92,19 @@ def flexible_calibration(calibration: Calibration) -> Calibration:
     return calibration.with_latent("flexible")
 
 
+@study.step
+def chosen_calibration(flexible_calibration: Calibration) -> Calibration:
+    return flexible_calibration.with_latent("auto")
+
+
 def with_interval(fit: Calibration, cut: int) -> dict[str, float]:
     """Consistency over the whole population, and its 95% interval by the delta method."""
 
-    def consistency(groups: tuple[Group, ...]) -> float:
+    def of_groups(groups: tuple[Group, ...]) -> float:
         return Population.of(groups[0]).indices(cut).consistency
 
-    estimate = consistency(fit.groups)
-    low, high = probability_interval(estimate, fit.delta_se(consistency))
+    estimate = of_groups(fit.groups)
+    low, high = probability_interval(estimate, fit.delta_se(of_groups))
     return {"estimate": estimate, "low": float(low), "high": float(high)}
 
 
@@ -110,32 +120,53 @@ def flexible(flexible_calibration: Calibration, cut: int) -> dict[str, float]:
 
 @study.method
 def auto(
-    normal: dict[str, float], flexible: dict[str, float], flexible_calibration: Calibration
+    normal: dict[str, float], flexible: dict[str, float], chosen_calibration: Calibration
 ) -> dict[str, float]:
     """As `simstudy consistency` does: the data choose, but a few cannot choose the interval."""
-    chosen = flexible_calibration.with_latent("auto")
-    is_flexible = not chosen.groups[0].shape.is_normal
+    is_flexible = not chosen_calibration.groups[0].shape.is_normal
     own = flexible if is_flexible else normal
-    estimate, limits = own["estimate"], own if chosen.can_reveal_shape else flexible
+    estimate, limits = own["estimate"], own if chosen_calibration.can_reveal_shape else flexible
     return {
         "estimate": estimate,
         "low": min(limits["low"], estimate),
         "high": max(limits["high"], estimate),
         "is_flexible": is_flexible,
-        "is_warned": local_dependence(chosen).matters,
+        "is_warned": local_dependence(chosen_calibration).matters,
     }
+
+
+@study.method
+def rudner(chosen_calibration: Calibration, cut: int) -> dict[str, float]:
+    return {"estimate": Population.of(chosen_calibration.groups[0]).rudner_indices(cut).consistency}
+
+
+@study.method
+def livingston_lewis(
+    responses: NDArray[np.int16], screener: Screener, cut: int
+) -> dict[str, float]:
+    score_range = 0, screener.items.possible_scores[-1]
+    return {"estimate": consistency.livingston_lewis(responses, cut, score_range).consistency}
+
+
+@study.method
+def nonparametric(responses: NDArray[np.int16], cut: int) -> dict[str, float]:
+    return {"estimate": consistency.nonparametric(responses, cut).consistency}
 
 
 study.measure("bias", measures.bias(truth="true_consistency"))
 study.measure("rmse", measures.rmse(truth="true_consistency"))
-study.measure("coverage", measures.coverage(lower="low", upper="high", truth="true_consistency"))
+study.measure(
+    "coverage",
+    measures.coverage(lower="low", upper="high", truth="true_consistency"),
+    methods=["normal", "flexible", "auto"],
+)
 study.measure("flexible_rate", measures.mean("is_flexible"), methods=["auto"])
 study.measure("warning_rate", measures.mean("is_warned"), methods=["auto"])
 
 LABELS = {
     "scenario": "Scenario",
     "n_persons": "People",
-    "method": "Distribution",
+    "method": "Estimator",
     "bias": "Bias",
     "rmse": "RMSE",
     "coverage": "Coverage",

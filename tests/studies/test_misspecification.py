@@ -35,4 +35,6 @@ def test_the_bundled_design_runs(tmp_path):
     found = found[["normal", "skewed", "passing testlets"]]
     assert found.loc[["flexible_rate", "warning_rate"]].values.tolist() == [[0, 1, 0], [0, 0, 1]]
     assert (found.loc["bias"].abs() > 0.02).tolist() == [False, False, True]
-    assert (tmp_path / "tables" / "error.md").exists()
+    assert "livingston_lewis" in (tmp_path / "tables" / "error.md").read_text("utf-8")
+    others = pd.read_csv(tmp_path / "summary.csv").query("scenario == 'normal' & measure == 'bias'")
+    assert len(others) == 6 and others["value"].abs().max() < 0.03
