@@ -53,11 +53,11 @@ class NumberFormat:
         return text
 
     def showing(self, value: float, mcse: float) -> "NumberFormat":
-        """This format; or a finer one, for a precise value that it would give under two digits."""
+        """This format; or a finer one, for a precise value that it would print as zero."""
         unit = 10.0**-self.decimals
         # An error at the level of rounding is that of an exact value.
         is_precise = unit / 10**_MOST_DECIMALS < mcse < min(abs(value) / 4, unit / 2)
-        if self.scientific or not is_precise or abs(value) >= 9.5 * unit:
+        if self.scientific or not is_precise or abs(value) >= unit / 2:
             return self
         return replace(NumberFormat.fitting([value], [mcse]), leading_zero=self.leading_zero)
 
