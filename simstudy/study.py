@@ -285,9 +285,9 @@ class Study:
 
         with notifying(given.notify, self.name) as notice:
             question = Question.of(
-                self._grid, find_defaults(self._steps), self._measures, setting=setting,
-                between=between, measure=measure, target=target, tolerance=tolerance,
-                multiple_of=multiple_of,
+                self._conditions.grid_for_solving(setting), find_defaults(self._steps),
+                self._measures, setting=setting, between=between, measure=measure, target=target,
+                tolerance=tolerance, multiple_of=multiple_of,
             )  # fmt: skip
             study = copy.copy(self)
             study._grid, study._tables, study._figures = question.first_grid(), {}, {}

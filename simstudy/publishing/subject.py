@@ -148,7 +148,8 @@ def posed(study: Study, asked: Asked, store: Store) -> tuple[Question, Blueprint
     """A stored question about today's study, and the blueprint that its search starts from."""
     low, high, unit = asked.axis
     question = Question.of(
-        study._grid, find_defaults(study._steps), study._measures, setting=asked.setting,
+        study._conditions.grid_for_solving(asked.setting),
+        find_defaults(study._steps), study._measures, setting=asked.setting,
         between=(low, high), measure=asked.measure, target=asked.target,
         tolerance=asked.tolerance, multiple_of=int(unit) or None,
     )  # fmt: skip

@@ -255,6 +255,23 @@ class TestAwkwardStudies:
         assert frame["method"].tolist() == ["half"]
         assert frame["crossing"][0] == pytest.approx(((2**0.5 - 1) / 0.05) ** 2, rel=0.15)
 
+    def test_a_condition_that_is_excluded_at_its_own_levels_is_solved(self):
+        study = z_study(methods=["whole"], exclude=lambda n, effect: effect < 0.3 and n < 50)
+        frame = solve(study, tolerance=0.1).frame
+        assert frame["crossing"].tolist() == pytest.approx((Z / np.array([0.25, 0.5])) ** 2, 0.15)
+
+    def test_an_edit_is_announced_once(self, capsys):
+        for share in (1, 2):
+            study = z_study({"n": [10], "effect": [0.5]}, methods=[])
+            study.method(
+                lambda noise, n, share: {"p": special.ndtr(-noise - (share * n / 4) ** 0.5)},
+                name="test",
+                bind={"share": share},
+            )
+            study.method(lambda noise, effect: {"mean": noise + effect}, name="other")
+            solve(study, tolerance=0.05)
+        assert capsys.readouterr().err.count('Recomputing "test"') == 1
+
     def test_redo_cannot_name_the_setting(self):
         with pytest.raises(InputError, match='cannot choose by "n"'):
             solve(z_study(), redo="n=32")

@@ -238,9 +238,10 @@ class Reconciler:
             self.messages.append(f'A replay of "{method}" reached the timeout, and is skipped.')
 
     def tell(self) -> None:
-        for message in dict.fromkeys(self.messages):
-            say(message)
-            self._record.remarks.append(message)
+        for message in self.messages:
+            if message not in self._record.remarks:  # A search reconciles in each of its rounds.
+                say(message)
+                self._record.remarks.append(message)
 
 
 def _written_by(writers: set[str], claims: Iterable[Claim]) -> list[Claim]:
