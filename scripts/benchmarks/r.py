@@ -1,7 +1,7 @@
 """R functions and SimDesign scripts, beside R alone. Needs R with lme4 and SimDesign.
 
 Usage: python scripts/benchmarks/r.py [lme4] [trivial] [minute]
-The CPU times, which count all processes, are for a machine that is not quiet.
+The CPU times of the jobs on one core are for a machine that is not quiet.
 """
 
 import os
@@ -78,7 +78,7 @@ def trivial() -> None:
 def minute() -> None:
     theirs = command(find_rscript(), PEERS / "minute.R")
     ours = command(sys.executable, "-m", "simstudy", "run", PEERS / "minute.R")
-    show("A script of about a minute, default options", "SimDesign", theirs, ours, "1.7x")
+    print_row("A minute's script, default options", "SimDesign", theirs[0], ours[0], "1.7x")
 
 
 if __name__ == "__main__":
