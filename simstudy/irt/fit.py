@@ -76,11 +76,14 @@ def model_fit(calibration: Calibration) -> ModelFit:
     # More groups bring more degrees of freedom, which would dilute the same misfit, and more
     # noise. So what the groups share counts in full, and what differs as far as it is certain.
     differing = _noncentrality(c2 - pooled_c2, df - pooled_df, _BEYOND_DOUBT)
-    bounds = (_noncentrality(pooled_c2, pooled_df, below) for below in (0.95, 0.05))
-    rmsea, low, high = (
-        math.sqrt((shared + differing) / (pooled_df * (n - 1)))
-        for shared in (max(pooled_c2 - pooled_df, 0), *bounds)
+    # An upper limit has to allow for all of it.
+    most_differing = _noncentrality(c2 - pooled_c2, df - pooled_df, 0.05) if differing else 0.0
+    noncentralities = (
+        max(pooled_c2 - pooled_df, 0) + differing,
+        _noncentrality(pooled_c2, pooled_df, 0.95) + differing,
+        _noncentrality(pooled_c2, pooled_df, 0.05) + most_differing,
     )
+    rmsea, low, high = (math.sqrt(each / (pooled_df * (n - 1))) for each in noncentralities)
 
     # For independent items, C2 comes down to N times the sum of the squared correlations.
     null_c2 = sum(group.n * np.square(_correlations([group])[0]).sum() for group in groups)

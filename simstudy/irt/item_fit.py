@@ -35,6 +35,8 @@ class ItemFit:
     """The size of the misfit: how far observed and expected proportions differ, beyond chance."""
     n: IntArray
     """The people behind S-X2 and `gap`."""
+    share_used: float
+    """Of all the people, those whom S-X2 uses for some item."""
     notes: tuple[str, ...]
     groups: Sequence[Takers] = field(repr=False)
     places: Sequence[IntArray] = field(repr=False)
@@ -81,7 +83,7 @@ def fit_to(groups: Sequence[Takers], n_estimated: Mapping[str, int]) -> ItemFit:
     names = tuple(n_estimated)
     position = {name: at for at, name in enumerate(names)}
     places = [np.array([position[name] for name in group.items.names]) for group in groups]
-    sums, notes = _over_forms(groups, places, len(names))
+    sums, share_used, notes = _over_forms(groups, places, len(names))
     df = sums.df - list(n_estimated.values())
     df[df < 1] = np.nan
     s_x2 = np.where(np.isnan(df), np.nan, sums.x2)
@@ -95,6 +97,7 @@ def fit_to(groups: Sequence[Takers], n_estimated: Mapping[str, int]) -> ItemFit:
         p=special.chdtrc(df, s_x2),
         gap=gap,
         n=sums.n.round().astype(np.int64),
+        share_used=share_used,
         notes=tuple(notes),
         groups=groups,
         places=places,
@@ -103,8 +106,9 @@ def fit_to(groups: Sequence[Takers], n_estimated: Mapping[str, int]) -> ItemFit:
 
 def _over_forms(
     groups: Sequence[Takers], places: Sequence[IntArray], n_items: int
-) -> tuple[ScoreFit, list[str]]:
-    """S-X2 summed over the sets of items that enough people answered, and who is left out."""
+) -> tuple[ScoreFit, float, list[str]]:
+    """S-X2 summed over the sets of items that enough people answered, the share of people in those
+    sets, and a note on the rest."""
     sums = np.zeros((len(ScoreFit._fields), n_items))
     n_used, n_selected = 0.0, 0.0
     for group, place in zip(groups, places, strict=True):
@@ -123,10 +127,10 @@ def _over_forms(
 
     n_people = sum(group.counts.sum() for group in groups)
     if n_used >= 0.9 * n_people:
-        return ScoreFit(*sums), []
+        return ScoreFit(*sums), n_used / max(n_people, 1), []
     if n_selected > (n_people - n_used) / 2:
         reason = "which items people answered depends on their ability or their other answers"
     else:
         reason = f"it needs {_FEWEST_ON_A_FORM} people who answered the same three or more items"
     extent = f"uses {n_used:,.0f} of {n_people:,.0f} people" if n_used else "is not computed"
-    return ScoreFit(*sums), [f"S-X2 {extent}: {reason}."]
+    return ScoreFit(*sums), n_used / n_people, [f"The test of item fit, S-X2, {extent}: {reason}."]

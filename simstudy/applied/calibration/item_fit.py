@@ -16,6 +16,7 @@ from simstudy.irt.takers import Takers
 from simstudy.report.page import Page
 
 _MOST_NAMED = 5
+_ENOUGH_USED = 0.5  # of the people
 _MOST_PAIRS = 20_000  # in the table: every pair of 200 items
 
 
@@ -29,6 +30,13 @@ class ItemChecks:
     """A sentence on the items that matter, and one on the pairs. Data that fit have neither."""
     notes: tuple[str, ...]
     """What could not be checked, and why."""
+    is_partial: bool
+    """Whether S-X2 left out so many people that it may have missed an item."""
+
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        """For a summary, whose silence would otherwise mean that every item was found to fit."""
+        return (*self.findings, *self.notes) if self.is_partial else self.findings
 
     @classmethod
     def of_calibration(cls, calibration: Calibration) -> Self:
@@ -78,7 +86,9 @@ class ItemChecks:
             }
         )
         findings = filter(None, [_on_items(items), _on_pairs(by_pair)])
-        return cls(items, by_pair, tuple(findings), (*notes, *fit.notes))
+        return cls(
+            items, by_pair, tuple(findings), (*notes, *fit.notes), fit.share_used < _ENOUGH_USED
+        )
 
     def add_to(self, report: Page) -> None:
         """Write the findings under the report's current heading."""

@@ -14,6 +14,7 @@ from simstudy.report.page import Page
 from simstudy.report.tables.model import Table
 
 _POOR_FIT = 0.08  # for RMSEA and SRMSR alike
+_LEVEL = 0.01  # of C2
 _FIT_LABELS = {
     "n_parameters": "Parameters",
     "log_likelihood": "Log-likelihood",
@@ -35,15 +36,21 @@ def fit_warnings(statistics: pd.DataFrame) -> list[str]:
     if not statistics["converged"].all():
         warnings.append("The calibration did not converge for every item: see the notes.")
     last = statistics.iloc[-1]
-    poor = [
-        f"{name.upper()} {last[name]:.3f}" for name in ("rmsea", "srmsr") if last[name] > _POOR_FIT
-    ]
-    if poor:
+    if poor := [f"{name.upper()} {last[name]:.3f}" for name in _poor_indices(last)]:
         warnings.append(
             f"The model fits poorly ({', '.join(poor)}; under {_POOR_FIT} is usually accepted). "
             "The items may measure more than one thing, so take the results as approximate."
         )
     return warnings
+
+
+def _poor_indices(fit: pd.Series) -> list[str]:
+    """Those that are high beyond chance. With 100 people a true model has an SRMSR near 0.1."""
+    if fit["p"] >= _LEVEL or not fit["n_complete"]:
+        return []
+    # A correlation's sampling variance is about 1 / n. RMSEA has had chance taken out already.
+    squares = {"rmsea": fit["rmsea"] ** 2, "srmsr": fit["srmsr"] ** 2 - 1 / fit["n_complete"]}
+    return [name for name, square in squares.items() if square > _POOR_FIT**2]
 
 
 def describe_items(populations: Populations) -> str:
@@ -147,7 +154,7 @@ def summary(fitted: FitResults) -> str:
         remarks("Warning", fitted.warnings),
         wrapped(_introduction(fitted)),
         *tables,
-        remarks("Note", [*fitted.checks.findings, *fitted.notes]),
+        remarks("Note", [*fitted.checks.remarks, *fitted.notes]),
     ]
     return "\n\n".join(str(part) for part in parts if part)
 

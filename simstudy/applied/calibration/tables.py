@@ -150,7 +150,7 @@ def fit_frame(calibrations: Mapping[str, Calibration]) -> tuple[pd.DataFrame, li
         ours = ("n_persons", "n_parameters", "log_likelihood", "aic", "bic", "converged")
         its = ("c2", "df", "p", "rmsea", "rmsea_low", "rmsea_high", "cfi", "tli")
         row = {"model": name} | {each: getattr(calibration, each) for each in ours}
-        row |= {each: getattr(fit, each) for each in (*its, "srmsr")}
+        row |= {each: getattr(fit, each) for each in (*its, "srmsr")} | {"n_complete": fit.n}
         if len(calibration.groups) > 1:
             by_group = fit.srmsr_by_group or [np.nan] * len(calibration.groups)
             for group, srmsr in zip(calibration.groups, by_group, strict=True):

@@ -200,6 +200,10 @@ def analyse_subscores(
 def _percent(name: str, value: float) -> float:
     if not 0 <= (percent := real_number(name, value)) <= 100:
         raise InputError(f"{name} is {percent:g}. Give a percent from 0 to 100.")
+    if 0 < percent < 1:
+        raise InputError(
+            f"{name} is {percent:g}, but is a percent. For {percent:.0%}, give {100 * percent:g}."
+        )
     return percent
 
 

@@ -55,7 +55,7 @@ class SubscoreAnalysis(SubscoreResults):
             textwrap.fill(f"{name:<6} {text}", width, subsequent_indent=" " * 7)
             for name, text in self.facts.items()
         ]
-        said = [*self.notes, *self.checks.findings]
+        said = [*self.notes, *self.checks.remarks]
         if self.odd_patterns.are_many:
             said.append(self.odd_patterns.finding)
         notes = [textwrap.fill(f"- {note}", width, subsequent_indent="  ") for note in said]

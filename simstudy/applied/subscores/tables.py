@@ -84,9 +84,9 @@ class OddPatterns(NamedTuple):
 
     @property
     def are_many(self) -> bool:
-        """Whether there are clearly more than twice as many as chance gives."""
-        usual = 2 * LEVEL * self.n_people
-        return bool(self.n_odd_people > usual + 2 * usual**0.5)
+        """Whether people or flags are odd clearly more than twice as often as by chance."""
+        usual = 2 * LEVEL * np.array([self.n_people, self.n_flags])
+        return bool(([self.n_odd_people, self.n_odd_flags] > usual + 2 * np.sqrt(usual)).any())
 
 
 def null_rates(flags: NDArray[np.int8]) -> dict[str, FloatArray]:
