@@ -54,7 +54,12 @@ def _on_diagnosis(analysis: ConsistencyResults, group: str) -> Iterator[str]:
         yield f"The diagnoses{whose(group)} give no sensitivity and specificity."
         return
     text = f"Against the diagnosis{whose(group)}, {'; '.join(said)}."
-    if best not in cuts:
+    assert analysis.diagnosis is not None
+    overall = where(analysis.diagnosis, group=group).iloc[0]
+    if overall["auc_low"] <= 0.5:
+        area = estimate_text(overall, "auc")
+        text += f" No cut clearly does better than chance: the area under the curve is {area}."
+    elif best not in cuts:
         consistency = number(curve.loc[best, "consistency"])
         text += f" In this sample their sum is highest at {best}, with consistency {consistency}."
     yield text

@@ -11,40 +11,43 @@ from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.applied.consistency.tables import (
     INDICES,
     dif_table,
+    difference_text,
     differences_table,
     in_spans,
+    linkings_table,
     number,
-    with_interval,
 )
 from simstudy.applied.readers.cells import listing
 from simstudy.report.numbers import percent
 from simstudy.report.page import Page
 from simstudy.report.tables.model import Table
 
+_MOST_NAMED = 5
+
 
 def findings(analysis: ConsistencyResults) -> Iterator[str]:
     if analysis.dif is not None:
-        flagged = analysis.dif[analysis.dif["flagged"]]
-        named = [f"{row.item} ({row.effect_size:.2f})" for row in flagged.itertuples()]
-        sizes = ", with their effect sizes in SDs" if named else ""
-        yield (
-            f"Items that work differently by group (DIF), of {len(analysis.dif)} tested{sizes}: "
-            f"{listing(named, 20) or 'none'}."
-        )
-    if analysis.model.has_dif and analysis.dif_effect is not None:
-        for group in analysis.model.groups:
-            effects = where(analysis.dif_effect, group=group, weighting="population")
-            yield _effect_in_words(group, effects.set_index("index"))
-    if analysis.differences is not None:
-        wanted = {"dif": analysis.model.best, "weighting": "population", "index": "consistency"}
-        for _, row in where(analysis.differences, **wanted).iterrows():
-            verdict = (
-                ": the data show no clear difference" if row["low"] <= 0 <= row["high"] else ""
-            )
-            yield (
-                f"Consistency in group {row['group']} minus that in group {row['reference']} is "
-                f"{_difference(row)}{verdict}."
-            )
+        yield _on_items(analysis.dif)
+    if analysis.linkings is not None and analysis.linkings["linking"].nunique() > 1:
+        yield _on_linkings(analysis.linkings)
+
+
+def _on_items(dif: pd.DataFrame) -> str:
+    flagged = dif[dif["flagged"]].sort_values("effect_size", ascending=False, kind="stable")
+    if flagged.empty:
+        return f"Items that work differently by group (DIF): none of {len(dif)} tested."
+    named = [f"{row.item} ({row.effect_size:.2f})" for row in flagged.itertuples()]
+    return (
+        f"Items that work differently by group (DIF): {len(named)} of {len(dif)} tested. By effect "
+        f"size in SDs: {listing(named, _MOST_NAMED)}."
+    )
+
+
+def _on_linkings(linkings: pd.DataFrame) -> str:
+    by_group = linkings.groupby("group")[["consistency", "sensitivity", "specificity"]]
+    spans = (by_group.max() - by_group.min()).max().dropna()
+    moves = ", ".join(f"{index} by up to {number(span)}" for index, span in spans.items())
+    return f"Other anchors would move a group's {moves}: see linkings.csv."
 
 
 def add_to(report: Page, analysis: ConsistencyResults) -> None:
@@ -54,6 +57,8 @@ def add_to(report: Page, analysis: ConsistencyResults) -> None:
         "trait answer it differently according to their group. The gap between the results with "
         "DIF ignored and accounted for is what such bias does to the screening."
     )
+    if analysis.linkings is not None:
+        report.table(linkings_table(analysis.linkings))
     effect, ranges = analysis.dif_effect, analysis.dif_ranges
     if analysis.model.has_dif and effect is not None and ranges is not None:
         report.table(_effect_table(effect))
@@ -66,24 +71,6 @@ def add_to(report: Page, analysis: ConsistencyResults) -> None:
         report.table(differences_table(where(analysis.differences, dif=analysis.model.best)))
 
 
-def _effect_in_words(group: str, effects: pd.DataFrame) -> str:
-    def change(row: pd.Series) -> str:
-        return f"from {percent(row[IGNORED])} to {percent(row[ACCOUNTED])}"
-
-    consistency, flagged = effects.loc["consistency"], effects.loc["positive_rate"]
-    text = (
-        f"Accounting for DIF in group {group} takes consistency {change(consistency)}, a change "
-        f"of {_difference(consistency)}"
-    )
-    if pd.notna(flagged[ACCOUNTED]):
-        text += f", and the share screened positive {change(flagged)}"
-    return f"{text}."
-
-
-def _difference(row: pd.Series) -> str:
-    return with_interval(row["difference"], row["low"], row["high"])
-
-
 def _effect_table(effect: pd.DataFrame) -> Table:
     rows = where(effect, weighting="population").dropna(subset="difference")
     frame = pd.DataFrame(
@@ -92,7 +79,7 @@ def _effect_table(effect: pd.DataFrame) -> Table:
             "Index": rows["index"].map(INDICES),
             "DIF ignored": rows[IGNORED].map(number),
             "DIF accounted for": rows[ACCOUNTED].map(number),
-            "Difference": rows.apply(_difference, axis=1),
+            "Difference": rows.apply(difference_text, axis=1),
         }
     )
     notes = ["Brackets hold 95% intervals, which take the set of items with DIF as given."]

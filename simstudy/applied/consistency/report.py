@@ -22,12 +22,12 @@ from simstudy.applied.consistency.tables import (
     administrations_table,
     by_score_table,
     class_names,
+    doubtful_scores,
     estimate_text,
     estimators_table,
     in_runs,
     in_spans,
     indices_table,
-    linkings_table,
     observed_table,
     retest_table,
     srmsr_table,
@@ -52,13 +52,12 @@ _MEANINGS = (
 
 def summary(analysis: ConsistencyResults) -> str:
     parts = [
-        remarks("Warning", analysis.warnings[:1]),
-        "" if analysis.linkings is None else str(linkings_table(analysis.linkings)),
-        remarks("Warning", analysis.warnings[1:]),
+        remarks("Warning", analysis.warnings),
         wrapped(_introduction(analysis)),
+        wrapped(_headline(analysis)),
         str(indices_table(analysis)),
         "\n".join(wrapped(finding, "  ") for finding in _findings(analysis)),
-        remarks("Note", [*(analysis.checks.findings if analysis.checks else ()), *analysis.notes]),
+        remarks("Note", [*(analysis.checks.remarks if analysis.checks else ()), *analysis.notes]),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -67,11 +66,11 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
     report = Page(f"How consistent is the screening? {Path(analysis.source).name}")
     for warning in analysis.warnings:
         report.warning(warning)
-    if analysis.linkings is not None:
-        report.table(linkings_table(analysis.linkings))
     report.paragraph(_introduction(analysis))
     report.heading("In brief")
-    report.bullets([*_headlines(analysis), *_findings(analysis)])
+    report.paragraph(_headline(analysis))
+    report.table(indices_table(analysis))
+    report.bullets(list(_findings(analysis)))
 
     report.heading("Consistency and accuracy")
     report.paragraph(
@@ -79,15 +78,15 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
         "result all the same; someone near it can fall on either side. θ stands for the trait that "
         "the items measure."
     )
+    report.bullets(_MEANINGS)
     whose = _for(analysis, next(iter(analysis.model.groups)))
     report.figure(
         images["figure1"],
         f"Figure 1. The scores that one person{whose} could get, at a given level of the trait.",
     )
-    report.table(indices_table(analysis))
-    report.bullets(_MEANINGS)
 
     report.heading("Whom to screen again")
+    report.bullets([_advice(analysis, group) for group in analysis.model.groups])
     report.figure(
         images["figure2"],
         "Figure 2. The chance of the same result twice, along the trait. Where the curve is under "
@@ -157,33 +156,43 @@ def _for(analysis: ConsistencyResults, group: object) -> str:
     return f" in group {group}" if len(analysis.model.groups) > 1 else ""
 
 
-def _headlines(analysis: ConsistencyResults) -> Iterator[str]:
-    for group, row in whole_population(analysis).loc[analysis.model.best].iterrows():
-        interval = ""
-        if pd.notna(row["consistency_low"]):
-            low, high = (percent(row[f"consistency_{end}"]) for end in ("low", "high"))
-            interval = f" (95% interval {low} to {high})"
-        yield (
-            f"Screened twice, {percent(row['consistency'])} of people{_for(analysis, group)} "
-            f"would get the same result both times{interval}."
+def _headline(analysis: ConsistencyResults) -> str:
+    rows = whole_population(analysis).loc[analysis.model.best].sort_values("consistency")
+    if len(rows) > 1:
+        least, most = (
+            f"{percent(row['consistency'])} (group {group})"
+            for group, row in rows.iloc[[0, -1]].iterrows()
         )
+        return (
+            f"Screened twice, between {least} and {most} of people would get the same result both "
+            "times."
+        )
+    row, interval = rows.iloc[0], ""
+    if pd.notna(row["consistency_low"]):
+        low, high = (percent(row[f"consistency_{end}"]) for end in ("low", "high"))
+        interval = f" (95% interval {low} to {high})"
+    return (
+        f"Screened twice, {percent(row['consistency'])} of people would get the same result both "
+        f"times{interval}."
+    )
+
+
+def _advice(analysis: ConsistencyResults, group: str) -> str:
+    level, doubtful = percent(analysis.level), doubtful_scores(analysis, group)
+    advice = f"No score{_for(analysis, group)} is confirmed less than {level} of the time."
+    if len(doubtful):
+        advice = (
+            f"Screen again{_for(analysis, group)} at scores of {in_runs(doubtful['score'])} "
+            f"({percent(min(doubtful['share'].sum(), 1))} of people): a retest confirms these "
+            f"less than {level} of the time."
+        )
+    if len(ranges := where(analysis.ability_ranges, dif=analysis.model.best, group=group)):
+        advice += f" Consistency is under {level} for θ {in_spans(ranges)}."
+    return advice
 
 
 def _findings(analysis: ConsistencyResults) -> Iterator[str]:
-    best, level = analysis.model.best, percent(analysis.level)
-    for group in analysis.model.groups:
-        doubtful = where(analysis.by_score, dif=best, group=group, rescreen=True)
-        ranges = where(analysis.ability_ranges, dif=best, group=group)
-        advice = f"No score{_for(analysis, group)} is confirmed less than {level} of the time."
-        if len(doubtful):
-            advice = (
-                f"Screen again{_for(analysis, group)} at scores of {in_runs(doubtful['score'])} "
-                f"({percent(min(doubtful['share'].sum(), 1))} of people): a retest confirms these "
-                f"less than {level} of the time."
-            )
-        if len(ranges):
-            advice += f" Consistency is under {level} for θ {in_spans(ranges)}."
-        yield advice
+    """What the table of indices leaves unsaid."""
     if is_flexible(analysis.model.groups):
         yield "These results use a flexible distribution of the trait, in place of a normal one."
     yield from groups_report.findings(analysis)

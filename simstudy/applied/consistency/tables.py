@@ -14,7 +14,7 @@ from simstudy.applied.consistency.comparisons import ESTIMATORS
 from simstudy.applied.consistency.model import ACCOUNTED, IGNORED
 from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.arrays import FloatArray
-from simstudy.report.numbers import NumberFormat
+from simstudy.report.numbers import NumberFormat, percent
 from simstudy.report.tables.model import Table
 
 INDICES = {
@@ -25,6 +25,7 @@ INDICES = {
     "kappa": "Kappa",
     "positive_rate": "Screened positive",
 }
+_DIF_EFFECTS = {"consistency": "Effect of DIF", "positive_rate": "Effect of DIF on that"}
 _DIF = {IGNORED: "DIF ignored", ACCOUNTED: "DIF accounted for"}
 number = NumberFormat(3, leading_zero=False)
 
@@ -40,28 +41,64 @@ def whole_population(analysis: ConsistencyResults) -> pd.DataFrame:
     return rows.set_index(["dif", "group"])
 
 
+def doubtful_scores(analysis: ConsistencyResults, group: str) -> pd.DataFrame:
+    return where(analysis.by_score, dif=analysis.model.best, group=group, rescreen=True)
+
+
 def indices_table(analysis: ConsistencyResults) -> Table:
-    columns = {
-        group: {
-            label: estimate_text(row, index)
-            for index, label in INDICES.items()
-            if pd.notna(row[index])
-        }
-        for group, row in whole_population(analysis).loc[analysis.model.best].iterrows()
-    }
+    """A column for each group, so that more groups make the summary no longer."""
+    population = whole_population(analysis).loc[analysis.model.best]
+    rows = {}
+    for index, label in INDICES.items():
+        known = population.dropna(subset=index)
+        rows[label] = {group: estimate_text(row, index) for group, row in known.iterrows()}
+        rows |= _comparisons(analysis, index)
     if analysis.observed is not None and len(analysis.cuts) == 1:
-        for _, seen in analysis.observed[: len(columns)].query("n > 0").iterrows():
-            rate = seen["positive_rate"]
-            text = estimate_text(seen, "positive_rate") if np.isnan(rate) else number(rate)
-            columns[seen["group"]]["Observed positive"] = text
-    notes = ["Brackets hold 95% intervals, which carry the uncertainty of the item parameters."]
+        observed = analysis.observed[: len(population)].query("n > 0")
+        rows["Observed positive"] = {row["group"]: _rate(row) for _, row in observed.iterrows()}
+    doubtful = {group: doubtful_scores(analysis, group)["score"] for group in population.index}
+    rows["Screen again at"] = {
+        group: in_runs(scores) if len(scores) else "no score" for group, scores in doubtful.items()
+    }
+    notes = [
+        "Accuracy refers to the true score, not to a diagnosis, as do any sensitivity and "
+        "specificity.",
+        f"Screen again at scores that a retest confirms less than {percent(analysis.level)} of the "
+        "time.",
+    ]
+    if analysis.model.has_dif:
+        notes.append("The effect of DIF is the value with DIF accounted for, less that without.")
+    if analysis.model.calibrations:
+        notes.insert(0, "Brackets hold 95% intervals.")
     if analysis.model.flexible is not None:
-        notes.append("The estimates take the trait to be normal. The intervals do not.")
+        notes.insert(1, "The estimates take the trait to be normal. The intervals do not.")
+    frame = pd.DataFrame(list(rows.values()), list(rows), list(population.index)).dropna(how="all")
     return Table.from_frame(
-        pd.DataFrame(columns).rename_axis("Index"),
-        caption="Over the whole population",
-        notes=notes if analysis.model.calibrations else (),
+        frame.rename_axis("Index"), caption="Over the whole population", notes=notes
     )
+
+
+def _comparisons(analysis: ConsistencyResults, index: str) -> dict[str, dict[str, str]]:
+    """The rows under an index: its gap to the reference group's, and what DIF does to it."""
+    compared = {}
+    if index == "consistency" and analysis.differences is not None:
+        compared["Gap to the first group"] = where(analysis.differences, dif=analysis.model.best)
+    if index in _DIF_EFFECTS and analysis.model.has_dif and analysis.dif_effect is not None:
+        compared[_DIF_EFFECTS[index]] = analysis.dif_effect
+    return {
+        label: {
+            row["group"]: difference_text(row)
+            for _, row in where(frame, weighting="population", index=index).iterrows()
+            if pd.notna(row["difference"])
+        }
+        for label, frame in compared.items()
+    }
+
+
+def _rate(observed: pd.Series) -> str:
+    """The interval stands in for a rate that blanks leave unknown."""
+    rate = observed["positive_rate"]
+    return estimate_text(observed, "positive_rate") if np.isnan(rate) else number(rate)
 
 
 def linkings_table(linkings: pd.DataFrame) -> Table:
@@ -74,7 +111,7 @@ def linkings_table(linkings: pd.DataFrame) -> Table:
         caption="How much the results depend on the anchors",
         notes=[
             *(f"Anchors {number}: {anchors}." for number, anchors in sets.items()),
-            "The results below use the first set. What changes between sets is not settled.",
+            "The other results use the first set. What changes between sets is not settled.",
         ],
         digits={"Mean θ": 2, "SD": 2} | dict.fromkeys(INDICES.values(), 3),
     )
@@ -106,9 +143,7 @@ def differences_table(differences: pd.DataFrame) -> Table:
         {
             "Group": rows["group"],
             "Interval carries": rows["uncertainty"].map(sources),
-            "Difference": [
-                with_interval(*row) for row in rows[["difference", "low", "high"]].values
-            ],
+            "Difference": rows.apply(difference_text, axis=1),
         }
     )
     return Table.from_frame(
@@ -254,6 +289,10 @@ def _span(low: float, high: float) -> str:
 
 def estimate_text(row: pd.Series, name: str) -> str:
     return with_interval(row[name], row[f"{name}_low"], row[f"{name}_high"])
+
+
+def difference_text(row: pd.Series) -> str:
+    return with_interval(row["difference"], row["low"], row["high"])
 
 
 def with_interval(value: float, low: float, high: float) -> str:
