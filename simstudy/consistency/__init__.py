@@ -1,8 +1,8 @@
 """Classification consistency of a screener (Gonzalez, Georgeson, Pelham & Fouladi, 2021)."""
 
 from simstudy.consistency.agreement import (
+    TwoTraits,
     agreement_indices,
-    joint_classes,
     trait_correlation,
 )
 from simstudy.consistency.classical import livingston_lewis, nonparametric
@@ -20,6 +20,7 @@ from simstudy.consistency.population import Population, density_weights
 
 __all__ = [
     "Population",
+    "TwoTraits",
     "agreement_indices",
     "analytic_classes",
     "area_under_curve",
@@ -27,7 +28,6 @@ __all__ = [
     "conditional_consistency",
     "density_weights",
     "diagnostic_indices",
-    "joint_classes",
     "livingston_lewis",
     "marginal_indices",
     "nonparametric",

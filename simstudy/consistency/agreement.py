@@ -48,6 +48,7 @@ class TwoTraits:
 
     @classmethod
     def joined(cls, first: Population, second: Population, correlation: float) -> Self:
+        """Of screeners that share no item, and whose traits have this correlation."""
         if not -1 <= correlation <= 1:
             raise InputError(f"The correlation is {correlation}. Give one from -1 to 1.")
         return cls(first, second, _copula(correlation))
@@ -105,20 +106,6 @@ def observed_agreement(
     among = {"versus_given_first": table[1].sum(), "first_given_versus": table[:, 1].sum()}
     rates = {name: rate(share, among.get(name, table.sum())) for name, share in shares.items()}
     return rates | {"kappa": kappa}
-
-
-def joint_classes(
-    first: Population,
-    second: Population,
-    first_cuts: ArrayLike,
-    second_cuts: ArrayLike,
-    correlation: float,
-) -> FloatArray:
-    """The share of people in each pair of classes, shaped (first's class, second's class).
-
-    The screeners share no item, and their traits have this `correlation`.
-    """
-    return TwoTraits.joined(first, second, correlation).classes(first_cuts, second_cuts)
 
 
 def trait_correlation(

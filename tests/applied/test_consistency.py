@@ -7,7 +7,7 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy.applied.calibration.tables import populations_of, where
-from simstudy.applied.consistency.uncertainty import smooth_indices, standard_errors
+from simstudy.applied.consistency.uncertainty import _delta_se, _Remembered, smooth_indices
 from simstudy.cli import main
 from simstudy.consistency import Population
 from simstudy.irt import Items, simulate_responses
@@ -68,7 +68,7 @@ def test_standard_errors_match_the_spread_over_samples():
         calibrate(simulate_responses(rng, items, rng.normal(size=800)), "2pl") for _ in range(150)
     ]
     estimates = [smooth_indices(populations_of(fit.groups), cuts) for fit in fits]
-    typical = np.mean([standard_errors(fit, cuts) for fit in fits[:8]], axis=0)
+    typical = np.mean([_delta_se(fit, _Remembered(cuts)) for fit in fits[:8]], axis=0)
     np.testing.assert_allclose(typical, np.std(estimates, axis=0), rtol=0.2)
     truth = smooth_indices({"all": Population(items)}, cuts)
     np.testing.assert_array_less(np.abs(np.mean(estimates, axis=0) - truth), typical / 2)

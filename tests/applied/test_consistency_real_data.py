@@ -13,7 +13,7 @@ import simstudy
 from simstudy import InputError
 from simstudy.applied.calibration.tables import where
 from simstudy.applied.consistency.model import ignoring_dif
-from simstudy.applied.consistency.uncertainty import errors_ignoring_dif, smooth_indices
+from simstudy.applied.consistency.uncertainty import _jackknife, _Remembered, smooth_indices
 from simstudy.cli import main
 from simstudy.irt import Items, simulate_responses
 from simstudy.irt.calibration import calibrate
@@ -110,7 +110,7 @@ def test_errors_with_dif_ignored_agree_with_a_bootstrap():
 
     resampled = [fits(rng.poisson(size=len(data))) for _ in range(100)]
     estimates = [smooth_indices(ignoring_dif(a.groups, b.groups), cuts) for a, b in resampled]
-    errors = errors_ignoring_dif(*fits(None), cuts)
+    errors = _jackknife(*fits(None), _Remembered(cuts))["ignored"]
     assert_allclose(errors, np.std(estimates, axis=0), rtol=0.25, atol=1e-6)
 
 

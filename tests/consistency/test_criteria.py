@@ -7,10 +7,10 @@ from scipy import stats
 
 from simstudy.consistency import (
     Population,
+    TwoTraits,
     agreement_indices,
     area_under_curve,
     diagnostic_indices,
-    joint_classes,
     trait_correlation,
 )
 from simstudy.consistency.observed import mean_change, mean_difference, summed_scores
@@ -30,13 +30,15 @@ def both(rng, n, correlation):
 def test_joint_classes_match_people_who_take_both(correlation):
     first, second = both(np.random.default_rng(0), 200_000, correlation)
     cells = 2 * np.digitize(first.sum(axis=1), [3, 7]) + (second.sum(axis=1) >= 5)
-    table = joint_classes(Population(FIRST), Population(SECOND, 0.5, 1.3), [3, 7], 5, correlation)
+    traits = TwoTraits.joined(Population(FIRST), Population(SECOND, 0.5, 1.3), correlation)
+    table = traits.classes([3, 7], 5)
     assert_allclose(table.ravel(), np.bincount(cells) / len(cells), atol=0.003)
 
 
 def test_a_screener_agrees_with_its_twin_as_often_as_it_is_consistent():
     skewed = Population(FIRST, shape=Shape((0, 0, 0, 2, 1, -1, -2, 0, 2, 1, 0)))
-    found, own = agreement_indices(joint_classes(skewed, skewed, 5, 5, 1)), skewed.indices(5)
+    table = TwoTraits.joined(skewed, skewed, 1).classes(5, 5)
+    found, own = agreement_indices(table), skewed.indices(5)
     assert_allclose(
         [found.agreement, found.kappa, found.positive_rate],
         [own.consistency, own.kappa, own.positive_rate],

@@ -32,8 +32,9 @@ _SOURCES = {OBSERVED: "Observed", MODEL: "Model", ONE_TRAIT: "If one trait"}
 
 def findings(analysis: ConsistencyResults) -> Iterator[str]:
     if analysis.diagnosis is not None:
+        overall = analysis.diagnosis.set_index("group")
         for group in analysis.model.groups:
-            yield from _on_diagnosis(analysis, group)
+            yield _on_diagnosis(analysis, group, overall.loc[group])
     if analysis.agreement is not None:
         rows = analysis.agreement
         if (rows["group"] == EVERYONE).any():
@@ -42,7 +43,7 @@ def findings(analysis: ConsistencyResults) -> Iterator[str]:
             yield _on_agreement(row)
 
 
-def _on_diagnosis(analysis: ConsistencyResults, group: str) -> Iterator[str]:
+def _on_diagnosis(analysis: ConsistencyResults, group: str, overall: pd.Series) -> str:
     curve, best = _curve(analysis, group)
     cuts = np.ceil(analysis.cuts).astype(int).tolist()
     said = [
@@ -51,18 +52,15 @@ def _on_diagnosis(analysis: ConsistencyResults, group: str) -> Iterator[str]:
         for cut, row in curve.loc[cuts].iterrows()
     ]
     if best is None:
-        yield f"The diagnoses{whose(group)} give no sensitivity and specificity."
-        return
+        return f"The diagnoses{whose(group)} give no sensitivity and specificity."
     text = f"Against the diagnosis{whose(group)}, {'; '.join(said)}."
-    assert analysis.diagnosis is not None
-    overall = where(analysis.diagnosis, group=group).iloc[0]
     if overall["auc_low"] <= 0.5:
         area = estimate_text(overall, "auc")
         text += f" No cut clearly does better than chance: the area under the curve is {area}."
     elif best not in cuts:
         consistency = number(curve.loc[best, "consistency"])
         text += f" In this sample their sum is highest at {best}, with consistency {consistency}."
-    yield text
+    return text
 
 
 def _on_agreement(row: pd.Series) -> str:

@@ -86,18 +86,6 @@ def smooth_indices(groups: Populations, cuts: FloatArray) -> FloatArray:
     return _Remembered(cuts)(groups)
 
 
-def standard_errors(calibration: Calibration, cuts: FloatArray) -> FloatArray:
-    """Of `smooth_indices`, by the delta method."""
-    return _delta_se(calibration, _Remembered(cuts))
-
-
-def errors_ignoring_dif(
-    invariant: Calibration, partial: Calibration, cuts: FloatArray
-) -> FloatArray:
-    """The same for the first model's items with the second's abilities."""
-    return _jackknife(invariant, partial, _Remembered(cuts))[IGNORED]
-
-
 def _delta_se(calibration: Calibration, indices: "_Remembered") -> FloatArray:
     return calibration.delta_se(lambda groups: indices(populations_of(groups)))
 
