@@ -9,7 +9,8 @@ from pathlib import Path
 
 import psutil
 import pytest
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Scheduler, Security
+from distributed.comm import CommClosedError
 
 import simstudy
 from simstudy import InputError
@@ -54,6 +55,17 @@ def test_the_local_cluster_is_private_and_single_threaded():
         assert scratch.stat().st_mode & 0o077 == 0
     assert not scratch.exists()
     assert not worker.is_running()
+
+
+def test_a_connection_that_breaks_as_the_local_cluster_closes_does_no_harm(monkeypatch):
+    def drop_the_connection(self, **_):
+        raise CommClosedError
+
+    monkeypatch.setattr(Scheduler, "retire_workers", drop_the_connection)
+    with local_cluster(1) as client:
+        cluster, workers = client.cluster, list(client.run(os.getpid).values())
+    assert cluster.status.name == cluster.scheduler.status.name == "closed"
+    assert not any(map(psutil.pid_exists, workers))
 
 
 def test_the_default_worker_count_respects_the_allocation(monkeypatch):

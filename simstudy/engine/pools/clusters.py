@@ -1,5 +1,6 @@
 """Start a private Dask cluster on this machine, or connect to one that exists."""
 
+import asyncio
 import logging
 import os
 import sys
@@ -59,6 +60,7 @@ def local_cluster(n_workers: int) -> Iterator[Client]:
                 yield client
         finally:
             _kill_workers(cluster)
+            cluster.sync(_close_nannies, cluster)
 
 
 @contextmanager
@@ -118,3 +120,11 @@ def _kill_workers(cluster: LocalCluster) -> None:
         if nanny.pid is not None:
             with suppress(psutil.Error):
                 kill_with_descendants(psutil.Process(nanny.pid))
+
+
+async def _close_nannies(cluster: LocalCluster) -> None:
+    """Left to the cluster, this takes a call to the scheduler, whose failure would end the run."""
+    nannies = list(cluster.workers.values())
+    cluster.worker_spec.clear()
+    cluster.workers.clear()
+    await asyncio.gather(*(nanny.close() for nanny in nannies), return_exceptions=True)
