@@ -39,7 +39,15 @@ setup() {
   ld -m i386pep --shared -e 0 -o "$forwarder" "$D/b.def"
 }
 
-python() { inside wine "$D/py/python.exe" "$@" </dev/null 2>&1 | cat; }
+# Every file that Python opens is a round trip to wineserver, so a busy machine slows it tenfold.
+# This limit is only for a hang; it ends all the processes, since any of them holds the pipe open.
+python() {
+  { inside timeout 45m wine "$D/py/python.exe" "$@" </dev/null 2>&1 || failed $?; } | cat
+}
+failed() {
+  if [ "$1" = 124 ]; then echo "Not finished after 45 minutes."; inside wineserver -k; fi
+  return "$1"
+}
 stop() { inside wineserver -k || true; inside wineserver -w; ip netns del "$NS"; }
 
 check() {

@@ -53,10 +53,10 @@ def assert_same(first: str, second: str) -> None:
     xr.testing.assert_equal(simstudy.open(first).replications, simstudy.open(second).replications)
 
 
-def wait_for(condition) -> None:
-    deadline = time.monotonic() + 180
+def wait_for(condition, process: subprocess.Popen) -> None:
+    """With no deadline, since a Python can take a minute to start under Wine on a busy machine."""
     while not condition():
-        assert time.monotonic() < deadline, "waited too long"
+        assert process.poll() is None, "the run ended too soon"
         time.sleep(0.2)
 
 
@@ -89,12 +89,17 @@ def kill_and_resume() -> None:
 
     arguments = f"{RUN} 200 --out killed --workers 2"
     with subprocess.Popen([*COMMAND, *arguments.split()], env=os.environ | {"SLOWLY": "1"}) as slow:
-        wait_for(lambda: list(Path("killed/store/segments").glob("[!.]*.parquet")))
-        Path("hang").touch()
-        wait_for(Path("hanging").exists)
-        assert len(family()) > 5
-        slow.kill()
-    wait_for(lambda: not family())
+        try:
+            wait_for(lambda: list(Path("killed/store/segments").glob("[!.]*.parquet")), slow)
+            Path("hang").touch()
+            wait_for(Path("hanging").exists, slow)
+            assert len(family()) > 5
+        finally:
+            slow.kill()
+    deadline = time.monotonic() + 300  # The method's program would end by itself only after 600.
+    while left := family():
+        assert time.monotonic() < deadline, f"these outlived the run: {left}"
+        time.sleep(1)
     assert not simstudy.open("killed").finished
     assert "400 new results" not in run(arguments)
     assert_same("killed", "whole")
@@ -120,12 +125,13 @@ def data_commands() -> None:
 
 
 def passes(name: str) -> bool:
+    began = time.monotonic()
     try:
         globals()[name]()
     except Exception:
         print(f"FAILED: {name}\n{traceback.format_exc()}", flush=True)
         return False
-    print(f"Passed: {name}", flush=True)
+    print(f"Passed: {name}, in {time.monotonic() - began:.0f} s", flush=True)
     return True
 
 
