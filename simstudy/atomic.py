@@ -1,16 +1,20 @@
 """Write a file whole or not at all."""
 
+import errno
 import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from weakref import WeakValueDictionary
+
+from simstudy.errors import InputError
 
 PARTIAL_PREFIX = ".partial-"
 # Windows replaces no file that is open, as it is for a moment in a reader or a virus scanner.
 _WAITS = (0.01, 0.05, 0.2, 0.5)
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 # The files that are about to be written as parts of a larger result. One that is in use is added to
 # its set, for the result to report when the rest is written.
@@ -29,15 +33,35 @@ class FileInUseError(PermissionError):
         )
 
 
+class NoRoomError(OSError):
+    """A file cannot be written, since the disk or the user's quota is full."""
+
+    def __str__(self) -> str:
+        return f"Cannot write {self.filename}: {self.strerror}. Make room, and try again."
+
+
+def refuse_if_dangling(path: Path) -> None:
+    """Raise if it or a folder above it is a link to nothing, such as an unmounted disk."""
+    if path.exists():
+        return
+    for each in (path, *path.parents):
+        if each.is_symlink() and not each.exists():
+            raise InputError(
+                f"{each} is a link to {each.readlink()}, which is not there. Put that back, or "
+                "delete the link to do without what it held."
+            )
+
+
 @contextmanager
 def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which becomes `path` on success.
 
     A `durable` file is on the disk before it gets its name, so it also survives a power cut.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
+    refuse_if_dangling(path.parent)
     partial = path.with_name(f"{PARTIAL_PREFIX}{secrets.token_hex(6)}{path.suffix}")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
         if durable:
             with partial.open("r+b") as file:
@@ -47,8 +71,13 @@ def replacing(path: Path, *, durable: bool = False) -> Iterator[Path]:
             if in_use is None:
                 raise FileInUseError.of([path])
             in_use.add(path)
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise NoRoomError(error.errno, os.strerror(error.errno), str(path)) from error
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            partial.unlink()
 
 
 def _replace(new: Path, old: Path) -> bool:

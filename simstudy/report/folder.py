@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from simstudy.atomic import FileInUseError, pending, replacing
+from simstudy.atomic import FileInUseError, pending, refuse_if_dangling, replacing
 from simstudy.errors import InputError
 
 RECORD = ".simstudy-outputs.json"
@@ -36,6 +36,7 @@ class OutputFolder:
     ) -> None:
         if files := [each for each in (path, *path.parents) if each.is_file()]:
             raise InputError(f"{files[0]} is a file. Choose a folder for the results.")
+        refuse_if_dangling(path)
         self.path, self._command = path, command
         self._inputs = [each for each in inputs if each.exists()]
         self._claimed: set[str] = set()

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TypeVar
 
+from simstudy.atomic import refuse_if_dangling
 from simstudy.design.digest import file_digest
-from simstudy.errors import InputError
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def patiently(read: Callable[[], T], folder: Path) -> T:
 
 def listing(folder: Path, pattern: str) -> list[Path]:
     """The files in a folder, if there is one. `glob` would take an unreadable one for empty."""
-    _refuse_if_dangling(folder)
+    refuse_if_dangling(folder)
     try:
         with os.scandir(folder) as found:
             entries = [entry for entry in found if fnmatchcase(entry.name, pattern)]
@@ -41,18 +41,10 @@ def listing(folder: Path, pattern: str) -> list[Path]:
         return []
     for entry in entries:
         if entry.is_symlink():
-            _refuse_if_dangling(Path(entry))
+            refuse_if_dangling(Path(entry))
     return sorted(folder / entry.name for entry in entries)
 
 
 def is_intact(segment: Path) -> bool:
     """A segment's name ends with the digest of its bytes. Nothing else shows it to be damaged."""
     return segment.stem.rpartition("-")[2] == file_digest(segment)
-
-
-def _refuse_if_dangling(path: Path) -> None:
-    if path.is_symlink() and not path.exists():
-        raise InputError(
-            f"{path} is a link to {path.readlink()}, which is not there. Put that back, or delete "
-            "the link to do without what it held."
-        )

@@ -84,7 +84,7 @@ def test_the_limit_on_open_files_is_raised_or_the_run_is_refused(quick):
     with fake_system(quick, "pbs") as system:
         for where, allowed in ((["--workers", 100], 66), (["--cluster", system.profile(300)], 154)):
             said = cli("run", "logged.py", "--replications", 9, *where, prefix=limited, status=2)
-            assert f"(`ulimit -Hn`) is enough for {allowed} workers" in said
+            assert f"(`ulimit -Hn`) is enough for only {allowed}." in said
     assert not calls()
     program = (
         "from simstudy.engine.pools.open_files import PER_LOCAL_WORKER, require_room\n"

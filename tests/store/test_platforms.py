@@ -1,6 +1,7 @@
 """Shards from several kinds of CPU, and a file system that fails now and then."""
 
 import errno
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError, cpu
+from simstudy.atomic import replacing
 from simstudy.cli import main
 from simstudy.store import disk
 from simstudy.store.store import Store
@@ -156,3 +158,20 @@ def test_a_dangling_link_is_named(stored, capsys, place):
     Path("out/store", place).symlink_to("/no/such/mount")
     assert main(["status", "out"]) == 2
     assert "is a link to /no/such/mount" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["run ttest --out", "run ttest --seed 1 --out", "status"])
+def test_a_results_folder_behind_a_dangling_link_is_named(capsys, command):
+    Path("scratch").symlink_to("/no/such/mount")
+    assert main([*command.split(), "scratch/results"]) == 2
+    assert "scratch is a link to /no/such/mount" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+def test_a_full_disk_is_named_with_the_file(code):
+    with pytest.raises(OSError) as raised, replacing(Path("out/summary.nc")):
+        raise OSError(code, "The words of a library")
+    assert str(raised.value) == (
+        f"Cannot write out/summary.nc: {os.strerror(code)}. Make room, and try again."
+    )
+    assert raised.value.errno == code

@@ -39,6 +39,6 @@ def require_room(n_workers: int, per_worker: int) -> None:
     if (allowed := make_room(n_workers, per_worker)) < n_workers:
         raise InputError(
             f"{n_workers:,} workers need {files_needed(n_workers, per_worker):,} open files, but "
-            f"this machine's limit (`ulimit -Hn`) is enough for {allowed:,} workers. Ask for no "
+            f"this machine's limit (`ulimit -Hn`) is enough for only {allowed:,}. Ask for no "
             "more than that, have the limit raised, or split the run into shards."
         )
