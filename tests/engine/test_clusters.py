@@ -7,6 +7,7 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import dask.config
 import psutil
 import pytest
 from distributed import Client, LocalCluster, Scheduler, Security
@@ -15,6 +16,7 @@ from distributed.comm import CommClosedError
 import simstudy
 from simstudy import InputError
 from simstudy.engine.pools.clusters import local_cluster
+from simstudy.engine.pools.dask_pool import DaskPool
 from simstudy.engine.pools.processes import available_cpus, kill_with_descendants
 from tests.engine.fake_system import fake_system
 from tests.support import (
@@ -66,6 +68,22 @@ def test_a_connection_that_breaks_as_the_local_cluster_closes_does_no_harm(monke
         cluster, workers = client.cluster, list(client.run(os.getpid).values())
     assert cluster.status.name == cluster.scheduler.status.name == "closed"
     assert not any(map(psutil.pid_exists, workers))
+
+
+def test_a_local_worker_that_loses_its_connection_is_replaced(monkeypatch):
+    submit, cut = DaskPool.submit, []
+
+    def cut_the_first_worker_off(pool, task):
+        if not cut:
+            cut.extend(pool._client.cluster.scheduler.stream_comms.values())
+            pool._client.loop.add_callback(cut[0].comm.abort)
+        submit(pool, task)
+
+    monkeypatch.setattr(DaskPool, "submit", cut_the_first_worker_off)
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1s"}):
+        results = mean_study().run(200, seed=1, out="cut", workers=1, max_time=120)
+    assert cut and results.finished
+    assert_same(results, mean_study().run(200, seed=1, out="whole", workers=0))
 
 
 def test_the_default_worker_count_respects_the_allocation(monkeypatch):

@@ -63,6 +63,13 @@ def local_cluster(n_workers: int) -> Iterator[Client]:
             cluster.sync(_close_nannies, cluster)
 
 
+def replace_lost_workers(client: Any, _answering: list[str]) -> None:
+    """Dask gives up for good on a local worker that loses its connection, or is slow to restart."""
+    cluster = client.cluster
+    if len(cluster.workers) < len(cluster.worker_spec):
+        cluster.scale(len(cluster.worker_spec))
+
+
 @contextmanager
 def existing_cluster(scheduler: str) -> Iterator[Client]:
     """A client for a scheduler's address or file."""
