@@ -104,6 +104,8 @@ class Workers(ExitStack):
             return not piloting or time.monotonic() > self._end_of_local_pilot
         if not self._by_default:
             return True
+        if self._program.foreign:  # Each worker would have to start R and its packages again.
+            return False
         is_long = seconds_left > _WORTH_A_CLUSTER_SECONDS * self._cpus
         return is_long and seconds_so_far > _SETTLING_SECONDS and self._cpus > 1
 
