@@ -38,6 +38,10 @@ class StudyFolder:
                     return whole.relative_to(home).as_posix()
         return None
 
+    def lies_in(self, folder: Path) -> bool:
+        homes = _normal(self.typed), self.path
+        return any(home.is_relative_to(_normal(folder)) for home in homes)
+
     def name_of(self, path: Path) -> str:
         """How the store names a file: from the folder if it moves with the project, else whole."""
         if (inside := self.inside(path)) is not None:

@@ -9,7 +9,7 @@ import enum
 import os
 import sys
 from collections.abc import Callable, Hashable
-from pathlib import PurePath
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -49,7 +49,9 @@ class Outline(Reach):
 
     def _atom(self, value: object) -> str:
         if isinstance(value, str) and os.path.isabs(value):  # noqa: PTH117  (It is quicker.)
-            return repr(PurePath(value).name)  # Where a file lies is no part of it.
+            # Where a file lies is no part of it, and nor is the name of the project's folder.
+            is_above = self._folder is not None and self._folder.lies_in(Path(value))
+            return repr("" if is_above else Path(value).name)
         return f"{value:.11e}" if isinstance(value, float | complex) else repr(value)
 
     def _code(self, code: CodeType) -> str:

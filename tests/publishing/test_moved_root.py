@@ -1,0 +1,32 @@
+import shutil
+
+import pytest
+
+import simstudy
+from tests.publishing.studies import verify
+from tests.support import write
+
+STUDY = """
+from pathlib import Path
+import simstudy
+
+ROOT = Path(__file__).resolve().parents[1]
+study = simstudy.Study("shifted", grid={"n": [2]}, seed=1)
+
+@study.method
+def draw(rng, n):
+    return {"x": n * rng.normal() + float((ROOT / "shift.txt").read_text())}
+"""
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_project_under_another_name_is_not_edited(here, monkeypatch):
+    write(here / "thesis/code/shifted.py", STUDY)
+    write(here / "thesis/shift.txt", "1")
+    monkeypatch.chdir(here / "thesis")
+    simstudy.load("code/shifted.py").run(5, out="out", workers=0)
+    monkeypatch.chdir(shutil.copytree(here / "thesis", here / "study"))
+    found = verify()
+    assert found.verdict == "agrees"
+    assert "Edited" not in repr(found)
+    assert simstudy.load("code/shifted.py").run(5, out="out", workers=0).finished
