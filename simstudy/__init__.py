@@ -7,7 +7,7 @@ from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from simstudy import measures
+    from simstudy import measures, r
     from simstudy.applied.calibration.analysis import fit
     from simstudy.applied.consistency.analysis import analyse_consistency
     from simstudy.applied.subscores.analysis import analyse_subscores
@@ -34,6 +34,7 @@ __all__ = [
     "measures",
     "merge",
     "open",
+    "r",
     "summarise",
     "verify",
 ]
@@ -56,8 +57,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "measures":
-        return import_module("simstudy.measures")
+    if name in ("measures", "r"):
+        return import_module(f"simstudy.{name}")
     if name in _HOMES:
         return getattr(import_module(f"simstudy.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'simstudy' has no attribute {name!r}")
