@@ -4,7 +4,7 @@
 # piece, if it has any, is JSON. None of our code lives in the global environment, which is the
 # user's, or looks for a function there.
 
-local(envir = new.env(parent = baseenv()), {
+invisible(local(envir = new.env(parent = baseenv()), {
   here <- environment()
   parts <- c("watching", "reach", "reading", "state", "values", "calls", "simdesign", "summarising")
   for (part in parts) {
@@ -67,11 +67,15 @@ local(envir = new.env(parent = baseenv()), {
   if (!l10n_info()[["UTF-8"]]) suppressWarnings(Sys.setlocale("LC_CTYPE", "C.UTF-8"))
   install_hooks()
   # Handlers cost more than a quick call does, so they are set up again only after an error.
-  repeat {
-    tryCatch(
-      withCallingHandlers(serve(), warning = note_warning, error = note_traceback),
-      error = function(error) reply(failure(error)),
-      interrupt = function(signal) quit("no", status = 130L, runLast = FALSE)
-    )
+  function() {
+    repeat {
+      tryCatch(
+        withCallingHandlers(serve(), warning = note_warning, error = note_traceback),
+        error = function(error) reply(failure(error)),
+        interrupt = function(signal) quit("no", status = 130L, runLast = FALSE)
+      )
+    }
   }
-})
+}))
+# Outside of `local`, as R prints each call under way when it crashes, and that one is this file.
+.Last.value()
