@@ -17,6 +17,8 @@ def replay(
 ) -> None:
     """Run one replication again with the same data, and print every step's value.
 
+    It runs the study that the folder names, so use it only on one that you trust.
+
     Parameters
     ----------
     folder

@@ -48,6 +48,11 @@ class Foreign(ABC):
         """A digest of each function and variable that it depends on."""
         return {}
 
+    @property
+    def outlines(self) -> Mapping[str, str]:
+        """The `parts`, without what another kind of CPU may round differently."""
+        return self.parts
+
     def __deepcopy__(self, memo: object) -> "Foreign":
         return self  # Nothing that Python does can change it.
 

@@ -55,6 +55,10 @@ class ScriptFunction(ForeignFunction):
         return self.script.parts([self.name])
 
     @property
+    def outlines(self) -> dict[str, str]:
+        return {name: self.script.outlines[name] for name in self.parts}
+
+    @property
     def versions(self) -> Mapping[str, str]:
         return self.script.versions
 

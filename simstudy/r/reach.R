@@ -9,6 +9,7 @@ FINDS_ANYTHING <- c(
 )
 LOADS_PACKAGE <- c("library", "require", "requireNamespace", "loadNamespace")
 MOST_TEXTS <- 1000L
+OUTLINE_DIGITS <- 9L
 
 # Gives an environment with the value's `form`, which is plain data, and with all that was found.
 survey <- function(value) {
@@ -24,6 +25,15 @@ add <- function(found, kind, names) found[[kind]] <- union(found[[kind]], names)
 in_order <- function(names) sort(enc2utf8(as.character(names)), method = "radix")  # In any locale.
 
 bytes_of <- function(form) serialize(form, NULL, version = 2L)[-(1:14)]  # Less R's version.
+
+# A form without the last digits of its fractions, in which two kinds of CPU may differ.
+rounded <- function(form) {
+  if (is.list(form)) return(lapply(form, rounded))
+  if (!is.double(form)) return(form)
+  fractions <- which(form != round(form))
+  form[fractions] <- signif(form[fractions], OUTLINE_DIGITS)
+  form
+}
 
 form_of <- function(value, found) {
   if (is.environment(value) && !isS4(value)) return(form_of_environment(value, found))

@@ -18,7 +18,7 @@ on_read <- function(integers, pieces) {
   if (is_simdesign) intercept_simdesign()
   script <- run_script(code)
   simulation <- if (is_simdesign) describe_simulation(script, code)
-  describe_script(script, simulation)
+  describe_script(script, simulation, assignments_in(code))
 }
 
 parse_script <- function(path, text) {
@@ -121,7 +121,15 @@ providers <- function(names) {
   found[in_order(names(found))]
 }
 
-describe_script <- function(script, simulation) {
+# The text of each statement that assigns a variable, or a part of it, by the variable's name.
+assignments_in <- function(code) {
+  is_assignment <- function(each) inherits(each, c("<-", "="))
+  statements <- Filter(is_assignment, as.list(code))
+  targets <- vapply(statements, function(each) c(all.vars(each[[2L]]), "")[[1L]], "")
+  split(lapply(statements, deparse, 500L, control = "digits17"), targets)
+}
+
+describe_script <- function(script, simulation, assignments) {
   globals <- script$globals
   generics <- s3_generics(globals)
   surroundings <- list(
@@ -154,12 +162,14 @@ describe_script <- function(script, simulation) {
   findable <- globals[setdiff(names(globals), simulation$not_found_by_name)]
   uses <- lapply(surveys, function(found) {
     named <- intersect(names(globals), c(found$variables, found$functions))
-    union(globals_used(found, findable, generics), setdiff(named, names(findable)))
+    as.character(union(globals_used(found, findable, generics), setdiff(named, names(findable))))
   })
   forms <- lapply(surveys, function(found) {
     own <- homes[names(homes) %in% c(found$variables, found$functions) & !homes %in% BASE_PACKAGES]
-    bytes_of(list(found$form, paste(names(own), own)))
+    list(found$form, paste(names(own), own))
   })
+  # What the user typed is exact even in outline: a tiny edit is an edit all the same.
+  outlines <- lapply(names(forms), function(name) list(rounded(forms[[name]]), assignments[[name]]))
   reply(
     list(
       timed = names(surveys)[vapply(surveys, function(found) any(CLOCKS %in% found$functions), NA)],
@@ -167,7 +177,7 @@ describe_script <- function(script, simulation) {
       compiled_files = as.character(script$compiled_files), simulation = simulation$news,
       functions = lapply(Filter(is.function, globals), describe_parameters)
     ),
-    c(list(serialize(image, NULL)), unname(forms))
+    c(list(serialize(image, NULL)), lapply(c(unname(forms), outlines), bytes_of))
   )
 }
 

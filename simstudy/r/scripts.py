@@ -32,6 +32,8 @@ class Script:
     digests, uses
         For each global variable and each other part: that of its own content, and the globals that
         it uses directly.
+    outlines
+        Like `digests`, but the same on another kind of CPU.
     always
         The parts that every function depends on, such as the script's options.
     timed
@@ -49,6 +51,7 @@ class Script:
     path: Path
     image: bytes
     digests: Mapping[str, str]
+    outlines: Mapping[str, str]
     uses: Mapping[str, list[str]]
     always: list[str]
     timed: list[str]
@@ -114,13 +117,16 @@ def _run(path: Path, simdesign: bool) -> Script:
     if "error" in reply.news:
         raise InputError(_failure(path, reply))
     news, (image, *forms) = reply.news, reply.pieces
-    digests = dict(zip(news["uses"], map(bytes_digest, forms), strict=True))
-    digests[_COMPILED] = digest(digests[_COMPILED], *_digests(news["compiled_files"]).values())
+    n_parts, compiled = len(news["uses"]), _digests(news["compiled_files"]).values()
+    digests = dict(zip(news["uses"], map(bytes_digest, forms[:n_parts]), strict=True))
+    outlines = dict(zip(news["uses"], map(bytes_digest, forms[n_parts:]), strict=True))
+    digests[_COMPILED] = outlines[_COMPILED] = digest(digests[_COMPILED], *compiled)
     files = own | _digests(news["files"])
     return Script(
         path,
         image,
         digests,
+        outlines,
         news["uses"],
         news["always"],
         news["timed"],

@@ -3,11 +3,13 @@
 
 NEVER_EVALUATED <- c("cl", "ncores", "notifier", "arrayID", "array2row")
 ROLES <- c("prepare", "generate", "analyse", "summarise")
+RUNS <- c("runSimulation", "runArraySimulation")
+REPEATS <- c("for", "while", "repeat", "function", "replicate", "lapply", "sapply", "Map", "%do%")
 LONGEST_LABEL <- 60L
 
 intercept_simdesign <- function() {
   intercept <- function(home) {
-    for (name in intersect(c("runSimulation", "runArraySimulation", "SimSolve"), names(home))) {
+    for (name in intersect(c(RUNS, "SimSolve"), names(home))) {
       stand_in <- home[[name]]
       body(stand_in) <- bquote(.(reached)(.(name), environment(), match.call()))
       replace_function(name, stand_in, home)
@@ -59,7 +61,7 @@ describe_simulation <- function(script, code) {
     fixed_objects = values$fixed_objects, control = control,
     design = if (is_by_row) as.list(design) else Filter(length, lapply(design, beyond_labels))
   ))
-  later <- unlist(lapply(as.list(code)[-seq_len(script$place)], all.names))
+  rest <- as.list(code)[script$place:length(code)]
   list(
     parts = structure(parts, names = paste0("runSimulation's ", names(parts))),
     not_found_by_name = apart,
@@ -73,9 +75,33 @@ describe_simulation <- function(script, code) {
       replications = as.integer(values$replications), seeds = seeds_given(values),
       script_seed = script$seed, line = attr(code, "srcref")[[script$place]][[1L]],
       given = c(script$call$given, paste0("control$", names(values$control), recycle0 = TRUE)),
-      n_later = length(code) - script$place, n_later_runs = sum(later == "runSimulation")
+      goes_on = length(rest) > 1L || !is_just_a_run(rest[[1L]]),
+      may_call_again = may_call_again(rest, script$globals)
     )
   )
+}
+
+# Whether a statement only makes the call, and perhaps assigns its value.
+is_just_a_run <- function(statement) {
+  if (!is.call(statement)) return(FALSE)
+  head <- utils::tail(all.names(statement[[1L]]), 1L)
+  if (any(head %in% c("<-", "="))) is_just_a_run(statement[[3L]]) else any(head %in% RUNS)
+}
+
+# `rest` is the statement that made the first call, and those after it.
+may_call_again <- function(rest, globals) {
+  # The script's own functions may make the call, or call others that do.
+  bodies <- lapply(Filter(is.function, globals), function(each) all.names(body(each)))
+  callers <- RUNS
+  repeat {
+    found <- union(callers, names(Filter(function(names) any(names %in% callers), bodies)))
+    if (length(found) == length(callers)) break
+    callers <- found
+  }
+  if (any(unlist(lapply(rest[-1L], all.names)) %in% callers)) return(TRUE)
+  first <- all.names(rest[[1L]])
+  !is_just_a_run(rest[[1L]]) &&
+    (sum(first %in% RUNS) != 1L || any(first %in% c(REPEATS, setdiff(callers, RUNS))))
 }
 
 seeds_given <- function(values) {

@@ -16,6 +16,7 @@ from simstudy.design.levels import identity
 from simstudy.engine.schedule.progress import say
 from simstudy.errors import whole_number
 from simstudy.options import MAX_REPLICATIONS
+from simstudy.r import consent
 from simstudy.r.scripts import read_script
 from simstudy.r.simulation import ANALYSE, DIMS, GENERATE, PREPARE, SUMMARISE, Role, Simulation
 from simstudy.store.manifest import Manifest
@@ -52,6 +53,7 @@ _MOST_EXCLUSIONS, _SPARSEST_GRID = 1000, 4
 def load_simdesign(path: Path) -> Study:
     """The study of a script's first call of runSimulation."""
     simulation = Simulation(read_script(path.absolute(), simdesign=True))
+    consent.loaded[simulation.script.path, simulation.code] = simulation
     for remark in _remarks(simulation):
         say(remark)
     return _ScriptStudy(path.stem, simulation)
@@ -136,10 +138,16 @@ def _seed_of(simulation: Simulation) -> int | None:
 
 def _remarks(simulation: Simulation) -> Iterator[str]:
     facts, name = simulation.facts, simulation.script.path.name
-    if facts["n_later"][0]:
-        (n_runs,) = facts["n_later_runs"]
-        runs = f", and has {n_runs} more call(s) of runSimulation" if n_runs else ""
-        yield f"{name} is read up to line {facts['line'][0]}. The rest is not run{runs}."
+    if facts["goes_on"][0]:
+        yield (
+            f"{name} is run up to its first call of runSimulation, from line {facts['line'][0]}, "
+            "and no further."
+        )
+    if facts["may_call_again"][0]:
+        yield (
+            "Only that call is this study, though the script may make more, in a loop or further "
+            "down. Give each a script of its own, or join their designs."
+        )
     unused = [each for each in facts["given"] if each not in _HONOURED]
     groups = {why: [each for each in unused if each in names] for why, names in _INSTEAD.items()}
     clauses = [f"{', '.join(names)} ({why})" for why, names in groups.items() if names]

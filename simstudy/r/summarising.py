@@ -19,6 +19,7 @@ from simstudy.design.streams import global_seed, stream_key
 from simstudy.engine.pools.processes import available_cpus
 from simstudy.engine.schedule.progress import say
 from simstudy.errors import InputError
+from simstudy.r import consent
 from simstudy.r.process import Reply
 from simstudy.r.scripts import read_script
 from simstudy.r.session import RValue, Session, checked, generator_state
@@ -87,9 +88,18 @@ def with_summarise(summary: xr.Dataset, stored: Stored, declared: Mapping[str, A
 
 def _simulation_behind(stored: Stored, code: str) -> Simulation:
     path, folder = Path(stored.manifest.file or ""), stored.store.folder.parent
+    if (path, code) in consent.loaded:
+        return consent.loaded[path, code]
     remedy = f'`simstudy report "{folder}" --study FILE`'
     if not path.is_file():
         raise InputError(f"The summary needs {path}, which is gone. Name the script in {remedy}.")
+    if not consent.may_run_any.get():
+        raise InputError(
+            f"The saved summary is out of date, and a new one needs the Summarise of {path}. If "
+            f'you trust that script, run `simstudy report "{folder}" --study "{path}"`, or pass '
+            "study= to simstudy.open."
+        )
+    say(f"Running {path}, which the folder names, for its Summarise.")
     simulation = Simulation(read_script(path, simdesign=True))
     if simulation.code != code:
         raise InputError(

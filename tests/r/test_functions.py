@@ -1,6 +1,7 @@
 """R functions as steps and methods."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,35 @@ def test_arguments_are_filled_by_name_and_defaults_are_defaults(rerun):
     results = rerun(study_of(script, [], ["echo"], {"n_obs": [3], "shift": [7]}), 1)[0]
     found = {name: each.item() for name, each in results.replications.load().items()}
     assert found == {"n": 3, "whole": 1, "spread": 30, "shift_output": 7, "first": 1}
+
+
+def test_a_crash_prints_the_users_calls_and_little_of_ours(here, capfd):
+    script = write(here / "model.R", "crash <- function() tools::pskill(Sys.getpid(), 11L)")
+    code = f"import simstudy; simstudy.r.function({script.name!r}, 'crash')()"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode
+    printed = capfd.readouterr().err
+    assert "crash()" in printed
+    assert "as_json" not in printed
+
+
+def test_an_outline_leaves_out_rounding_but_not_an_edit(here):
+    def digests(nodes, tolerance="0.001"):
+        write(here / "nodes.txt", nodes)
+        script = f"""
+        nodes <- scan("nodes.txt", quiet = TRUE)
+        tolerance <- {tolerance}
+        f <- function() sum(nodes) + tolerance
+        """
+        function = r.function(write(here / "model.R", script), "f")
+        return function.parts, function.outlines
+
+    exact, outline = digests("0.3 1 123456789012")
+    rounded_exact, rounded_outline = digests("0.30000000000000004 0.9999999999999999 123456789012")
+    assert rounded_exact != exact
+    assert rounded_outline == outline
+    assert digests("0.3000001 1 123456789012")[1] != outline
+    assert digests("0.3 1 123456789013")[1] != outline
+    assert digests("0.3 1 123456789012", "0.00100000000001")[1] != outline
 
 
 def test_errors_warnings_and_crashes_are_data(rerun):

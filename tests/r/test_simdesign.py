@@ -10,6 +10,7 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy.cli import main
+from simstudy.r import consent, scripts
 from tests.support import assert_same, write
 
 SCRIPT = """
@@ -61,6 +62,47 @@ def test_a_script_runs_unchanged(rerun, quick, capsys):
     results, computed, _ = run(rerun, wider.replace("rows =", "count ="))
     assert computed == 10
     assert "count" in results.summary
+
+
+@pytest.mark.parametrize(
+    ("ending", "goes_on", "calls_again"),
+    [
+        ("res <- SimDesign::CALL", False, False),
+        ("res <- CALL; print(res)", True, False),
+        ("system.time({res <- CALL; print(res)})", True, False),
+        ("pilot <- CALL; res <- CALL", True, True),
+        ("for (k in 1:2) res <- CALL", True, True),
+        ("one <- function(k) CALL; both <- function() lapply(1:2, one); both()", True, True),
+    ],
+)
+def test_what_is_not_run_is_said(here, capsys, ending, goes_on, calls_again):
+    call = "runSimulation(replications = 2, analyse = mean)"
+    simstudy.load(write(here / "design.R", "library(SimDesign)\n" + ending.replace("CALL", call)))
+    said = capsys.readouterr().err
+    assert ("from line 2, and no further" in said) == goes_on
+    assert ("Only that call is this study" in said) == calls_again
+
+
+def test_reading_a_folder_never_runs_its_script(here, monkeypatch, capsys):
+    simstudy.load(write(here / "design.R", 'file.create("ran")' + SCRIPT)).run(
+        3, workers=0, out="out"
+    )
+    Path("ran").unlink()
+    monkeypatch.setattr(consent, "loaded", {})  # As in a new process.
+    monkeypatch.setattr(scripts, "_read", {})
+    assert main(["table", "out", "bias"]) == 0
+    Path("out/summary.nc").unlink()
+    assert main(["status", "out"]) == 0
+    assert main(["table", "out", "bias"]) != 0
+    assert "If you trust that script" in capsys.readouterr().err
+    with pytest.raises(InputError, match="If you trust that script"):
+        simstudy.open("out").table()
+    assert not Path("ran").exists()
+
+    with consent.running_the_folders_script():
+        assert "bias" in simstudy.open("out").summary
+    assert "design.R, which the folder names" in capsys.readouterr().err
+    assert Path("ran").exists()
 
 
 def test_shards_merge_and_report_with_no_study_named(here, capsys):
