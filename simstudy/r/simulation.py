@@ -78,8 +78,9 @@ class Simulation:
 
     @property
     def code(self) -> str:
-        """A digest of all that decides the summary, beside the stored results."""
-        return digest(*(each for role in self.roles for each in self.parts(role).items()))
+        """A digest of all that decides the summary, beside the stored results, on any CPU."""
+        names = (name for role in self.roles for name in self.parts(role))
+        return digest(*((name, self.script.outlines[name]) for name in names))
 
     def parts(self, role: str) -> dict[str, str]:
         own = (role.lower(), *_SHARED_PARTS)
