@@ -23,6 +23,7 @@ from simstudy.report.figures.style import save_figure
 from simstudy.subscores import Sitting, compare, exact_rule, point_rule
 
 SEED = 2020
+DECIMALS = 6  # in the CSV files, whose last digits would differ between CPUs
 ALPHA = 0.10  # .05 a tail, the level at which the paper's printed rates arise
 SUBSCALES = "ABCDEF"
 # "AB" counts the items of a form that are in both A and B: Test 1's lengths sum to 319, not 300.
@@ -108,12 +109,13 @@ def main(folder: Path) -> None:
     rows = {name: analysis.subscales.set_index("subscale") for name, analysis in analyses.items()}
     caption = "Value-added ratios and flag rates on two simulated tests, each tail tested at .05"
     table = summary_table(pd.concat(rows, names=["test"]), caption)
-    for suffix in (".md", ".tex", ".csv"):
+    for suffix in (".md", ".tex"):
         table.save(folder / "tables" / f"table2_simulated{suffix}")
+    write_csv(table.frame.round(DECIMALS), folder / "tables" / "table2_simulated.csv")
 
     curves = null_by_length(streams[2])
     frame = pd.concat(curves, names=["rule"]).reset_index(level=0)
-    write_csv(frame, folder / "tables" / "figure1_simulated.csv")
+    write_csv(frame.round(DECIMALS), folder / "tables" / "figure1_simulated.csv")
     for number, figure in enumerate(
         [
             figures.length_figure(curves, ALPHA / 2),

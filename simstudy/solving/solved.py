@@ -216,9 +216,13 @@ class Solved:
     def _answer(self, row: Row) -> tuple[Any, ...]:
         answer = row.answer
         assert answer is not None
-        value = self._question.nearest_that_meets(answer.crossing, answer.sign, self._measure)
+        # Further digits differ between CPUs.
+        crossing, low, high = (
+            float(f"{x:.8g}") for x in (answer.crossing, answer.low, answer.high)
+        )
+        value = self._question.nearest_that_meets(crossing, answer.sign, self._measure)
         n_done, n_failed = int(row.n_done.sum()), int(row.n_failed.sum())
-        return answer.crossing, answer.low, answer.high, value, n_done, answer.status, n_failed
+        return crossing, low, high, value, n_done, answer.status, n_failed
 
 
 def claim_outputs(path: Path) -> OutputFolder:
