@@ -22,6 +22,10 @@ _PILOT_SHARE = 1 / 8  # of the run that it asks for
 _LEAST_GROWTH, _MOST_GROWTH = 1.5, 4  # of a pilot, in one round
 _PILOT_FOR_NO_SPREAD = 3200  # before a measure that has not varied is taken to be constant
 _Z = 1.645  # for one-sided 95% limits
+_UNDERSIZED = (
+    "The replications that sized the run varied less than the run's own. Ask for a smaller SE, or "
+    "raise min_replications."
+)
 
 
 @dataclass(frozen=True)
@@ -81,12 +85,20 @@ class Precision:
     def shortfalls(self, summary: Any) -> Iterator[str]:
         """A sentence for each target that the finished run has missed somewhere."""
         for name, target in self.targets.items():
-            errors = summary[f"{name}_mcse"].to_numpy()
-            if count := int((errors > target).sum()):
-                yield (
-                    f"{count:,} values of {name} have a Monte Carlo SE above {target:g}, up to "
-                    f"{np.nanmax(errors):.2g}. At most {self.maximum:,} replications were allowed."
-                )
+            errors = summary[f"{name}_mcse"]
+            is_capped = summary["n_planned"] >= self.maximum
+            causes = {
+                f"At most {self.maximum:,} replications were allowed.": is_capped,
+                _UNDERSIZED: ~is_capped,
+            }
+            for cause, applies in causes.items():
+                missed = errors.where((errors > target) & applies)
+                if count := int(missed.count()):
+                    values = "value of {} has" if count == 1 else "values of {} have"
+                    yield (
+                        f"{count:,} {values.format(name)} a Monte Carlo SE above {target:g}, up to "
+                        f"{_above(float(missed.max()), target)}. {cause}"
+                    )
             if name + LEFT_OUT in summary:
                 starved = (summary[f"{name}_n"] < 2) & (summary[name + LEFT_OUT] > 0)
                 if count := int(starved.sum()):
@@ -94,6 +106,11 @@ class Precision:
                         f"{count:,} values of {name} have no Monte Carlo SE, as where= leaves "
                         "them fewer than two replications. Raise min_replications to get more."
                     )
+
+
+def _above(error: float, target: float) -> str:
+    """With enough digits to show that it exceeds the target."""
+    return next(text for digits in range(2, 18) if float(text := f"{error:.{digits}g}") > target)
 
 
 def _cautious_variance(estimate: Estimate) -> FloatArray:
