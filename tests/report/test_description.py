@@ -297,3 +297,22 @@ def test_a_simdesign_script(here):
     assert "## Aims\n\n**[AUTHOR:" in text
     assert "`bias`: A value of the script's Summarise" in text
     assert "SimDesign 2" in text
+
+
+def test_methods_that_only_share_a_docstring_are_not_described_as_the_same(here):
+    class Trimmed:
+        """A trimmed mean."""
+
+        def __init__(self, count):
+            self.count = count
+
+        def __call__(self, draw):
+            return {"estimate": sorted(draw)[self.count]}
+
+    study = simstudy.Study("trimmed")
+    study.step(lambda rng: rng.normal(size=5), name="draw")
+    study.method(Trimmed(1), name="light")
+    study.method(Trimmed(2), name="heavy")
+    text = described(study)
+    assert "- `light`: A trimmed mean.\n" in text
+    assert "- `heavy`: **[AUTHOR: Its docstring is that of light. Say how the two differ.]" in text

@@ -38,6 +38,7 @@ from simstudy.summary.kinds import POWER, REJECTION_RATE
 from simstudy.summary.measure import Measure
 from simstudy.summary.stored import Stored
 
+_CITED_AS = {"python": "Python", "sklearn": "scikit-learn", "skimage": "scikit-image"}
 _REFERENCE = (
     "Morris, T. P., White, I. R., & Crowther, M. J. (2019). Using simulation studies to evaluate "
     "statistical methods. Statistics in Medicine, 38(11), 2074\N{EN DASH}2102."
@@ -139,13 +140,22 @@ def _methods(manifest: Manifest, steps: Mapping[str, StepFacts]) -> Iterator[Par
         is_variant = bool(own.bound) and method.endswith(")")
         family = method.partition("(")[0] if is_variant else method
         families[family, own.doc, _applicability(manifest, method)].append(method)
+    described: dict[tuple[str, str], str] = {}
     for (family, doc, applicability), members in families.items():
         first = facts[members[0]]
         title = family if members[1:] else members[0]
+        arguments = _arguments([facts[each].bound for each in members])
+        # Instances of one class share its docstring, and so do the closures of one function.
+        if not doc:
+            what = gap(f"Describe {title}, and cite its source.")
+        elif (twin := described.setdefault((doc, arguments), title)) != title:
+            what = gap(f"Its docstring is that of {twin}. Say how the two differ.")
+        else:
+            what = quoted(doc)
         yield item(
             f"{name(title)}{' (in R)' if first.in_r else ''}:",
-            quoted(doc) if doc else gap(f"Describe {title}, and cite its source."),
-            _arguments([facts[each].bound for each in members]),
+            what,
+            arguments,
             _inputs(first, steps, visible),
             applicability,
         )
@@ -205,7 +215,7 @@ def _software(manifest: Manifest, records: Sequence[RunRecord]) -> Iterator[str]
     versions: dict[str, dict[str, None]] = defaultdict(dict)
     for record in records:
         for package, version in record.versions.items():
-            versions["Python" if package == "python" else package][version] = None
+            versions[_CITED_AS.get(package, package)][version] = None
     texts = {package: plain(f"{package} {' and '.join(own)}") for package, own in versions.items()}
     if core := [texts.pop(each) for each in ("simstudy", "Python") if each in texts]:
         systems = listed(sorted({plain(record.platform) for record in records}))
