@@ -3,21 +3,18 @@
 import ast
 import importlib
 import importlib.util
-import linecache
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import resources
 from pathlib import Path
-from types import ModuleType
-from typing import Any, NoReturn
 
-from simstudy.design.fingerprint.reach import STUDY_MODULE
 from simstudy.engine.pools.children import discard_early, import_early
 from simstudy.errors import InputError, located, suggest
-from simstudy.study import Study, on_run
+from simstudy.scripts import Script
+from simstudy.study import Study
 
 _LIBRARIES = (
     "numba", "pandas", "scipy", "sklearn", "statsmodels", "simstudy.consistency", "simstudy.irt",
@@ -45,6 +42,11 @@ def bundled() -> dict[str, Path]:
 
 def load(file: str | os.PathLike[str]) -> Study:
     """The study in a .toml, .py or SimDesign .R file, or a bundled one such as "consistency"."""
+    return next(load_each(file))
+
+
+def load_each(file: str | os.PathLike[str]) -> Iterator[Study]:
+    """That study; and of a script that goes on, the study at each further call of `run`."""
     path = Path(file)
     if not path.is_file():
         if str(file) not in bundled():
@@ -55,16 +57,22 @@ def load(file: str | os.PathLike[str]) -> Study:
         path = bundled()[str(file)]
     whole = path.absolute()  # Loading it may change the current folder.
     try:
-        readers = {".toml": _from_conditions, ".py": _from_python, ".r": _from_simdesign}
-        if path.suffix.lower() not in readers:
-            raise InputError(
-                "A study is a .toml or a .py file, or a SimDesign script in a .R file."
-            )
-        study = readers[path.suffix.lower()](path)
+        for study in _studies_in(path):
+            study.file, study.out = whole, Path("results", path.stem)
+            yield study
     except InputError as error:
         raise InputError(f"{file}: {error}") from error.__cause__
-    study.file, study.out = whole, Path("results", path.stem)
-    return study
+
+
+def _studies_in(path: Path) -> Iterable[Study]:
+    match path.suffix.lower():
+        case ".toml":
+            return [_from_conditions(path)]
+        case ".py":
+            return _in_script(path)
+        case ".r":
+            return [_from_simdesign(path)]
+    raise InputError("A study is a .toml or a .py file, or a SimDesign script in a .R file.")
 
 
 def _from_conditions(path: Path) -> Study:
@@ -74,13 +82,13 @@ def _from_conditions(path: Path) -> Study:
     if file.study.endswith(".py"):
         if not (source := path.parent / file.study).is_file():
             raise InputError(f'study = "{file.study}", but there is no such file beside this one.')
-        study = _from_python(source)
+        study = next(_in_script(source))
     else:
         with _importing(path.parent):
             spec = importlib.util.find_spec(file.study)
             if spec is not None and spec.origin is not None:
                 _announce(Path(spec.origin))
-            study = _the_study(vars(importlib.import_module(file.study)))
+            study = _as_study(vars(importlib.import_module(file.study)).get("study"))
     study = study.with_design(
         file.grid,
         constants=file.constants,
@@ -108,30 +116,18 @@ def _from_simdesign(path: Path) -> Study:
     return load_simdesign(path)
 
 
-class _RunReachedError(BaseException):
-    """A script has reached `study.run(...)`. What follows that line needs its results."""
-
-
-def _from_python(path: Path) -> Study:
-    def stop(study: Study) -> NoReturn:
-        raise _RunReachedError(study)
-
-    module = sys.modules[STUDY_MODULE] = ModuleType(STUDY_MODULE)
-    module.__file__ = str(path.absolute())
-    linecache.checkcache()
-    token = on_run.set(stop)
-    try:
+def _in_script(path: Path) -> Iterator[Study]:
+    with _importing(path.parent):
+        _announce(path)
+        script = Script(path)
+        first = _as_study(script.first_study())
+    yield first
+    later = script.later_studies()
+    while True:
         with _importing(path.parent):
-            _announce(path)
-            exec(
-                compile(path.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module)
-            )
-    except _RunReachedError as reached:
-        study: Study = reached.args[0]
-        return study
-    finally:
-        on_run.reset(token)
-    return _the_study(vars(module))
+            if (study := next(later, None)) is None:
+                return
+        yield study
 
 
 def _announce(source: Path) -> None:
@@ -152,8 +148,8 @@ def _computes(module: str) -> bool:
     return f"{module}.".startswith(tuple(f"{name}." for name in _LIBRARIES))
 
 
-def _the_study(namespace: dict[str, Any]) -> Study:
-    if not isinstance(study := namespace.get("study"), Study):
+def _as_study(study: object) -> Study:
+    if not isinstance(study, Study):
         raise InputError('It defines no `study`. Begin with study = simstudy.Study("name", ...).')
     return study
 

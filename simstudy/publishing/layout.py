@@ -10,13 +10,12 @@ from pathlib import Path
 from simstudy.design.folder import StudyFolder
 from simstudy.engine.worker.inputs import FileWatcher
 from simstudy.errors import InputError
-from simstudy.loading import bundled, load
+from simstudy.loading import bundled
 from simstudy.options import Folder
 from simstudy.publishing.caches import leaving_no_caches
 from simstudy.publishing.project import Project, normal
-from simstudy.publishing.subject import Subject, shown_by
+from simstudy.publishing.subject import Subject, load_subject
 from simstudy.r.functions import ScriptFunction
-from simstudy.solving.asked import read_question
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 
@@ -52,8 +51,7 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     watcher = FileWatcher(home, (), in_call=lambda: True)
     with leaving_no_caches(store):
         with watcher.listening():
-            study = load(given)
-        subject = shown_by(store, manifest, study, read_question(store))
+            _, subject = load_subject(store, manifest, given)
         program = subject.blueprint.design.program
         project = Project.of(file, program)
     read = {home.locate(name) for name, _ in watcher.collect()}
@@ -70,6 +68,7 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     project.code |= {path: None for path in read if path.name in project.cases}
 
     written = {home.locate(name) for record in store.records for name in record.written}
+    written |= set(map(home.locate, watcher.written))  # As it loads, such as a log.
     own = normal(store.folder)
     data = [p for p in sorted(read - project.code.keys() - written) if not p.is_relative_to(own)]
     outside = [path for path in data if _is_named_absolutely(path, project)]

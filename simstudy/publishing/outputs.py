@@ -2,7 +2,6 @@
 
 import json
 import tempfile
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -59,8 +58,8 @@ def check_run_outputs(subject: Subject, found: Verification) -> set[str]:
     if manifest is None:
         found.obstacles.append("the study's measures, since its design is not the folder's.")
         manifest = subject.manifest
-    elif dropped := manifest.measures.keys() - _measures_of(subject):
-        found.checked.append(f"Edited: the study no longer declares {listed(sorted(dropped))}.")
+    elif dropped := subject.dropped_measures:
+        found.checked.append(f"Edited: the study no longer declares {listed(dropped)}.")
     functions = subject.blueprint.binding.functions if subject.today else None
     results = Recomputed(manifest, subject.store, functions)
     with tempfile.TemporaryDirectory() as scratch:
@@ -87,10 +86,6 @@ def _was_cut_short(subject: Subject) -> bool:
     if not records or records[-1].finished:
         return False
     return Results(subject.manifest, subject.store)._saved_summary is None
-
-
-def _measures_of(subject: Subject) -> Iterable[str]:
-    return subject.blueprint.manifest(subject.manifest.replications).measures
 
 
 def compare_outputs(folder: Path, remade: Path, command: str, found: Verification) -> set[str]:

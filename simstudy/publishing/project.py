@@ -1,7 +1,9 @@
 """Find the files that a study is made of: its code, its design and its data."""
 
 import ast
+import glob
 import os
+import re
 import sys
 import tomllib
 from collections.abc import Iterator
@@ -9,12 +11,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import resolve_name
+from itertools import chain
 from pathlib import Path
 
 from simstudy.design.program import Program
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
-_LONGEST_PATH = 255
+_LONGEST_PATH, _MOST_PARTS = 255, 3
+_WRITER = re.compile(r"save.*|to_.*|write.*")
+# Formats that only compiled libraries open.
+_UNOBSERVED = (".parquet", ".feather", ".arrow", ".h5", ".hdf5", ".nc", ".sav", ".duckdb")
 
 
 @dataclass
@@ -29,6 +35,10 @@ class Project:
         The installed packages that the code imports.
     texts
         Those in the code, which may name data files. `cases` are the ones that name the conditions.
+    patterns
+        For the files with computed names that no hook sees, such as "wave_*.parquet".
+    looks_above
+        Whether the code climbs out of its folder, as with `Path(__file__).parents[1]`.
     """
 
     file: Path
@@ -36,6 +46,8 @@ class Project:
     libraries: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
     cases: set[str] = field(default_factory=set)
+    patterns: set[str] = field(default_factory=set)
+    looks_above: bool = False
 
     @classmethod
     def of(cls, file: Path, program: Program) -> "Project":
@@ -67,9 +79,17 @@ class Project:
     def named_files(self) -> Iterator[Path]:
         """The files that texts in the code name. No hook sees a compiled library open them."""
         folders = {Path.cwd(), *(file.parent for file in self.code)}
-        for path in (folder / text for text in self.texts for folder in folders):
-            if os.path.isfile(path):  # noqa: PTH113  (Path's raises for odd text.)
-                yield normal(path)
+        if self.looks_above:
+            folders.add(self.file.parent.parent)
+        # A path is often put together, as in ROOT / "data" / "raw" / "panel.parquet".
+        parts = [text for text in self.texts if text.strip("./\\")]
+        for _ in range(_MOST_PARTS):
+            joined = (folder / part for folder in folders for part in parts)
+            folders |= set(map(normal, filter(os.path.isdir, joined)))
+        for folder in folders:
+            matches = (glob.glob(each, root_dir=folder) for each in self.patterns)  # noqa: PTH207
+            paths = (folder / name for name in chain(self.texts, *matches))
+            yield from map(normal, filter(os.path.isfile, paths))  # Path's raises for odd text.
 
     def _add(self, file: Path, home: Path | None, package: str) -> None:
         if (file := normal(file)) in self.code:
@@ -78,22 +98,34 @@ class Project:
         if file.suffix.lower() != ".py":
             return
         with suppress(SyntaxError):  # In a module that is named, but never imported.
-            for node in ast.walk(ast.parse(file.read_bytes())):
-                self._read(node, package)
+            nodes = list(ast.walk(ast.parse(file.read_bytes())))
+            saved = {part for node in nodes for part in _destinations(node)}
+            for node in nodes:
+                if node not in saved:
+                    self._read(node, package)
 
     def _read(self, node: ast.AST, package: str) -> None:
-        if isinstance(node, ast.Import):
-            for each in node.names:
-                self._follow(each.name)
-        elif isinstance(node, ast.ImportFrom):
-            with suppress(ImportError):
-                module = resolve_name("." * node.level + (node.module or ""), package)
-                for each in node.names:
-                    self._follow(f"{module}.{each.name}")
-        elif isinstance(node, ast.keyword) and node.arg == "cases":
-            self.cases.update(Path(text).name for text in _texts(node))
-        elif isinstance(node, ast.Constant):
-            self.texts.update(_texts(node))
+        match node:
+            case ast.Import(names):
+                for each in names:
+                    self._follow(each.name)
+            case ast.ImportFrom(module, names, level):
+                with suppress(ImportError):
+                    module = resolve_name("." * level + (module or ""), package)
+                    for each in names:
+                        self._follow(f"{module}.{each.name}")
+            case ast.keyword("cases"):
+                self.cases.update(Path(text).name for text in _texts(node))
+            case (
+                ast.Constant("..")
+                | ast.Attribute(_, "parents")
+                | ast.Attribute(ast.Attribute(_, "parent"), "parent")
+            ):
+                self.looks_above = True
+            case ast.Constant():
+                self.texts.update(_texts(node))
+            case ast.JoinedStr() if (pattern := _pattern(node)).endswith(_UNOBSERVED):
+                self.patterns.add(pattern.removeprefix("*/"))
 
     def _follow(self, name: str) -> None:
         """Add a module of the user's and the packages above it, without running any."""
@@ -124,6 +156,23 @@ def _find(module: str, places: list[str] | None) -> ModuleSpec | None:
     finders = sys.meta_path if places is None else [PathFinder]
     specs = (finder.find_spec(name, places) for finder in finders)
     return next(filter(None, specs), None)
+
+
+def _destinations(node: ast.AST) -> Iterator[ast.AST]:
+    """The parts of a call that say where it writes, as in `table.save("table1.tex")`."""
+    match node:
+        case ast.Call(ast.Attribute(path, "write_text" | "write_bytes")):
+            yield from ast.walk(path)
+        case ast.Call(ast.Attribute(attr=name), [path, *_]) if _WRITER.fullmatch(name):
+            if not any(isinstance(each, ast.Call) for each in ast.walk(path)):
+                yield from ast.walk(path)
+        case ast.Call(ast.Name("open"), [path, ast.Constant("w" | "wb" | "a"), *_]):
+            yield from ast.walk(path)
+
+
+def _pattern(text: ast.JoinedStr) -> str:
+    parts = (each.value if isinstance(each, ast.Constant) else None for each in text.values)
+    return "".join(glob.escape(part) if isinstance(part, str) else "*" for part in parts)
 
 
 def _texts(node: ast.AST) -> Iterator[str]:

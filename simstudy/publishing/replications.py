@@ -70,8 +70,11 @@ class Recomputation:
         subject, found = self._subject, self._found
         chosen = {method: self._choose(method, sample) for method in self._claims}
         seconds = sum(self._cost(block.claim) for block in chain(*chosen.values()))
-        if seconds > USUAL_SECONDS:
-            say(f"This sample took {duration(seconds)} of core time. --sample N sets its size.")
+        if seconds > 2 * USUAL_SECONDS:
+            say(
+                f"Recomputing a sample that took {duration(seconds)} of core time in the run. "
+                "--sample N sets its size."
+            )
         verdicts = {}
         with self._runner as runner:
             for method, blocks in chosen.items():

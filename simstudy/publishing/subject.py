@@ -12,9 +12,9 @@ from simstudy.design.cells import Cell, Design, Job
 from simstudy.design.steps import find_defaults
 from simstudy.engine.reuse.changes import Changes, listed
 from simstudy.errors import InputError
-from simstudy.loading import bundled
+from simstudy.loading import bundled, load_each
 from simstudy.options import Folder
-from simstudy.solving.asked import Asked
+from simstudy.solving.asked import Asked, read_question
 from simstudy.solving.axis import Axis
 from simstudy.solving.question import Question
 from simstudy.store.manifest import Manifest
@@ -133,6 +133,11 @@ class Subject:
         return list(dict.fromkeys(cell.method for cell in lost))
 
     @cached_property
+    def dropped_measures(self) -> list[str]:
+        """The folder's measures that the study does not declare."""
+        return sorted(self.manifest.measures.keys() - self.blueprint.measures.keys())
+
+    @cached_property
     def today(self) -> Manifest | None:
         """The manifest with the study's own definitions of its measures, if they can be applied."""
         if not self.is_aligned:
@@ -142,6 +147,26 @@ class Subject:
         if measures != stored.measures and not own.methods.keys() <= stored.methods.keys():
             return None
         return replace(stored, file=own.file, measures=measures, truths=stored.truths | own.truths)
+
+
+def load_subject(store: Store, manifest: Manifest, file: Folder) -> tuple[Study, Subject]:
+    """Of the studies that a script runs, or the stages of one, that which made a folder."""
+    asked, names, namesake = read_question(store), [], None
+    for study in load_each(file):
+        names.append(f'"{study.name}"')
+        if study.name == manifest.name:
+            namesake = study
+        with suppress(InputError):  # An early stage may lack what a search asks of it.
+            subject = shown_by(store, manifest, study, asked)
+            is_whole = not subject.strangers and not subject.dropped_measures
+            if is_whole and (study is namesake or not subject.edits):
+                return study, subject
+    if namesake is None:
+        raise InputError(
+            f'{file} gives {listed(names)}, but the folder holds the study "{manifest.name}". Put '
+            "that study in a file of its own, and give it with --study."
+        )
+    return namesake, shown_by(store, manifest, namesake, asked)
 
 
 def posed(study: Study, asked: Asked, store: Store) -> tuple[Question, Blueprint]:

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from simstudy.engine.reuse.changes import listed
-from simstudy.errors import whole_number
-from simstudy.loading import load
+from simstudy.errors import InputError, whole_number
 from simstudy.options import Folder, Options
 from simstudy.publishing.caches import leaving_no_caches
 from simstudy.publishing.outputs import check_run_outputs, has_run_outputs, other_files
@@ -13,10 +12,12 @@ from simstudy.publishing.replications import Recomputation
 from simstudy.publishing.subject import (
     Subject,
     find_study_file,
+    load_subject,
     shown_by,
 )
 from simstudy.publishing.verification import Verification
 from simstudy.solving.asked import read_question
+from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import describe_moves
 from simstudy.store.store import Store
 from simstudy.study import Study
@@ -52,19 +53,22 @@ def verify(
     (options := Options(workers=workers)).check()
     store = Store(Path(folder))
     manifest, asked = store.read_manifest(), read_question(store)
+    if not isinstance(study, Study):
+        study = find_study_file(manifest, study, ", or pass study= to simstudy.verify")
+    file = study.file if isinstance(study, Study) else study
+    source = Path(file).name if file else "a study in memory"
+    found = Verification(
+        f'simstudy {VERSION} checked "{manifest.name}" in {folder} against {source}, with the '
+        f"seed {manifest.seed}."
+    )
     with leaving_no_caches(store.scan()):
-        if not isinstance(study, Study):
-            study = load(find_study_file(manifest, study, ", or pass study= to simstudy.verify"))
-        source = study.file.name if study.file else "a study in memory"
-        found = Verification(
-            f'simstudy {VERSION} checked "{manifest.name}" in {folder} against {source}, with the '
-            f"seed {manifest.seed}."
-        )
         _check_segments(store, found)
+        if (loaded := _load(store, manifest, study, found)) is None:
+            return found
+        study, subjects, settled = loaded[0], [loaded[1]], set[str]()
         if any(record.discarded for record in store.records) and workers is None:
             options = options.in_one_sandbox()  # Its workers would share a scratch file.
 
-        subjects, settled = [shown_by(store, manifest, study, asked)], set[str]()
         if has_run_outputs(store.folder.parent):
             settled |= check_run_outputs(subjects[0], found)
         elif asked is None:
@@ -82,6 +86,24 @@ def verify(
     if others := other_files(store.folder.parent, settled):
         found.left_out.append(listed(sorted(others, key=lambda name: "figures/" in name)))
     return found
+
+
+def _load(
+    store: Store, manifest: Manifest, study: Study | Folder, found: Verification
+) -> tuple[Study, Subject] | None:
+    """None if the study reads a file as it loads, and that is not there."""
+    if isinstance(study, Study):
+        return study, shown_by(store, manifest, study, read_question(store))
+    try:
+        return load_subject(store, manifest, study)
+    except InputError as error:
+        if not isinstance(missing := error.__cause__, FileNotFoundError):
+            raise
+    found.obstacles.append(
+        f"the study needs {missing.filename or missing}, which is missing. Ask the author for it, "
+        "or run this in the folder that the study was run in."
+    )
+    return None
 
 
 def _check_segments(store: Store, found: Verification) -> None:
