@@ -60,10 +60,13 @@ class Refresher:
         if expected <= allowed and began + expected < runner.dispatcher.deadline:
             self._n_shown = runner.ledger.n_computed
             self._attempt(n_bytes, began + allowed)
-        self.spent += self._clock() - began
+        took = self._clock() - began
+        self.spent += took
         expected = self._fixed_seconds + self._seconds_per_byte * n_bytes
         earned_at = runner.began + (self.spent + expected) / SHARE
-        self._next_look = max(earned_at, self._clock() + self._fixed_seconds / SHARE / 10)
+        # Time that was saved up by a high first guess is not spent in a burst.
+        pause = max(took, self._fixed_seconds / 10) / SHARE
+        self._next_look = max(earned_at, self._clock() + pause)
 
     def _allow_for_load(self) -> None:
         """The first guesses are for an idle machine, and this one's CPUs may be shared."""

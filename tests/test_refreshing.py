@@ -1,6 +1,7 @@
 """The partial outputs of a long run. Its clock is made up, so that no test is timed."""
 
 import time
+from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -154,3 +155,9 @@ def test_the_first_refresh_waits_longer_on_a_busy_machine(monkeypatch, tmp_path)
     times, worst = simulated(monkeypatch, tmp_path, lambda t: 0.1, 1, load=8)
     assert times
     assert worst < 0.02
+
+
+def test_time_saved_by_a_high_first_guess_is_not_spent_in_a_burst(monkeypatch, tmp_path):
+    monkeypatch.setattr(refreshing, "_SECONDS_PER_OUTPUT", 10)
+    times, _ = simulated(monkeypatch, tmp_path, lambda t: 0.1, 1)
+    assert min(later - earlier for earlier, later in pairwise(times)) > 1.1 / 0.02
