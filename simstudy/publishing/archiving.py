@@ -102,10 +102,9 @@ def archive(
     remarks = list(_remarks(sources, versions))
     places = instructions.Places(layout.working, layout.results, layout.place(sources.file))
     pins, wheels = requirements(sources.libraries | versions.keys())
+    rerun = _rerun(subject) if sources.is_first else None
     texts = {
-        "README.md": instructions.readme(
-            manifest, places, versions, listed_data, remarks, _rerun(subject)
-        ),
+        "README.md": instructions.readme(manifest, places, versions, listed_data, remarks, rerun),
         "requirements.txt": pins,
         f"{layout.results}/store/manifest.json": _manifest_for(store, places),
     }

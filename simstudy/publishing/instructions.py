@@ -27,15 +27,22 @@ def readme(
     versions: Mapping[str, str],
     data: Mapping[str, bool],
     remarks: Sequence[str],
-    rerun: str,
+    rerun: str | None,
 ) -> str:
-    """`data` says of each data file whether it is included; `rerun` is a command with options."""
+    """`data` says of each data file whether it is included.
+
+    `rerun` is a command with options, or None where only the script itself reaches the study.
+    """
 
     def from_working(place: str) -> str:
         return shlex.quote(relpath(place, places.working))
 
     python = ".".join(platform.python_version_tuple()[:2])
-    command, _, options = rerun.partition(" ")
+    if rerun is None:
+        anew = [f"mv {from_working(places.results)} packed", f"python {from_working(places.study)}"]
+    else:
+        command, _, options = rerun.partition(" ")
+        anew = [f"simstudy {command} {from_working(places.study)} {options} --out rerun"]
     overview = manifest.overview()
     lines = [
         f"# {manifest.name}",
@@ -67,7 +74,7 @@ def readme(
         "everything anew:",
         "",
         "```sh",
-        f"simstudy {command} {from_working(places.study)} {options} --out rerun",
+        *anew,
         "```",
     ]
     if "R" in versions:

@@ -3,21 +3,22 @@
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from simstudy.design.folder import StudyFolder
 from simstudy.engine.worker.inputs import FileWatcher
 from simstudy.errors import InputError
-from simstudy.loading import bundled
+from simstudy.loading import bundled, load_each
 from simstudy.options import Folder
 from simstudy.publishing.caches import leaving_no_caches
 from simstudy.publishing.project import Project, normal
-from simstudy.publishing.subject import Subject, load_subject
+from simstudy.publishing.subject import Subject, choose_subject
 from simstudy.r.functions import ScriptFunction
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
+from simstudy.study import Study
 
 _PROJECT = "study"
 _NEAR = 3  # The study's folder, and the two above it.
@@ -34,6 +35,8 @@ class Sources:
         the folder that it is imported from.
     outside
         The data files that the study names by an absolute path.
+    is_first
+        As in `Chosen`.
     """
 
     subject: Subject
@@ -42,6 +45,7 @@ class Sources:
     data: list[Path]
     outside: list[Path]
     libraries: set[str]
+    is_first: bool
 
 
 def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
@@ -50,8 +54,8 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     home, search_path = StudyFolder(file.parent), set(sys.path)
     watcher = FileWatcher(home, (), in_call=lambda: True)
     with leaving_no_caches(store):
-        with watcher.listening():
-            _, subject = load_subject(store, manifest, given)
+        chosen = choose_subject(store, manifest, _watched(load_each(given), watcher))
+        subject = chosen.subject
         program = subject.blueprint.design.program
         project = Project.of(file, program)
     read = {home.locate(name) for name, _ in watcher.collect()}
@@ -75,7 +79,16 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     # What the study's own code puts on the search path, it will put there again.
     found_again = {file.parent, *(normal(Path(each)) for each in set(sys.path) - search_path)}
     code = {path: None if at in found_again else at for path, at in project.code.items()}
-    return Sources(subject, file, code, data, outside, project.libraries)
+    return Sources(subject, file, code, data, outside, project.libraries, chosen.is_first)
+
+
+def _watched(studies: Iterator[Study], watcher: FileWatcher) -> Iterator[Study]:
+    """Listen only while the study's own code runs."""
+    while True:
+        with watcher.listening():
+            if (study := next(studies, None)) is None:
+                return
+        yield study
 
 
 def _is_named_absolutely(path: Path, project: Project) -> bool:

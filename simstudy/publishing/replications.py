@@ -84,6 +84,7 @@ class Recomputation:
                     runner.dispatcher,
                     method,
                     outputs_only=bool(subject.edits),
+                    unedited={job.cell: cell for cell, job in subject.jobs.items()},
                 )
                 rechecker.replay(blocks, to_the_end=True)
                 verdicts[method] = rechecker.verdict
@@ -147,10 +148,13 @@ class Recomputation:
         if not blocks:
             found.obstacles.append("no replication was recomputed, as the study has none stored.")
             return
+        count = f"{len(differing):,} of the {len(blocks):,} calls" if differing else "None"
+        outcome = f"{count} differed beyond rounding"
+        if largest or not differing:  # A call that now fails has no value to compare.
+            outcome += f"; the largest difference in a value is {largest:.2g}"
         found.checked.append(
             f"Replications: {n_done:,} of {n_stored:,} recomputed, {self._spread(blocks)}. "
-            f"{f'{len(differing):,} of the {len(blocks):,} calls' if differing else 'None'} "
-            f"differed beyond rounding; the largest difference in a value is {largest:.2g}."
+            f"{outcome}."
         )
         n_lost = sum(
             len(where)

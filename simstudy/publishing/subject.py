@@ -1,18 +1,20 @@
 """A folder's results, lined up with the study that is said to have made them."""
 
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from simstudy.blueprint import Blueprint
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.design.steps import find_defaults
 from simstudy.engine.reuse.changes import Changes, listed
 from simstudy.errors import InputError
-from simstudy.loading import bundled, load_each
+from simstudy.loading import bundled
 from simstudy.options import Folder
 from simstudy.solving.asked import Asked, read_question
 from simstudy.solving.axis import Axis
@@ -149,24 +151,37 @@ class Subject:
         return replace(stored, file=own.file, measures=measures, truths=stored.truths | own.truths)
 
 
-def load_subject(store: Store, manifest: Manifest, file: Folder) -> tuple[Study, Subject]:
+class Chosen(NamedTuple):
+    """`is_first` is false for a study that `simstudy run` would not reach in its script."""
+
+    study: Study
+    subject: Subject
+    is_first: bool
+
+
+def choose_subject(store: Store, manifest: Manifest, studies: Iterable[Study]) -> Chosen:
     """Of the studies that a script runs, or the stages of one, that which made a folder."""
-    asked, names, namesake = read_question(store), [], None
-    for study in load_each(file):
+    asked, names = read_question(store), []
+    edited, namesake = None, None
+    for study in studies:
         names.append(f'"{study.name}"')
         if study.name == manifest.name:
             namesake = study
         with suppress(InputError):  # An early stage may lack what a search asks of it.
             subject = shown_by(store, manifest, study, asked)
-            is_whole = not subject.strangers and not subject.dropped_measures
-            if is_whole and (study is namesake or not subject.edits):
-                return study, subject
+            if subject.strangers or subject.dropped_measures:
+                continue
+            chosen = Chosen(study, subject, is_first=len(names) == 1)
+            if not subject.edits:
+                return chosen
+            if study is namesake:
+                edited = edited or chosen
     if namesake is None:
         raise InputError(
-            f'{file} gives {listed(names)}, but the folder holds the study "{manifest.name}". Put '
-            "that study in a file of its own, and give it with --study."
+            f'The file gives {listed(names)}, but the folder holds the study "{manifest.name}". '
+            "Put that study in a file of its own, and give it with --study."
         )
-    return namesake, shown_by(store, manifest, namesake, asked)
+    return edited or Chosen(namesake, shown_by(store, manifest, namesake, asked), len(names) == 1)
 
 
 def posed(study: Study, asked: Asked, store: Store) -> tuple[Question, Blueprint]:

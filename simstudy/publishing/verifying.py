@@ -5,14 +5,16 @@ from pathlib import Path
 
 from simstudy.engine.reuse.changes import listed
 from simstudy.errors import InputError, whole_number
+from simstudy.loading import load_each
 from simstudy.options import Folder, Options
 from simstudy.publishing.caches import leaving_no_caches
 from simstudy.publishing.outputs import check_run_outputs, has_run_outputs, other_files
 from simstudy.publishing.replications import Recomputation
 from simstudy.publishing.subject import (
+    Chosen,
     Subject,
+    choose_subject,
     find_study_file,
-    load_subject,
     shown_by,
 )
 from simstudy.publishing.verification import Verification
@@ -63,9 +65,9 @@ def verify(
     )
     with leaving_no_caches(store.scan()):
         _check_segments(store, found)
-        if (loaded := _load(store, manifest, study, found)) is None:
+        if (chosen := _load(store, manifest, study, found)) is None:
             return found
-        study, subjects, settled = loaded[0], [loaded[1]], set[str]()
+        study, subjects, settled = chosen.study, [chosen.subject], set[str]()
         if any(record.discarded for record in store.records) and workers is None:
             options = options.in_one_sandbox()  # Its workers would share a scratch file.
 
@@ -90,12 +92,12 @@ def verify(
 
 def _load(
     store: Store, manifest: Manifest, study: Study | Folder, found: Verification
-) -> tuple[Study, Subject] | None:
+) -> Chosen | None:
     """None if the study reads a file as it loads, and that is not there."""
     if isinstance(study, Study):
-        return study, shown_by(store, manifest, study, read_question(store))
+        return Chosen(study, shown_by(store, manifest, study, read_question(store)), is_first=True)
     try:
-        return load_subject(store, manifest, study)
+        return choose_subject(store, manifest, load_each(study))
     except InputError as error:
         if not isinstance(missing := error.__cause__, FileNotFoundError):
             raise

@@ -10,6 +10,7 @@ import pytest
 
 import simstudy
 from tests.publishing.studies import edit, snapshot, verify
+from tests.publishing.test_archive import contents
 from tests.support import cli, write
 
 pytestmark = pytest.mark.usefixtures("here", "no_figures")
@@ -64,6 +65,7 @@ def test_each_stage_and_study_of_a_script_is_found_and_nothing_is_written(here):
     assert (second.verdict, second.n_recomputed) == ("agrees", 20)
     assert snapshot(here) == before
     assert simstudy.archive("first", "a.zip").data == {}
+    assert b"mv first packed\npython script.py\n" in contents("a.zip")["README.md"]
     assert list(simstudy.load("script.py")._steps) == ["draw", "average"]
 
     edit("script.py", "append(-1)", "append(0)")
@@ -71,6 +73,36 @@ def test_each_stage_and_study_of_a_script_is_found_and_nothing_is_written(here):
     edit("script.py", 'build("second", 1)', 'build("third", 2)')
     with pytest.raises(simstudy.InputError, match='"third", but the folder holds the study "sec'):
         verify("second")
+
+
+def test_two_runs_of_one_name_are_told_apart():
+    runs = """
+build("same", 0).run(5, out="pilot", workers=0)
+build("same", 1).run(5, out="out", workers=0)
+"""
+    execute(START + runs)
+    assert verify("pilot").verdict == verify("out").verdict == "agrees"
+
+
+def test_a_changed_row_that_no_replication_used_shows_after_a_move(here, monkeypatch):
+    study = """
+    from pathlib import Path
+    import pyarrow.parquet as pq
+    import simstudy
+
+    ROOT = Path(__file__).parents[1]
+    study = simstudy.Study("rows", seed=1)
+    study.step(lambda: pq.read_table(str(ROOT / "x.parquet"))["x"].to_numpy(), name="rows")
+    study.method(lambda rng, rows: {"x": rng.normal(rows[0])}, name="first")
+    """
+    write(here / "a/code/s.py", study)
+    pd.DataFrame({"x": [1.0, 2.0]}).to_parquet(here / "a/x.parquet")
+    monkeypatch.chdir(here / "a")
+    simstudy.load("code/s.py").run(5, out="out", workers=0)
+    monkeypatch.chdir(shutil.copytree(here / "a", here / "b"))
+    assert verify().verdict == "agrees"
+    pd.DataFrame({"x": [1.0, 3.0]}).to_parquet("x.parquet")
+    assert '"rows"' in verify().differences[0]
 
 
 def test_a_study_that_only_main_builds():

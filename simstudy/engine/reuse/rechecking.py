@@ -1,7 +1,7 @@
 """Replay stored replications, and judge whether a difference shows that they are out of date."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
@@ -87,6 +87,8 @@ class Rechecker:
     """Replays samples of one method, and gathers its `verdict`.
 
     With `outputs_only`, a step or a file may have changed, as long as the results have not.
+    `unedited` gives the stored cell for each of today's that differs from it only by chance, as
+    when the project has moved.
     """
 
     def __init__(
@@ -97,9 +99,10 @@ class Rechecker:
         method: str,
         *,
         outputs_only: bool = False,
+        unedited: Mapping[Cell, Cell] | None = None,
     ) -> None:
         self.verdict, self._outputs_only = Verdict(), outputs_only
-        self._design, self._store = design, store
+        self._design, self._store, self._unedited = design, store, unedited or {}
         self._dispatcher, self._method = dispatcher, method
         self._size = design.program.block_size(method)
         self._lineage = set(design.nodes[method].lineage)
@@ -251,6 +254,7 @@ class Rechecker:
         names = [name for name in now if stored.get(name, now[name]) != now[name]]
         # An edit that was kept, another CPU or another library may change a step harmlessly.
         writer, cell = sample.span.segment.writer, sample.claim.job.cell
+        cell = self._unedited.get(cell, cell)
         if not names or self._other_cpu(sample, rows) or not self._store.is_as_stored(cell, writer):
             return None
         record = self._records.get(writer)
