@@ -10,6 +10,9 @@ _MOST_LISTED = 50
 def merge(*folders: Path, out: Path, study: str | None = None) -> None:
     """Join shards or other runs of one study, write the outputs, and say what is missing.
 
+    For a SimDesign study it may run the script that the folders name, so use it only on
+    folders that you trust.
+
     Parameters
     ----------
     folders
@@ -20,8 +23,10 @@ def merge(*folders: Path, out: Path, study: str | None = None) -> None:
         The study's file, needed only for custom measures.
     """
     import simstudy
+    from simstudy.r.consent import running_the_folders_script
 
-    results = simstudy.merge(folders, out, study=simstudy.load(study) if study else None)
+    with running_the_folders_script():
+        results = simstudy.merge(folders, out, study=simstudy.load(study) if study else None)
     print(f"{results}\nSee {out / 'report.html'}", *results.remarks, sep="\n")
     if not results.finished:
         shards = results.missing_shards

@@ -19,6 +19,7 @@ from simstudy.design.digest import bytes_digest, digest
 from simstudy.design.fingerprint.reach import Namespace, Reach, is_numerics
 from simstudy.design.fingerprint.source import assignments, portable_form, text_of
 from simstudy.design.folder import StudyFolder
+from simstudy.design.foreign import Foreign
 
 _ARRAY_BITS = 26
 _CHUNK = 1 << 20
@@ -46,6 +47,12 @@ class Outline(Reach):
         if type(value).__name__ == "cython_function_or_method":  # Its type is Cython's version's.
             return str(value.__qualname__)
         return super().describe(value)
+
+    def _foreign(self, value: Foreign) -> str:
+        self.foreign[id(value)] = value
+        for name, content in value.outlines.items():
+            self._part(name, (name, content), [content].copy)
+        return value.description
 
     def _atom(self, value: object) -> str:
         if isinstance(value, str) and os.path.isabs(value):  # noqa: PTH117  (It is quicker.)
