@@ -19,6 +19,11 @@ OTHER = "(other)"
 _REPLICATIONS_AT_ONCE = 1 << 16
 
 
+# One slice is read while another is measured. A lock of its own would keep a vocabulary, and so
+# `results.replications`, from being sent to a Dask cluster.
+_ADDING = threading.Lock()
+
+
 class Vocabulary:
     """Gives each label, set of labels or number a code.
 
@@ -34,7 +39,6 @@ class Vocabulary:
         self._verbatim = verbatim
         self._codes: dict[LabelValue | float, float] = {}
         self._values: list[Any] = []
-        self._lock = threading.Lock()  # One slice is read while another is measured.
 
     def code(self, value: LabelValue | float) -> float:
         if (known := self._codes.get(value)) is not None:
@@ -42,7 +46,7 @@ class Vocabulary:
         if isinstance(value, float) and math.isnan(value):
             return math.nan
         kept = value if self._verbatim else _simplest(texts_of(value))
-        with self._lock:
+        with _ADDING:
             if kept not in self._codes:
                 self._codes[kept] = float(len(self._values))
                 self._values.append(kept)

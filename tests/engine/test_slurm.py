@@ -55,16 +55,18 @@ def queued():
     return inside("squeue", "--noheader", "--format=%i").split()
 
 
+def listening():
+    return [line.split()[3] for line in inside("ss", "-Hltnp").splitlines() if "python" in line]
+
+
 def test_a_cluster_run_equals_the_local_one_and_is_private(local, quick):
     write(quick / "slurm.toml", PROFILE.format(jobs=1, cores=2))
     out = quick / "an 'odd' $name"
     with started(*RUN, "--out", out, prefix=INSIDE, PAUSE="0.005") as client:
-        wait_for(lambda: len(calls()) > 20 or client.poll() is not None)
+        wait_for(lambda: len(listening()) >= 6 or client.poll() is not None)
         keys = list(out.glob(".keys-*"))
         modes = [path.stat().st_mode & 0o077 for key in keys for path in (key, *key.iterdir())]
-        sockets = [
-            line.split()[3] for line in inside("ss", "-Hltnp").splitlines() if "python" in line
-        ]
+        sockets = listening()
         said = client.communicate(timeout=120)[0]
     assert client.returncode == 0, said
     assert modes == [0] * 4
