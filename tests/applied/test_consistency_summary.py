@@ -31,7 +31,8 @@ def test_the_estimate_and_its_interval_come_before_the_table():
         assert f"{100 * row[name]:.1f}".removesuffix(".0") + "%" in headline
 
 
-def test_more_groups_add_columns_and_no_lines():
+def test_more_groups_add_columns_and_no_lines(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "160")  # A table is cut into parts in a narrower terminal.
     two, four = (analyse(ITEMS, BIASED, *more, group="site") for more in ([], [ITEMS, ITEMS]))
     lines = str(four).splitlines()
     assert len(lines) <= len(str(two).splitlines())
