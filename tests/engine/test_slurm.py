@@ -56,7 +56,7 @@ def queued():
 
 
 def listening():
-    return [line.split()[3] for line in inside("ss", "-Hltnp").splitlines() if "python" in line]
+    return [line.split()[3] for line in inside("ss", "-Hltnp").splitlines() if "slurm" not in line]
 
 
 def test_a_cluster_run_equals_the_local_one_and_is_private(local, quick):
