@@ -66,6 +66,9 @@ def local_cluster(n_workers: int) -> Iterator[Client]:
 def replace_lost_workers(client: Any, _answering: list[str]) -> None:
     """Dask gives up for good on a local worker that loses its connection, or is slow to restart."""
     cluster = client.cluster
+    for name, nanny in list(cluster.workers.items()):
+        if nanny.status.name in ("closed", "failed"):  # The cluster does not always notice.
+            cluster.workers.pop(name, None)
     if len(cluster.workers) < len(cluster.worker_spec):
         cluster.scale(len(cluster.worker_spec))
 
