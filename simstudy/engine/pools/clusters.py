@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 
 import dask.config
 import psutil
+from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster
 
 from simstudy.engine.pools.processes import kill_with_descendants, worker_environment
@@ -63,14 +65,24 @@ def local_cluster(n_workers: int) -> Iterator[Client]:
             cluster.sync(_close_nannies, cluster)
 
 
-def replace_lost_workers(client: Any, _answering: list[str]) -> None:
+class Replacer:
     """Dask gives up for good on a local worker that loses its connection, or is slow to restart."""
-    cluster = client.cluster
-    for name, nanny in list(cluster.workers.items()):
-        if nanny.status.name in ("closed", "failed"):  # The cluster does not always notice.
-            cluster.workers.pop(name, None)
-    if len(cluster.workers) < len(cluster.worker_spec):
-        cluster.scale(len(cluster.worker_spec))
+
+    def __init__(self, cluster: Any) -> None:
+        self._cluster = cluster
+        self._last_seen: dict[Any, float] = {}
+
+    def tend(self, _answering: list[str]) -> None:
+        cluster, now = self._cluster, time.monotonic()
+        patience = parse_timedelta(dask.config.get("distributed.deploy.lost-worker-timeout"))
+        for name, nanny in list(cluster.workers.items()):
+            if name in cluster.scheduler.aliases or nanny not in self._last_seen:
+                self._last_seen[nanny] = now
+            elif now - self._last_seen[nanny] > patience:  # The cluster does not always notice.
+                _kill(nanny)
+                cluster.workers.pop(name, None)
+        if len(cluster.workers) < len(cluster.worker_spec):
+            cluster.scale(len(cluster.worker_spec))
 
 
 @contextmanager
@@ -126,10 +138,14 @@ def _spawning_safely() -> Iterator[None]:
 def _kill_workers(cluster: LocalCluster) -> None:
     """Workers hold nothing worth saving, and a busy one would take seconds to close politely."""
     for nanny in list(cluster.workers.values()):
-        nanny.close_gracefully()  # So that it starts no other.
-        if nanny.pid is not None:
-            with suppress(psutil.Error):
-                kill_with_descendants(psutil.Process(nanny.pid))
+        _kill(nanny)
+
+
+def _kill(nanny: Any) -> None:
+    nanny.close_gracefully()  # So that it starts no other.
+    if nanny.pid is not None:
+        with suppress(psutil.Error):
+            kill_with_descendants(psutil.Process(nanny.pid))
 
 
 async def _close_nannies(cluster: LocalCluster) -> None:

@@ -3,7 +3,7 @@
 import sys
 import time
 from contextlib import ExitStack, closing
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
 from simstudy.design.fingerprint.libraries import library_versions
@@ -124,7 +124,7 @@ class Workers(ExitStack):
             client, tend = self.enter_context(batch_cluster(self._profile, say))
         else:
             client = self.enter_context(clusters.local_cluster(options.n_workers or self._cpus))
-            tend = partial(clusters.replace_lost_workers, client)
+            tend = clusters.Replacer(client.cluster).tend
         needed = {name: each for name, each in self.versions.items() if name not in self._sent}
         shipment = Shipment(self._packed, needed, options.timeout_seconds)
         pool = DaskPool(client, shipment, tend)
