@@ -37,6 +37,6 @@ wheel-check:
 	PYTHON=$(PYTHON) scripts/check-install.sh
 
 benchmark: install
-	for name in everyday studies scale cluster responses calibration latent subscores measures solve r; do \
+	for name in everyday studies scale cluster responses calibration latent subscores screener measures solve r refreshing; do \
 		$(BIN)/python scripts/benchmarks/$$name.py || exit 1; \
 	done
