@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.design.conditions import Conditions
 from simstudy.design.grid import Grid
 from simstudy.design.levels import parse_levels
 from simstudy.design.settings import Setting
@@ -82,7 +81,7 @@ class Question:
         return Grid(factors, others.constants, positions, explicit=True)
 
     def labels(self, condition: int) -> dict[str, Any]:
-        conditions: Conditions = self.others.conditions
+        conditions = self.others.conditions
         pairs = zip(conditions.factors.items(), conditions.positions[condition], strict=True)
         return {name: labels[k] for (name, labels), k in pairs}
 

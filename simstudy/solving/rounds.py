@@ -1,6 +1,5 @@
 """Run all the searches together, in rounds of one runner."""
 
-import itertools
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -77,8 +76,9 @@ class Rounds:
         rows = [row for k in conditions for m in self._methods for row in self._rows(summary, k, m)]
         summaries = dict.fromkeys(self._methods, (summary, self._runner.counts))
         while True:
-            for method, own in itertools.groupby(sorted(rows, key=_method), key=_method):
-                self._advance([row for row in own if row.answer is None], *summaries[method])
+            for method in self._methods:
+                waiting = [row for row in rows if row.method == method and row.answer is None]
+                self._advance(waiting, *summaries[method])
             if not (going := [row for row in rows if row.answer is None]):
                 return rows
             self._compute(going)
@@ -195,7 +195,3 @@ def _check_redo(runner: Runner, setting: str) -> None:
             f'--redo cannot choose by "{min(named)}", as the search decides which values of '
             f'"{setting}" there are. Name other factors or a method, or give all.'
         )
-
-
-def _method(row: Row) -> str:
-    return row.method
