@@ -62,7 +62,6 @@ def plain(rows):
         ({np.int64(3), 4.0}, frozenset([3, 4])),
         *[(e, frozenset()) for e in (set(), [], np.array([]), np.array(["a"])[:0], pd.Index([]))],
     ],
-    ids=repr,
 )
 def test_what_a_method_may_return(value, expected):
     assert plain(recorded([value, "z", value])) == [expected, "z", expected]
@@ -81,7 +80,6 @@ def test_what_a_method_may_return(value, expected):
         (np.array([["a", "b"], ["", "b"]]), [AB, frozenset("b")]),
         (None, [None, None]),
     ],
-    ids=repr,
 )
 def test_what_a_batch_may_return(value, expected):
     assert plain(recorded([value, ["y", "z"]], batch_size=2)) == [*expected, "y", "z"]
