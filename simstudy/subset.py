@@ -9,11 +9,11 @@ from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
 from simstudy.design.cells import Cell
 from simstudy.design.choices import parse_methods
-from simstudy.engine.reuse.changes import listed
 from simstudy.errors import InputError
 from simstudy.store.store import Store
 from simstudy.summary.binding import recorder_name
 from simstudy.summary.measure import Estimate, Measure
+from simstudy.words import first_few
 
 
 @dataclass(frozen=True)
@@ -113,4 +113,4 @@ class Subset:
 
 
 def _quoted(names: Sequence[str]) -> str:
-    return listed([f'"{name}"' for name in names])
+    return first_few([f'"{name}"' for name in names])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from simstudy.errors import UnfinishedError
+from simstudy.words import first_few
 
 _MOST_LISTED = 50
 
@@ -30,10 +31,5 @@ def merge(*folders: Path, out: Path, study: str | None = None) -> None:
     print(f"{results}\nSee {out / 'report.html'}", *results.remarks, sep="\n")
     if not results.finished:
         shards = results.missing_shards
-        which = f"Unfinished shards: {_listed(shards)}. " if shards else ""
+        which = f"Unfinished shards: {first_few(shards, _MOST_LISTED)}. " if shards else ""
         raise UnfinishedError(f"{which}`simstudy run FILE --out {out}` computes what is missing.")
-
-
-def _listed(shards: list[str]) -> str:
-    more = len(shards) - _MOST_LISTED
-    return ", ".join(shards[:_MOST_LISTED]) + (f", and {more:,} more" if more > 0 else "")

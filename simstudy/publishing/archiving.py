@@ -14,7 +14,6 @@ from pathlib import Path
 from simstudy.addresses import sources_without_addresses
 from simstudy.atomic import replacing
 from simstudy.engine.pools.workers import Workers
-from simstudy.engine.reuse.changes import listed
 from simstudy.errors import InputError
 from simstudy.options import Folder, Options
 from simstudy.publishing import instructions
@@ -28,6 +27,7 @@ from simstudy.solving import asked as questions
 from simstudy.store.provenance import describe_moves
 from simstudy.store.store import Store
 from simstudy.summary.stored import Stored
+from simstudy.words import first_few
 
 # Nothing else in a folder is packed: a cluster leaves its logs, job scripts and keys there.
 _OF_THE_STORE = (
@@ -61,7 +61,7 @@ class Archive:
             lines.append(f"Data files that are included: {', '.join(included)}.")
         if others := [name for name, is_in in self.data.items() if not is_in]:
             lines.append(
-                f"Data files that are only listed, with their digests: {listed(others)}. Nobody "
+                f"Data files that are only listed, with their digests: {first_few(others)}. Nobody "
                 "can verify the study without them. If they may be shared, add --data."
             )
         if self.paths:
@@ -150,10 +150,10 @@ def _remarks(sources: Sources, versions: Mapping[str, str]) -> Iterator[str]:
     if sources.subject.lacking:
         yield "The run is unfinished."
     if sources.outside:
-        names = listed([path.name for path in sources.outside])
+        names = first_few([path.name for path in sources.outside])
         yield f"The study reads {names} by an absolute path, which a reader must change."
     if missing := [path.name for path in sources.data if not path.is_file()]:
-        yield f"The run read {listed(missing)}, which was no longer there when this was packed."
+        yield f"The run read {first_few(missing)}, which was no longer there when this was packed."
 
 
 def _rerun(subject: Subject) -> str:

@@ -16,7 +16,6 @@ import xarray as xr
 from scipy import stats
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
-from simstudy.engine.reuse.changes import listed
 from simstudy.engine.reuse.comparing import is_precise
 from simstudy.options import Options
 from simstudy.publishing.outputs import Recomputed
@@ -29,6 +28,7 @@ from simstudy.store.store import Store
 from simstudy.summary.measure import SECONDS
 from simstudy.summary.stored import Stored
 from simstudy.summary.tidy import measure_names
+from simstudy.words import first_few
 
 _FALSE_ALARMS = 0.01  # The chance that any value of a sound study is past its limit.
 _FEWEST_REPLICATIONS, _PAIRED_REPLICATIONS = 100, 1000
@@ -50,7 +50,7 @@ def compare_summaries(
     found: Verification,
 ) -> None:
     methods, manifest = list(replays.excused), subject.today
-    who = listed([f'"{name}"' for name in methods])
+    who = first_few([f'"{name}"' for name in methods])
     if manifest is None or not manifest.measures:
         found.obstacles.append(
             f"{who} gives other values on this platform, and there are no measures to compare."

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import xarray as xr
 
-from simstudy.engine.reuse.changes import listed
 from simstudy.errors import InputError
 from simstudy.publishing.contents import COMPARABLE, difference_between
 from simstudy.publishing.subject import Subject
@@ -16,6 +15,7 @@ from simstudy.publishing.verification import Verification
 from simstudy.report.folder import OutputFolder
 from simstudy.results import Results
 from simstudy.summary.stored import Stored
+from simstudy.words import first_few
 
 _SUMMARIES = ("summary.nc", "summary.csv")
 _LISTED_BY_0_1_0 = "store/outputs.json"
@@ -59,7 +59,7 @@ def check_run_outputs(subject: Subject, found: Verification) -> set[str]:
         found.obstacles.append("the study's measures, since its design is not the folder's.")
         manifest = subject.manifest
     elif dropped := subject.dropped_measures:
-        found.checked.append(f"Edited: the study no longer declares {listed(dropped)}.")
+        found.checked.append(f"Edited: the study no longer declares {first_few(dropped)}.")
     functions = subject.blueprint.binding.functions if subject.today else None
     results = Recomputed(manifest, subject.store, functions)
     with tempfile.TemporaryDirectory() as scratch:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import chain, islice
 
 from simstudy.design.cells import Cell
-from simstudy.engine.reuse.changes import listed
 from simstudy.engine.reuse.rechecking import Difference, Rechecker, Verdict
 from simstudy.engine.reuse.sampling import (
     NEVER_REPLAYED,
@@ -21,6 +20,7 @@ from simstudy.publishing.subject import Subject
 from simstudy.publishing.verification import Verification
 from simstudy.runner import Runner
 from simstudy.store.store import read_notes
+from simstudy.words import first_few
 
 # An edit may show in only a few replications.
 _USUAL_SAMPLE, _SAMPLE_AFTER_AN_EDIT = 1000, 20_000
@@ -183,7 +183,7 @@ class Recomputation:
         edit = subject.edits.get(method)
         self.unsteady |= verdict.unsteady
         if verdict.unsteady:
-            names = listed(sorted(verdict.unsteady))
+            names = first_few(sorted(verdict.unsteady))
             found.left_out.append(f'what does not repeat from call to call in "{method}" ({names})')
         if differing and (lacking := self._lacking_files(method, verdict)):
             found.obstacles.append(f'"{method}" {lacking}')
@@ -208,7 +208,7 @@ class Recomputation:
         cells = (cell for cell in subject.jobs if cell.method == method)
         read = {name for cell in cells for name in subject.store.files_read(cell)}
         if missing := sorted(subject.missing_files & read):
-            return f"needs {listed(missing)}, which is missing. Ask the author for it."
+            return f"needs {first_few(missing)}, which is missing. Ask the author for it."
         if verdict.not_found and method not in subject.edits:
             return (
                 f"cannot find a file ({verdict.not_found}). Run this in the folder that the study "

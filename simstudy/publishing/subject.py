@@ -12,7 +12,7 @@ from typing import NamedTuple
 from simstudy.blueprint import Blueprint
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.design.steps import find_defaults
-from simstudy.engine.reuse.changes import Changes, listed
+from simstudy.engine.reuse.changes import Changes
 from simstudy.errors import InputError
 from simstudy.loading import bundled
 from simstudy.options import Folder
@@ -22,6 +22,7 @@ from simstudy.solving.question import Question
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 from simstudy.study import Study
+from simstudy.words import first_few
 
 
 def find_study_file(manifest: Manifest, given: Folder | None, in_python: str = "") -> Folder:
@@ -125,7 +126,7 @@ class Subject:
             if not is_known and not changes.may_be_harmless(job, cell.fingerprint):
                 edits[cell.method] = changes.explain(cell.method, cell.fingerprint)
             elif read := self.changed_files & self.store.files_read(cell):
-                edits[cell.method] = f"{listed(sorted(read))} changed"
+                edits[cell.method] = f"{first_few(sorted(read))} changed"
         return edits
 
     @cached_property
@@ -178,7 +179,7 @@ def choose_subject(store: Store, manifest: Manifest, studies: Iterable[Study]) -
                 edited = edited or chosen
     if namesake is None:
         raise InputError(
-            f'The file gives {listed(names)}, but the folder holds the study "{manifest.name}". '
+            f'The file gives {first_few(names)}, but the folder holds the study "{manifest.name}". '
             "Put that study in a file of its own, and give it with --study."
         )
     return edited or Chosen(namesake, shown_by(store, manifest, namesake, asked), len(names) == 1)

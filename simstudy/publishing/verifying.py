@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from simstudy.engine.reuse.changes import listed
 from simstudy.errors import InputError, whole_number
 from simstudy.loading import load_each
 from simstudy.options import Folder, Options
@@ -25,6 +24,7 @@ from simstudy.store.store import Store
 from simstudy.study import Study
 from simstudy.summary.stored import Stored
 from simstudy.version import VERSION
+from simstudy.words import first_few
 
 _LARGEST_SAMPLE = 10**12
 
@@ -86,7 +86,7 @@ def verify(
         replays = [_check_replications(each, sample, options, found) for each in subjects]
     found.checked.append(_describe_platform(subjects, replays[0]))
     if others := other_files(store.folder.parent, settled):
-        found.left_out.append(listed(sorted(others, key=lambda name: "figures/" in name)))
+        found.left_out.append(first_few(sorted(others, key=lambda name: "figures/" in name)))
     return found
 
 
@@ -134,10 +134,10 @@ def _describe_coverage(subject: Subject, study: Study | None, found: Verificatio
         found.is_finished = False
         found.checked.append(
             f"The run is UNFINISHED: it lacks {lacking.total():,} of "
-            f"{sum(subject.counts.values()):,} replications, of {listed(list(lacking))}."
+            f"{sum(subject.counts.values()):,} replications, of {first_few(list(lacking))}."
         )
     if methods := [m for m in subject.blueprint.design.visible if m not in manifest.methods]:
-        found.left_out.append(f"methods of the study that the folder lacks ({listed(methods)})")
+        found.left_out.append(f"methods of the study that the folder lacks ({first_few(methods)})")
     if study is not None and subject.is_aligned:
         n_more = len(manifest.conditions.union(study._grid.conditions)[0]) - len(manifest)
         if n_more:

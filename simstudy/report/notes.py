@@ -89,10 +89,6 @@ def _left_out(summary: xr.Dataset, measure: str, method_texts: Mapping[str, str]
     return "; ".join(parts) or "no whole replication"
 
 
-def listed(words: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
 def span(counts: Any) -> str:
     return " to ".join(dict.fromkeys(f"{count:,}" for count in (counts.min(), counts.max())))
 

@@ -31,7 +31,7 @@ def patiently(read: Callable[[], T], folder: Path) -> T:
         ) from error
 
 
-def listing(folder: Path, pattern: str) -> list[Path]:
+def files_in(folder: Path, pattern: str) -> list[Path]:
     """The files in a folder, if there is one. `glob` would take an unreadable one for empty."""
     refuse_if_dangling(folder)
     try:

@@ -13,7 +13,7 @@ import numpy as np
 from simstudy.atomic import replacing
 from simstudy.design.cells import Cell
 from simstudy.errors import InputError
-from simstudy.store.disk import is_intact, listing, patiently
+from simstudy.store.disk import files_in, is_intact, patiently
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 from simstudy.store.twins import find_twins
@@ -49,7 +49,7 @@ def merge_stores(folders: Sequence[Path], out: Path) -> list[Path]:
     damaged = []
     for store in stores:
         damaged += store.damaged
-        for path in listing(store.runs_folder, "[0-9]*.json"):
+        for path in files_in(store.runs_folder, "[0-9]*.json"):
             _copy(path, target.runs_folder)
         for path in store.segments:
             if patiently(partial(is_intact, path), path):

@@ -12,7 +12,7 @@ from pathlib import Path
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
 from simstudy.options import MAX_SHARDS
-from simstudy.store.disk import listing
+from simstudy.store.disk import files_in
 
 _RUNS_SHOWN = 10
 
@@ -64,7 +64,7 @@ class RunRecord:
 def read_records(folder: Path) -> list[RunRecord]:
     """The runs of a store, oldest first."""
     records = []
-    for path in listing(folder, "[0-9]*.json"):
+    for path in files_in(folder, "[0-9]*.json"):
         try:
             records.append(RunRecord(**json.loads(path.read_bytes())))
         except (ValueError, TypeError) as error:

@@ -16,7 +16,7 @@ from simstudy.design.cells import Cell
 from simstudy.design.spellings import History
 from simstudy.errors import InputError
 from simstudy.store.agreements import Agreements
-from simstudy.store.disk import is_intact, listing, patiently
+from simstudy.store.disk import files_in, is_intact, patiently
 from simstudy.store.manifest import Manifest, Method
 from simstudy.store.provenance import RunRecord, read_records
 from simstudy.store.rows import Note
@@ -215,7 +215,8 @@ class Store:
         return _without_overlaps(found) if len(found) > 1 else found
 
     def _has_manifest(self) -> bool:
-        return bool(patiently(partial(listing, self.folder, self.manifest_path.name), self.folder))
+        find = partial(files_in, self.folder, self.manifest_path.name)
+        return bool(patiently(find, self.folder))
 
     def _redone_as(self, method: str, settings: str, fingerprint: str) -> tuple[str, str, str]:
         """To redo a cell on one kind of CPU is to redo it on all, so it goes by its outline."""
@@ -225,7 +226,7 @@ class Store:
         indexes: dict[Path, list[_Entry] | None] = {}  # Kept from one try to the next.
 
         def read_new() -> list[Path]:
-            paths = listing(self.segments_folder, "[!.]*.parquet")
+            paths = files_in(self.segments_folder, "[!.]*.parquet")
             paths = [path for path in paths if path not in self._left_out]
             if not self.segments.keys() <= set(paths):
                 self.segments, self.index, self.inputs = {}, {}, {}

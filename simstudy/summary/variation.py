@@ -17,6 +17,7 @@ from simstudy.arrays import FloatArray, IntArray
 from simstudy.summary.attribution import attribute
 from simstudy.summary.terms import Dimension, Term, Terms
 from simstudy.summary.tidy import dimension_names, tidy
+from simstudy.words import first_few
 
 # What the listed terms leave: in a sampled design that is not only interactions.
 REMAINDER, UNEXPLAINED = "higher-order interactions", "unexplained"
@@ -104,8 +105,7 @@ def _notes(terms: Terms) -> list[str]:
 
 
 def _listed(terms: list[Term]) -> str:
-    names = ", ".join(" × ".join(term) for term in terms[:_MOST_NAMED])
-    return names if len(terms) <= _MOST_NAMED else f"{names} and {len(terms) - _MOST_NAMED} more"
+    return first_few(map(" × ".join, terms), _MOST_NAMED)
 
 
 def _dimension(column: pd.Series) -> Dimension:

@@ -29,7 +29,7 @@ from simstudy.applied.consistency.warnings import model_warnings, rate_warnings
 from simstudy.applied.keywords import for_python
 from simstudy.applied.outputs import file_names, paths_among, write_files
 from simstudy.applied.readers.categories import CategoryList, DeclaredScales
-from simstudy.applied.readers.cells import NameList, key, listed
+from simstudy.applied.readers.cells import NameList, as_list, key
 from simstudy.applied.readers.diagnosis import DiagnosisOption
 from simstudy.applied.readers.options import Reading, ReadingKeywords
 from simstudy.applied.readers.parameters import read_parameters, with_reversals
@@ -159,7 +159,7 @@ def analyse_consistency(
         responses, parameters, scaling, anchors, about_responses | reading.about_responses
     )
     declared, latent = DeclaredScales.of(categories), key(latent)
-    versus_items = [] if versus is None else listed(versus)
+    versus_items = [] if versus is None else as_list(versus)
     stated = answers = None
     if parameters is not None:
         bank = read_parameters(parameters, reading, scaling=scaling, model=_one_model(model))

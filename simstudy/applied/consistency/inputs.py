@@ -14,7 +14,7 @@ from simstudy.applied.consistency.model import (
     stated_model,
 )
 from simstudy.applied.readers.categories import DeclaredScales
-from simstudy.applied.readers.cells import NameList, listed
+from simstudy.applied.readers.cells import NameList, as_list
 from simstudy.applied.readers.diagnosis import Diagnosis, DiagnosisOption, read_diagnosis
 from simstudy.applied.readers.keying import reversed_items
 from simstudy.applied.readers.options import Reading
@@ -86,7 +86,7 @@ def read_answers(
         versus=versus,
         known_items=stated.first.scales if stated else (),
     )
-    if listed(versus) and not people.versus:
+    if as_list(versus) and not people.versus:
         raise InputError(f"{people.sheet.source}: --versus names no item. Give it some.")
     turned = people.sheet.select(reading.reverse)
     of_first = replace(reading, reverse=[each.name for each in turned if each not in people.versus])

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from simstudy.applied.readers.cells import key, listed, to_number
+from simstudy.applied.readers.cells import as_list, key, to_number
 from simstudy.arrays import IntArray
 from simstudy.errors import InputError, suggest
 from simstudy.irt.categories import presumed_scales
@@ -30,7 +30,7 @@ class DeclaredScales:
         if isinstance(categories, Mapping):
             return cls(None, {key(name): _checked(own) for name, own in categories.items()})
         usual, by_item = [], {}
-        for entry in listed(categories):
+        for entry in as_list(categories):
             name, _, scores = str(entry).rpartition("=")
             if name:
                 by_item[key(name)] = _checked(scores.split(","))

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from simstudy.errors import InputError, suggest
+from simstudy.words import first_few
 
 NameList = str | Iterable[object]
 
@@ -58,7 +59,7 @@ def to_number(text: str) -> float:
     return float(plain) if _NUMBER.fullmatch(plain) else _TRUTH.get(plain, math.nan)
 
 
-def listed(given: NameList | float) -> list[object]:
+def as_list(given: NameList | float) -> list[object]:
     """One value or several, as a list."""
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
@@ -83,15 +84,13 @@ def choose(names: Sequence[str], patterns: NameList, lacking: str | None) -> lis
             return matches
         raise InputError(f'{lacking} "{tidy(pattern)}". {suggest(tidy(pattern), names)}')
 
-    chosen = (at for pattern in listed(patterns) for at in matching(tidy(pattern)))
+    chosen = (at for pattern in as_list(patterns) for at in matching(tidy(pattern)))
     return list(dict.fromkeys(names[at] for at in chosen))
 
 
 def listing(names: Iterable[object], limit: int = 8) -> str:
     """The first few of some names or numbers, for a message."""
-    texts = [tidy(name) for name in names]
-    rest = f" and {len(texts) - limit} more" if len(texts) > limit else ""
-    return ", ".join(texts[:limit]) + rest
+    return first_few(map(tidy, names), limit)
 
 
 def as_typed(names: Iterable[str]) -> str:
@@ -101,6 +100,6 @@ def as_typed(names: Iterable[str]) -> str:
 
 def split_codes(codes: NameList | float) -> list[str]:
     """The codes given to --missing or --omit. A comma may part two, or belong to a phrase."""
-    texts = [str(code) for code in listed(codes)]
+    texts = [str(code) for code in as_list(codes)]
     phrases = [text for text in texts if "," in text and math.isnan(to_number(text))]
     return [*(part for text in texts for part in text.split(",")), *phrases]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self, TypedDict
 
-from simstudy.applied.readers.cells import NameList, key, listed, to_number
+from simstudy.applied.readers.cells import NameList, as_list, key, to_number
 from simstudy.errors import InputError, suggest
 
 
@@ -58,7 +58,7 @@ class Reading:
         if isinstance(self.labels, Mapping):
             pairs = [f"{label}={score}" for label, score in self.labels.items()]
         else:
-            pairs = [str(pair) for pair in listed(self.labels)]
+            pairs = [str(pair) for pair in as_list(self.labels)]
         scores: dict[str, int] = {}
         for pair in pairs:
             label, _, text = pair.rpartition("=")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from simstudy.applied.readers.cells import key, listed, listing
+from simstudy.applied.readers.cells import as_list, key, listing
 from simstudy.applied.readers.options import Reading
 from simstudy.applied.readers.people import read_people
 from simstudy.applied.readers.reader import TableSource
@@ -30,7 +30,7 @@ def read_retest(source: TableSource, first: Responses, reading: Reading) -> Rete
     """People are matched by id, or else by row."""
     same = replace(reading, items=first.items, id=first.id, reverse=(), sheet=None, weights=None)
     if reading.weights is not None:  # the first file's hold for both
-        same = replace(same, ignore=[reading.weights, *listed(reading.ignore)])
+        same = replace(same, ignore=[reading.weights, *as_list(reading.ignore)])
     people = read_people(source, same, name="the retest")
     later = score_answers(people, item_columns(people, same), same)
     if first.id is None:

@@ -1,7 +1,6 @@
 """Stored results that other code made: find them, say what changed, and whether it may matter."""
 
 import platform
-from collections.abc import Sequence
 from pathlib import Path
 
 from simstudy.design.cells import Cell, Design, Job
@@ -12,8 +11,8 @@ from simstudy.errors import InputError
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import RunRecord
 from simstudy.store.store import Store
+from simstudy.words import first_few
 
-_MOST_NAMED = 5
 # Bundled studies by the digest of their text in 0.1.0, each with a step that has since gained a
 # setting whose default changes nothing. That is no edit of the user's, and replays still check it.
 _EXTENDED_STEPS = {"361c0cc2e05a40c0": "responses"}  # subscores, by guessing
@@ -76,7 +75,7 @@ class Changes:
         files = [name for name, now in named if now and writer.files.get(name, now) != now]
         if not files and not names:
             return "its labels, or a file, array or function among its settings, changed"
-        return f"{listed([*files, *names])} changed"
+        return f"{first_few(dict.fromkeys([*files, *names]))} changed"
 
     def files(self) -> dict[str, str]:
         """The present digest of each input file that has changed. One that is gone has not."""
@@ -99,7 +98,7 @@ class Changes:
                 ):
                     why = self.explain(method, old.fingerprint)
                 elif files and (read := files & self._store.files_read(old)):
-                    why = f"{listed(sorted(read))} changed"
+                    why = f"{first_few(sorted(read))} changed"
                 else:
                     continue
                 raise InputError(
@@ -164,11 +163,6 @@ class Changes:
             ):
                 return True
         return False
-
-
-def listed(names: Sequence[str]) -> str:
-    distinct = list(dict.fromkeys(names))
-    return ", ".join(distinct[:_MOST_NAMED]) + (", ..." if len(distinct) > _MOST_NAMED else "")
 
 
 def _python_of(record: RunRecord | None) -> list[str]:

@@ -15,7 +15,7 @@ from simstudy.design.foreign import ForeignFunction
 from simstudy.design.program import Program
 from simstudy.engine.pools.nested import sharing_the_study
 from simstudy.engine.pools.shipping import pack
-from simstudy.engine.reuse.changes import Changes, listed
+from simstudy.engine.reuse.changes import Changes
 from simstudy.engine.reuse.comparing import differences, read_values
 from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.evaluate import Evaluator
@@ -24,6 +24,7 @@ from simstudy.engine.worker.recorder import Recorder
 from simstudy.errors import InputError, suggest
 from simstudy.store.rows import Origin
 from simstudy.store.store import Store, read_notes
+from simstudy.words import first_few
 
 
 def find_condition(design: Design, selection: str | Mapping[str, Any]) -> int:
@@ -93,9 +94,8 @@ def _remark(design: Design, store: Store, job: Job, block: int, value: Any) -> s
     size, first = design.program.block_size(cell.method), block if node.random else 0
     changes = Changes(design, store)
     if files := store.files_read(cell) & changes.files().keys():
-        return (
-            f'{listed(sorted(files))} changed since "{cell.method}" was run; this replays it anew.'
-        )
+        names = first_few(sorted(files))
+        return f'{names} changed since "{cell.method}" was run; this replays it anew.'
     if not (spans := store.spans(cell, first * size, (first + 1) * size)):
         if store.writers_of(cell) or not (older := changes.older(cell)):
             return None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Iterable, Sequence
 
 from simstudy.design.cells import Cell, Design, Job
-from simstudy.engine.reuse.changes import Changes, listed
+from simstudy.engine.reuse.changes import Changes
 from simstudy.engine.reuse.files import implied_inputs
 from simstudy.engine.reuse.rechecking import COPIED_GENERATOR, Verdict
 from simstudy.engine.reuse.replays import Replays
@@ -14,6 +14,7 @@ from simstudy.errors import InputError
 from simstudy.options import Options
 from simstudy.store.provenance import RunRecord, describe_moves, unconfirmed
 from simstudy.store.store import Store, file_tag, gaps
+from simstudy.words import first_few
 
 
 class NotTheSameSettingError(Exception):
@@ -149,7 +150,7 @@ class Reconciler:
                     [*cell[:2], file_tag(name, store.files[name]), file_tag(name, old)]
                     for name, old in sorted(files)
                 ]
-                why = f"{listed(sorted(name for name, _ in files))} changed"
+                why = f"{first_few(sorted(name for name, _ in files))} changed"
                 if fingerprint != cell.fingerprint:
                     entries.append([*cell[:3], fingerprint])
                     why = self._changes.explain(cell.method, fingerprint)
@@ -291,4 +292,4 @@ def _replications(count: int) -> str:
 
 
 def _quoted(names: Iterable[str]) -> str:
-    return listed([f'"{name}"' for name in sorted(names)])
+    return first_few([f'"{name}"' for name in sorted(names)])

@@ -10,11 +10,11 @@ import numpy as np
 from simstudy.design.cells import Cell, Design
 from simstudy.design.choices import parse_choice
 from simstudy.design.variants import methods_named
-from simstudy.engine.reuse.changes import listed
 from simstudy.engine.reuse.comparing import differences, overlaps, read_values
 from simstudy.errors import InputError
 from simstudy.store.segments import Span
 from simstudy.store.store import Store
+from simstudy.words import first_few
 
 _VALUES_AT_ONCE = 1 << 22
 
@@ -45,7 +45,7 @@ def compare_with_old(store: Store, old: Mapping[Cell, list[Span]]) -> Iterator[s
         if n_changed:
             yield (
                 f'Redone "{method}": {n_changed:,} of {n_rows:,} replications differ from the old '
-                f"ones, in {listed(sorted(outputs))}."
+                f"ones, in {first_few(sorted(outputs))}."
             )
         elif n_rows:
             yield f'Redone "{method}": all {n_rows:,} replications are the same as the old ones.'

@@ -4,10 +4,11 @@ import json
 from typing import NoReturn
 
 from simstudy.design.cells import Cell, Design, Job
-from simstudy.engine.reuse.changes import Changes, listed
+from simstudy.engine.reuse.changes import Changes
 from simstudy.errors import InputError
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
+from simstudy.words import first_few
 
 
 def check_same_data(design: Design, store: Store, stored: Manifest, step: str) -> list[int]:
@@ -39,7 +40,7 @@ def check_same_data(design: Design, store: Store, stored: Manifest, step: str) -
 def check_same_files(design: Design, store: Store, step: str, inputs: set[str]) -> None:
     """Refuse a step that has read a file which is no longer as the run found it."""
     if changed := inputs & Changes(design, store).files().keys():
-        _refuse(step, f"{listed(sorted(changed))} changed")
+        _refuse(step, f"{first_few(sorted(changed))} changed")
 
 
 class _Judge:
@@ -53,7 +54,7 @@ class _Judge:
         """What may have changed in the step, going by a method's cell now and in the run."""
         now, then = json.loads(job.cell.settings), json.loads(old.settings)
         if names := [name for name in self._reads if now.get(name) != then.get(name)]:
-            return f"{listed(names)} changed"
+            return f"{first_few(names)} changed"
         if old.fingerprint in self._store.fingerprints(job.cell):
             return None
         old_code, _, old_content = old.fingerprint.rpartition("-")

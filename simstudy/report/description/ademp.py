@@ -24,7 +24,6 @@ from simstudy.report.description.text import (
     heading,
     in_brief,
     item,
-    listed,
     name,
     names,
     paragraph,
@@ -37,6 +36,7 @@ from simstudy.store.provenance import RunRecord
 from simstudy.summary.kinds import POWER, REJECTION_RATE
 from simstudy.summary.measure import Measure
 from simstudy.summary.stored import Stored
+from simstudy.words import joined
 
 _CITED_AS = {"python": "Python", "sklearn": "scikit-learn", "skimage": "scikit-image"}
 _REFERENCE = (
@@ -186,7 +186,7 @@ def _inputs(method: StepFacts, steps: Mapping[str, StepFacts], methods: Sequence
 def _arguments(variants: Sequence[Mapping[str, str]]) -> str:
     """What a method was called with: the same in all its variants, or not."""
     same = [each for each in variants[0].items() if all(each in v.items() for v in variants)]
-    sentences = [f"It was run with {listed(equation(*each) for each in same)}."] if same else []
+    sentences = [f"It was run with {joined(equation(*each) for each in same)}."] if same else []
     if variants[1:]:
         differing = [[each for each in v.items() if each not in same] for v in variants]
         values: dict[str, dict[str, None]] = defaultdict(dict)
@@ -218,10 +218,10 @@ def _software(manifest: Manifest, records: Sequence[RunRecord]) -> Iterator[str]
             versions[_CITED_AS.get(package, package)][version] = None
     texts = {package: plain(f"{package} {' and '.join(own)}") for package, own in versions.items()}
     if core := [texts.pop(each) for each in ("simstudy", "Python") if each in texts]:
-        systems = listed(sorted({plain(record.platform) for record in records}))
+        systems = joined(sorted({plain(record.platform) for record in records}))
         yield f"The study was run with {' in '.join(core)}, on {systems}."
     if texts:
-        yield f"It used {listed(texts.values())}."
+        yield f"It used {joined(texts.values())}."
     block = (
         f"batch of {manifest.batch_size:,} replications" if manifest.batch_size else "replication"
     )

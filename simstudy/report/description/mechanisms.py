@@ -16,7 +16,6 @@ from simstudy.report.description.text import (
     heading,
     in_brief,
     item,
-    listed,
     name,
     names,
     paragraph,
@@ -25,6 +24,7 @@ from simstudy.report.description.text import (
 )
 from simstudy.report.tables.model import Table
 from simstudy.store.manifest import Manifest
+from simstudy.words import joined
 
 _MOST_CASES, _MOST_COLUMNS, _MOST_NAMED = 40, 8, 4
 
@@ -42,7 +42,7 @@ def mechanisms(manifest: Manifest, about: Mapping[str, Any]) -> Iterator[Part]:
     yield from _conditions(manifest, about)
     closing = []
     if manifest.constants:
-        constants = listed(equation(*each) for each in manifest.constants.items())
+        constants = joined(equation(*each) for each in manifest.constants.items())
         closing.append(f"In all conditions, {constants}.")
     yield paragraph(*closing, gap("Say what each setting means, and why these values were chosen."))
 
@@ -52,7 +52,7 @@ def _step(step: str, facts: StepFacts) -> Iterator[str]:
     yield quoted(facts.doc) if facts.doc else gap(f"Describe what {step} does.")
     clauses = [f"depended on {names(facts.reads)}"] if facts.reads else []
     if facts.bound:
-        clauses.append(f"used {listed(equation(*each) for each in facts.bound.items())}")
+        clauses.append(f"used {joined(equation(*each) for each in facts.bound.items())}")
     if facts.fixed:
         clauses.append("was held fixed over the replications")
     elif facts.draws:
@@ -122,7 +122,7 @@ def _crossing(manifest: Manifest, varied: Sequence[str], rules: Sequence[str]) -
 def _condition(manifest: Manifest, position: Sequence[int], varied: Sequence[str]) -> str:
     pairs = zip(manifest.factors.items(), position, strict=True)
     levels = [f"{name(f)} = {plain(labels[k])}" for (f, labels), k in pairs if f in varied]
-    return f"the condition with {listed(levels)}"
+    return f"the condition with {joined(levels)}"
 
 
 def _excluded_by(rules: Sequence[str]) -> str:

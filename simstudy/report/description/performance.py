@@ -16,7 +16,6 @@ from simstudy.report.description.text import (
     gap,
     heading,
     item,
-    listed,
     name,
     names,
     paragraph,
@@ -30,6 +29,7 @@ from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import RunRecord
 from simstudy.summary.measure import LEFT_OUT, Measure
 from simstudy.summary.tidy import measure_names
+from simstudy.words import joined
 
 _MOST_ERRORS = 5
 
@@ -115,7 +115,7 @@ def _replications(
         where = f" per condition, and {manifest.replications.sum():,} in all"
     yield f"We {verb} {span(manifest.replications)} {noun}{where}."
     if precision := about.get("precision"):
-        aims = listed(f"{aim:g} for {name(each)}" for each, aim in precision["targets"].items())
+        aims = joined(f"{aim:g} for {name(each)}" for each, aim in precision["targets"].items())
         yield (
             f"A condition's number was chosen to give a Monte Carlo SE of at most {aims}, within "
             f"limits of {precision['minimum']:,} and {precision['maximum']:,}. It was estimated "
@@ -177,7 +177,7 @@ def failures(
     sentences = list(_failed(summary, tally)) if failed.any() else ["No replication failed."]
     if limits := {each.options["timeout"] for each in records if "timeout" in each.options}:
         units = (f"{each} s" if each[-1].isdigit() and ":" not in each else each for each in limits)
-        limit = listed(sorted(map(plain, units)), "or")
+        limit = joined(sorted(map(plain, units)), "or")
         sentences.append(f"A call that ran for longer than {limit} was to count as a failure.")
     if any("retry_failed" in each.options for each in records):
         sentences.append(
@@ -225,7 +225,7 @@ def _failed(summary: xr.Dataset, tally: pd.DataFrame) -> Iterator[str]:
         yield f"In each case, the error was {names(errors)}."
     else:
         which = "commonest errors" if len(errors) > _MOST_ERRORS else "errors"
-        yield f"The {which} were {listed(commonest)}."
+        yield f"The {which} were {joined(commonest)}."
     shown = measure_names(summary)
     counting = [each for each in shown if "counts_failures" in summary[each].attrs]
     yield "A failed replication was recorded, and was not replaced by a new draw."

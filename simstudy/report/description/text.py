@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from simstudy.report.tables.layout import one_line
 from simstudy.report.tables.model import Table
+from simstudy.words import joined
 
 Style = Literal["plain", "name", "gap"]
 
@@ -63,20 +64,15 @@ def quoted(docstring: str) -> str:
     return text if text.rstrip("\"')").endswith((".", "!", "?")) else f"{text}."
 
 
-def listed(words: Iterable[str], joint: str = "and") -> str:
-    *others, last = list(words) or [""]
-    return f"{', '.join(others)} {joint} {last}" if others else last
-
-
 def in_brief(levels: Iterable[str], joint: str = "and") -> str:
-    """As `listed`, but of many levels only the first and the last."""
+    """As `joined`, but of many levels only the first and the last."""
     if len(every := list(levels)) <= _MOST_LISTED:
-        return listed(every, joint)
+        return joined(every, joint)
     return f"{', '.join(every[:3])}, ..., {every[-1]} ({len(every):,} in all)"
 
 
 def names(texts: Iterable[object]) -> str:
-    return listed(map(name, texts))
+    return joined(map(name, texts))
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,11 +9,11 @@ from simstudy.report.figures import comparisons, replication_plots, summary_plot
 from simstudy.report.figures.differences import from_reference
 from simstudy.report.figures.scatter import scatter
 from simstudy.report.figures.style import Figure, styled
-from simstudy.report.notes import listed
 from simstudy.report.sources import needed_source
 from simstudy.report.specs import FigureSpec
 from simstudy.report.view import View
 from simstudy.summary.measure import Measure
+from simstudy.words import joined
 
 _OF_THE_SUMMARY = {
     "lines": summary_plots.lines,
@@ -70,7 +70,7 @@ def make_figure(
                     f'{spec.measure[0]} reads labels, which only "lines" and the like show.'
                 )
             figure, reading = _OF_REPLICATIONS[spec.kind](view, spec, source)
-    caption = view.caption(default=listed([view.title(name) for name in spec.measure]))
+    caption = view.caption(default=joined([view.title(name) for name in spec.measure]))
     sentences = [caption.rstrip(".") + ".", *spec.notes, reading, compared, hidden, *view.notes()]
     figure.caption = " ".join(filter(None, sentences))
     return figure

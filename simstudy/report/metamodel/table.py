@@ -13,7 +13,6 @@ from simstudy.errors import InputError
 from simstudy.report.designs import aliases_of
 from simstudy.report.metamodel.fitting import Cells, Model
 from simstudy.report.metamodel.formula import Formula
-from simstudy.report.notes import listed
 from simstudy.report.numbers import NumberFormat
 from simstudy.report.sources import StoredSource, is_independent, source_of
 from simstudy.report.specs import TableSpec
@@ -21,6 +20,7 @@ from simstudy.report.tables.layout import GAP, TableLayout
 from simstudy.report.tables.model import Table
 from simstudy.report.view import Key, View
 from simstudy.summary.tidy import factor_names
+from simstudy.words import joined
 
 _MOST_CELLS, _MOST_FITS = 300_000, 2000
 _MOST_NAMED = 12  # aliases, in a note
@@ -100,7 +100,7 @@ def _notes(
     if any(np.isnan(model.fit.estimate).any() for model in models):
         notes.append(f"{GAP} marks a term that the cells cannot tell from those above it.")
     pairs = [
-        f"{term} in {listed(holders)}"
+        f"{term} in {joined(holders)}"
         for model in models
         for term, holders in model.dropped.items()
     ]

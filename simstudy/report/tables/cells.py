@@ -7,11 +7,11 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from simstudy.report.designs import is_rate
-from simstudy.report.notes import listed
 from simstudy.report.numbers import NumberFormat, label_text
 from simstudy.report.specs import TableSpec
 from simstudy.report.tables.layout import GAP
 from simstudy.report.view import View, is_exact
+from simstudy.words import joined
 
 _MARKS = "†‡§¶"
 _FIELD = re.compile(r"\{([^{}]+)\}")
@@ -97,7 +97,7 @@ class CellWriter:
     def notes(self, *, any_marks: bool) -> list[str]:
         notes = [f"Each cell: {self.legend()}."] if self._pattern else []
         if percents := [self._view.title(m) for m in self._formats if self.factors[m] != 1]:
-            which = f" of {listed(percents)}" if len(self._formats) > 1 else ""
+            which = f" of {joined(percents)}" if len(self._formats) > 1 else ""
             notes.append(f"Values and SEs{which} are in percent.")
         hidden = []
         for measure, mcse in self._largest_mcse.items():
@@ -105,7 +105,7 @@ class CellWriter:
                 bound, title = self._formats[measure].upper_bound(mcse), self._view.title(measure)
                 hidden.append(f"{bound} ({title})" if len(self._formats) > 1 else bound)
         if hidden:
-            notes.append(f"Monte Carlo SEs are at most {listed(hidden)}.")
+            notes.append(f"Monte Carlo SEs are at most {joined(hidden)}.")
         elif self._largest_mcse and not self._pattern:
             notes.append("Monte Carlo SEs are in parentheses.")
         for measure, limits in self._spec.criteria.items():

@@ -10,7 +10,6 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.design.grid import apart
-from simstudy.report.notes import listed
 from simstudy.report.numbers import is_number, label_text, percent
 from simstudy.report.specs import TableSpec
 from simstudy.report.tables.cells import CellWriter, Entries, Entry, own_pattern, verdict
@@ -19,6 +18,7 @@ from simstudy.report.tables.model import Table
 from simstudy.report.view import Key, View, is_exact, select
 from simstudy.summary.tidy import dimension_names, factor_names, measure_names
 from simstudy.summary.variation import REMAINDER, UNEXPLAINED, variation
+from simstudy.words import joined
 
 _MOST_CELLS, _MOST_COLUMNS = 1_000_000, 1_000
 _COMFORTABLE_COLUMNS = 6
@@ -83,7 +83,7 @@ def make_table(summary: xr.Dataset, spec: TableSpec) -> Table:
         numeric=[not view.is_plain(n) and all(map(is_number, view.labels(n))) for n in rows]
         + [True] * len(column_keys),
         marks=marks,
-        caption=view.caption(default=listed([writer.title(name) for name in measures])),
+        caption=view.caption(default=joined([writer.title(name) for name in measures])),
         notes=notes,
     )
     sides = (rows, row_keys), (columns, column_keys)
@@ -124,7 +124,7 @@ def variation_table(
             f"{share} ({spec.labels.get(name, name)})" if len(shares) > 1 else share
             for name, share in noise.items()
         ]
-        notes.append(f"Monte Carlo error alone would give, in all, {listed(parts)}.")
+        notes.append(f"Monte Carlo error alone would give, in all, {joined(parts)}.")
     return Table.from_frame(
         100 * frame.rename_axis(apart("source", spec.measures)).rename(columns=dict(spec.labels)),
         caption=spec.caption or "Percent of the variation that is due to each source",
