@@ -1,6 +1,6 @@
 """Which items, and which pairs of items, depart from the model (docs/methods.md)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -9,15 +9,16 @@ from scipy import special
 
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.irt.calibration import Calibration
+from simstudy.irt.items import MISSING
 from simstudy.irt.residuals import ItemPairs, mean_squares, q3
-from simstudy.irt.score_fit import ScoreFit, score_fit
-from simstudy.irt.selection import are_selected
+from simstudy.irt.score_fit import ScoreFit, fit_by_other_answers, fit_by_score
+from simstudy.irt.selection import selected_by_rule
 from simstudy.irt.takers import Takers
 
 GAP_THAT_MATTERS = 0.05
 _LEVEL = 0.001  # over all items. Cells that expect one person give S-X2 a heavier tail than χ²
-_FEWEST_ON_A_FORM = 50
-_MOST_FORMS = 30
+_FEWEST_PEOPLE = 50
+_FEWEST_ITEMS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,7 @@ class ItemFit:
     n: IntArray
     """The people behind S-X2 and `gap`."""
     share_used: float
-    """Of all the people, those whom S-X2 uses for some item."""
+    """Of all the answers, those that S-X2 uses."""
     notes: tuple[str, ...]
     groups: Sequence[Takers] = field(repr=False)
     places: Sequence[IntArray] = field(repr=False)
@@ -83,7 +84,7 @@ def fit_to(groups: Sequence[Takers], n_estimated: Mapping[str, int]) -> ItemFit:
     names = tuple(n_estimated)
     position = {name: at for at, name in enumerate(names)}
     places = [np.array([position[name] for name in group.items.names]) for group in groups]
-    sums, share_used, notes = _over_forms(groups, places, len(names))
+    sums, share_used, notes = _over_groups(groups, places, len(names))
     df = sums.df - list(n_estimated.values())
     df[df < 1] = np.nan
     s_x2 = np.where(np.isnan(df), np.nan, sums.x2)
@@ -104,33 +105,49 @@ def fit_to(groups: Sequence[Takers], n_estimated: Mapping[str, int]) -> ItemFit:
     )
 
 
-def _over_forms(
+def _over_groups(
     groups: Sequence[Takers], places: Sequence[IntArray], n_items: int
 ) -> tuple[ScoreFit, float, list[str]]:
-    """S-X2 summed over the sets of items that enough people answered, the share of people in those
-    sets, and a note on the rest."""
+    """S-X2 summed over the groups, the share of answers that it uses, and a note on the rest."""
     sums = np.zeros((len(ScoreFit._fields), n_items))
-    n_used, n_selected = 0.0, 0.0
+    n_answers, n_by_rule = np.zeros(n_items), 0.0
     for group, place in zip(groups, places, strict=True):
-        forms = group.forms
-        sizes, lengths = np.bincount(forms.of_person, group.counts), forms.lengths
-        usable = np.flatnonzero(sizes >= _FEWEST_ON_A_FORM)
-        for form in usable[np.argsort(-sizes[usable], kind="stable")][:_MOST_FORMS]:
-            members, taken = forms.of_person == form, forms.items[form, : lengths[form]]
-            if are_selected(group, members, taken):
-                n_selected += sizes[form]
-            elif len(taken) > 2:
-                answers = group.items[taken], group.patterns[members][:, taken]
-                found = score_fit(*answers, group.counts[members], group.nodes, group.weights)
-                sums[:, place[taken]] += found
-                n_used += sizes[form]
+        n_answers[place] += group.n_answers
+        ruled_rows, ruled_items = selected_by_rule(group)
+        n_by_rule += group.n_answers[ruled_items].sum()
+        tested = ~ruled_items & (group.n_answers >= _FEWEST_PEOPLE)
+        if tested.sum() >= _FEWEST_ITEMS:
+            for fit in _fits(group.part(~ruled_rows, tested)):
+                sums[:, place[tested]] += fit
+        elif ruled_items.any():
+            n_by_rule += group.n_answers[tested].sum()
 
-    n_people = sum(group.counts.sum() for group in groups)
-    if n_used >= 0.9 * n_people:
-        return ScoreFit(*sums), n_used / max(n_people, 1), []
-    if n_selected > (n_people - n_used) / 2:
+    found = ScoreFit(*sums)
+    n_used, n_given = found.n.sum(), n_answers.sum()
+    n_left_out = np.count_nonzero(n_answers[found.n == 0])
+    if not n_left_out and n_used >= 0.9 * n_given:
+        return found, n_used / max(n_given, 1), []
+    if not n_used:
+        extent = "is not computed"
+    elif n_left_out:
+        extent = f"leaves out {n_left_out:,} of {np.count_nonzero(n_answers):,} items"
+    else:
+        extent = f"uses {n_used:,.0f} of {n_given:,.0f} answers"
+    if n_by_rule > (n_given - n_used) / 2:
         reason = "which items people answered depends on their ability or their other answers"
     else:
-        reason = f"it needs {_FEWEST_ON_A_FORM} people who answered the same three or more items"
-    extent = f"uses {n_used:,.0f} of {n_people:,.0f} people" if n_used else "is not computed"
-    return ScoreFit(*sums), n_used / n_people, [f"The test of item fit, S-X2, {extent}: {reason}."]
+        reason = f"it needs three or more items that {_FEWEST_PEOPLE} people of one group answered"
+    return found, n_used / n_given, [f"The test of item fit, S-X2, {extent}: {reason}."]
+
+
+def _fits(group: Takers) -> Iterator[ScoreFit]:
+    """The fit among those who answered every item, and among the rest."""
+    every_item = np.ones(len(group.items), dtype=bool)
+    complete = (group.patterns != MISSING).all(axis=1)
+    if group.counts[complete].sum() < _FEWEST_PEOPLE:
+        complete[:] = False
+    if complete.any():
+        yield fit_by_score(group.part(complete, every_item))
+    if not complete.all():
+        # People who leave blanks are often weaker than their group.
+        yield fit_by_other_answers(group.part(~complete, every_item).with_own_distribution())

@@ -68,11 +68,13 @@ def _square_sums(items: Items, theta: FloatArray, counts: FloatArray) -> FloatAr
     return np.array([term.sum(axis=1) for term in terms])
 
 
-def q3(groups: Sequence[Takers], places: Sequence[IntArray], n_items: int) -> ItemPairs:
-    """The correlation of two items' residuals, among the people who took both."""
+def sums_by_pair(
+    groups: Sequence[Takers], places: Sequence[IntArray], n_items: int
+) -> tuple[IntArray, FloatArray]:
+    """The items that are examined, and their `_pair_sums`, laid out (item, item, sum)."""
     takers = np.zeros(n_items)
     for group, place in zip(groups, places, strict=True):
-        takers[place] += np.einsum("p,pj->j", group.counts, group.patterns != MISSING)
+        takers[place] += group.n_answers
     chosen = np.sort(np.argsort(-takers, kind="stable")[:_MOST_ITEMS])
     chosen = chosen[takers[chosen] >= _FEWEST_FOR_A_PAIR]
     slot = np.full(n_items, -1)
@@ -86,7 +88,12 @@ def q3(groups: Sequence[Takers], places: Sequence[IntArray], n_items: int) -> It
                 answers, at = group.patterns[rows][:, taken], slot[place[taken]]
                 expected = group.items[taken].at_least(theta).sum(axis=2)
                 sums[at[:, None], at] += _pair_sums(answers, expected, group.counts[rows])
+    return chosen, sums
 
+
+def q3(groups: Sequence[Takers], places: Sequence[IntArray], n_items: int) -> ItemPairs:
+    """The correlation of two items' residuals, among the people who took both."""
+    chosen, sums = sums_by_pair(groups, places, n_items)
     first, second = np.nonzero(np.triu(sums[..., 0] >= _FEWEST_FOR_A_PAIR, 1))
     n, sum_1, squares_1, products, squared_products = sums[first, second].T
     sum_2, squares_2 = sums[second, first, 1:3].T

@@ -1,56 +1,86 @@
-"""Whether the people who answered one set of items can stand for their whole group.
+"""Blanks that a rule made: a skip rule, a routing test, a rule for stopping, an adaptive test.
 
-After a routing test or a skip rule they cannot: taken alone, their answers misfit by design.
+Which items such people took gives away their other answers, so these would misfit by design.
+Without the items that the rule governs, the rest is a test like any other.
 """
-
-from dataclasses import replace
 
 import numpy as np
 
-from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.arrays import BoolArray, FloatArray
 from simstudy.irt.curves import TINY
+from simstudy.irt.items import MISSING
+from simstudy.irt.residuals import sums_by_pair
 from simstudy.irt.takers import Takers
 
-_NEGLIGIBLE_IN_ABILITY = 0.1  # SDs, or as a share of the SD
-_NEGLIGIBLE_IN_AN_ITEM = 0.015  # SDs of its residuals
-# The same SDs between these people and the item's other takers. An item's place in a booklet moves
-# it by less, and a rule that acts on its answer by more.
-_BY_RULE = 0.6
-_BEYOND_CHANCE = 3.5  # standard errors
+# What a rule does, in SDs between those who answered an item and those who did not. Weaker people's
+# habit of leaving more blanks does less, and so does an item's place in a booklet.
+_ROUTED_IN_ABILITY = 1.0
+_ROUTED_IN_AN_ITEM = 0.6
+_NARROWED = 0.8  # the takers' SD of ability over everyone's, as on the middle one of three routes
+# In SDs between an item's takers and everyone.
+_NEGLIGIBLE_IN_ABILITY = 0.1
+_NEGLIGIBLE_IN_AN_ITEM = 0.015
+_BEYOND_CHANCE = 5.0  # standard errors, since every pair of items is tested
+_FEWEST = 5  # people on each side of a comparison
 
 
-def are_selected(group: Takers, members: BoolArray, taken: IntArray) -> bool:
-    """Whether these rows differ from all in ability, or in a `taken` item given ability."""
-    if members.all():
-        return False
-    return _differ_in_ability(group, members) or _differ_in_an_item(group, members, taken)
+def selected_by_rule(group: Takers) -> tuple[BoolArray, BoolArray]:
+    """The rows and the items to leave out, so that no rule's blanks remain.
+
+    A rule that very few people met costs those people. Any other costs the items it governs.
+    """
+    blank = group.patterns == MISSING
+    if not blank.any():
+        return np.zeros(len(blank), dtype=bool), np.zeros(len(group.items), dtype=bool)
+    shift = _shift_in_other_answers(group)
+    items = _follow_ability(group, ~blank) | (shift > _NEGLIGIBLE_IN_AN_ITEM)
+    return blank[:, (shift > 0) & ~items].any(axis=1), items
 
 
-def _differ_in_ability(group: Takers, members: BoolArray) -> bool:
+def _follow_ability(group: Takers, answered: BoolArray) -> BoolArray:
+    """Which items went to people of one range of ability."""
     mean, variance = group.posterior_moments
-    centre = np.average(mean, weights=group.counts)
-    squares = (mean - centre) ** 2 + variance
+    centred = mean - np.average(mean, weights=group.counts)
+    squares = centred**2 + variance
     spread = np.average(squares, weights=group.counts)
-    shifts = np.array([(mean - centre) / np.sqrt(spread), (squares / spread - 1) / 2])
-    counts = group.counts[members]
-    shift = np.average(shifts[:, members], weights=counts, axis=1)
-    se = np.sqrt(np.average(shifts**2, weights=group.counts, axis=1) / counts.sum())
-    return bool((np.abs(shift) > np.maximum(_NEGLIGIBLE_IN_ABILITY, _BEYOND_CHANCE * se)).any())
+    terms = np.array([np.ones(len(mean)), centred / np.sqrt(spread), squares / spread])
+    n, total, total_of_squares = np.einsum("tp,pj->tj", terms * group.counts, answered)
+    n = np.maximum(n, 1)
+    shift = np.abs(total / n)
+    sd = np.sqrt(np.maximum(total_of_squares / n - shift**2, 0))
+    share_blank = 1 - n / group.counts.sum()
+    chance = _BEYOND_CHANCE / np.sqrt(n) * np.sqrt(np.maximum(share_blank, 0))
+    least_shift = np.maximum(_ROUTED_IN_ABILITY * share_blank, _NEGLIGIBLE_IN_ABILITY)
+    is_shifted = shift > np.maximum(least_shift, chance)
+    is_narrowed = sd < np.minimum(_NARROWED, 1 - chance / np.sqrt(2))
+    return np.asarray(is_shifted | is_narrowed)
 
 
-def _differ_in_an_item(group: Takers, members: BoolArray, taken: IntArray) -> bool:
-    items, patterns = group.items[taken], group.patterns[members][:, taken]
-    form = replace(group, items=items, patterns=patterns, counts=group.counts[members])
-    expected = items.at_least(group.nodes).sum(axis=2).T
-    n, total, _ = _residual_sums(form.expected_counts, expected)
-    n_all, total_of_all, squares = _residual_sums(group.expected_counts[:, taken], expected)
-    shift = (total / n - total_of_all / n_all) / np.sqrt(squares / n_all + TINY)
-    se = np.sqrt(np.maximum(1 / n - 1 / n_all, 0))
-    limits = [_BEYOND_CHANCE * se, _BY_RULE * (1 - n / n_all)]
-    return bool((np.abs(shift) > np.max(limits, axis=0, initial=_NEGLIGIBLE_IN_AN_ITEM)).any())
+def _shift_in_other_answers(group: Takers) -> FloatArray:
+    """For each item, how far its takers are from everyone in the answer that decides who takes it.
+
+    That is in SDs of the answer's residuals, and is 0 if no answer decides.
+    """
+    n_items = len(group.items)
+    examined, sums = sums_by_pair([group], [np.arange(n_items)], n_items)
+    # Laid out (sum, deciding item, governed item).
+    takers = sums[..., :3].transpose(2, 0, 1)
+    everyone = takers.diagonal(axis1=1, axis2=2)[..., None]
+    deciding, governed = np.nonzero(np.minimum(takers[0], everyone[0] - takers[0]) >= _FEWEST)
+    takers, everyone = takers[:, deciding, governed], everyone[:, deciding, 0]
+
+    _, mean, variance = _moments(everyone)
+    n, means, variances = _moments(np.stack([takers, everyone - takers], axis=1))
+    # A few surprising answers widen their own side's variance, and so do not pass for a rule.
+    se = np.sqrt((np.maximum(variances, variance) / n).sum(axis=0))
+    sd = np.sqrt(variance)
+    decides = np.abs(means[0] - means[1]) > np.maximum(_ROUTED_IN_AN_ITEM * sd, _BEYOND_CHANCE * se)
+    shift = np.zeros(n_items)
+    np.maximum.at(shift, examined[governed[decides]], (np.abs(means[0] - mean) / sd)[decides])
+    return shift
 
 
-def _residual_sums(counts: FloatArray, expected: FloatArray) -> FloatArray:
-    """For each item, the sums of 1, the residual and its square, over people's posteriors."""
-    residuals = np.arange(len(counts))[:, None, None] - expected
-    return np.array([(counts * residuals**power).sum(axis=(0, 2)) for power in range(3)])
+def _moments(sums: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+    """The number, mean and variance of some values, from the sums of their powers 0, 1 and 2."""
+    n, total, squares = sums
+    return n, total / n, np.maximum(squares / n - (total / n) ** 2, TINY)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from simstudy.arrays import FloatArray
+from simstudy.arrays import BoolArray, FloatArray
 from simstudy.irt.curves import TINY
 from simstudy.irt.forms import Forms
 from simstudy.irt.items import MISSING, Items
@@ -50,6 +50,16 @@ class Takers:
         kept = lengths > 0
         return cls(items, patterns[kept], sizes[kept], nodes, shape.weights((nodes - mean) / sd))
 
+    def part(self, rows: BoolArray, items: BoolArray) -> Self:
+        """Some rows' answers to some items. Rows that are left with no answer are dropped."""
+        if rows.all() and items.all():
+            return self
+        kept = self.items[items]
+        patterns = self.patterns[:, items]
+        rows = rows & (patterns != MISSING).any(axis=1)
+        patterns = np.ascontiguousarray(patterns[rows])
+        return type(self)(kept, patterns, self.counts[rows], self.nodes, self.weights)
+
     def with_own_distribution(self) -> Self:
         """With weights fitted to these people, who may be unlike those that the items came from."""
         rows = slice(None, None, 1 + len(self.patterns) // _MOST_FOR_A_DISTRIBUTION)
@@ -61,6 +71,11 @@ class Takers:
         return replace(self, weights=np.maximum(weights, 1e-12))
 
     @cached_property
+    def n_answers(self) -> FloatArray:
+        """How many people answered each item."""
+        return np.asarray(np.einsum("p,pj->j", self.counts, self.patterns != MISSING))
+
+    @cached_property
     def forms(self) -> Forms:
         return Forms.find(self.patterns)
 
@@ -68,7 +83,7 @@ class Takers:
     def posterior_moments(self) -> tuple[FloatArray, FloatArray]:
         """Each row's posterior mean and variance of ability."""
         mean, square = np.empty((2, len(self.patterns)))
-        for block, own in self._posteriors():
+        for block, own in self.posteriors():
             mean[block], square[block] = own @ self.nodes, own @ self.nodes**2
         return mean, square - mean**2
 
@@ -76,7 +91,7 @@ class Takers:
     def expected_counts(self) -> FloatArray:
         """The people at each node who gave each answer, laid out (category, item, node)."""
         counts = zero_table(self._logs.shape)
-        for block, own in self._posteriors():
+        for block, own in self.posteriors():
             patterns = np.ascontiguousarray(self.patterns[block])
             add_counts(patterns, own * self.counts[block, None], counts)
         return counts
@@ -85,7 +100,8 @@ class Takers:
     def _logs(self) -> FloatArray:
         return log_table(self.items.probabilities(self.nodes).T)
 
-    def _posteriors(self) -> Iterator[tuple[slice, FloatArray]]:
+    def posteriors(self) -> Iterator[tuple[slice, FloatArray]]:
+        """Blocks of rows, each with its posteriors over the nodes."""
         for block in blocks(len(self.patterns), len(self.nodes)):
             joint = posterior(self.patterns[block], self._logs)[0] * self.weights
             yield block, joint / np.maximum(joint.sum(axis=1, keepdims=True), TINY)

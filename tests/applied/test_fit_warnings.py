@@ -35,7 +35,7 @@ def test_two_traits_fit_poorly_in_a_small_sample():
     assert "fits poorly" in said(simstudy.fit(both, "rasch"))
 
 
-def test_scattered_blanks_are_no_misfit_and_the_summary_says_how_few_were_checked():
+def test_scattered_blanks_are_no_misfit_and_every_item_is_checked():
     rng = np.random.default_rng(0)
     responses = answers(rng, 1000).mask(rng.random((1000, 20)) < 0.11)
     n_complete = len(responses.dropna())
@@ -44,7 +44,7 @@ def test_scattered_blanks_are_no_misfit_and_the_summary_says_how_few_were_checke
     assert "fits poorly" not in said(fitted)
     flags = simstudy.analyse_subscores(responses, {"A": NAMES[:10]}, permutations=0)
     for result in (fitted, flags):
-        assert f"S-X2, uses {n_complete} of 1,000 people" in said(result)
+        assert "S-X2" not in said(result)
 
 
 def test_rmsea_interval_reaches_the_true_misfit_of_ignoring_dif():

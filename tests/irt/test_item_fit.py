@@ -9,7 +9,8 @@ from simstudy.irt import Items, estimate_abilities, normal_quadrature, simulate_
 from simstudy.irt.calibration import calibrate
 from simstudy.irt.item_fit import item_fit
 from simstudy.irt.residuals import lz
-from simstudy.irt.score_fit import chances_given_score
+from simstudy.irt.score_fit import chances_given_score, tables_given_other_answers
+from simstudy.irt.takers import Takers
 
 
 def graded(rng, n_items=10):
@@ -32,6 +33,31 @@ def test_chances_given_the_score_agree_with_every_pattern(mixed, monkeypatch, ba
     for pattern in itertools.product(*map(range, mixed.n_categories)):
         joint[every, sum(pattern), pattern] += table[:, every, pattern].prod(axis=1) @ weights
     assert found == pytest.approx(joint / joint.sum(axis=2, keepdims=True), abs=1e-12)
+
+
+def test_tables_given_the_other_answers_agree_with_a_loop_over_people(mixed):
+    rng = np.random.default_rng(0)
+    responses = simulate_responses(rng, mixed, rng.normal(size=60)).astype(float)
+    responses[rng.random(responses.shape) < 0.3] = np.nan
+    group = Takers.of(mixed, mixed.categories(responses), np.arange(60) % 3 + 1)
+    table = mixed.probabilities(group.nodes)
+
+    def posterior(row, items):
+        joint = group.weights * table[:, items, row[items]].prod(axis=1)
+        return joint / joint.sum()
+
+    eap = [posterior(row, np.flatnonzero(row >= 0)) @ group.nodes for row in group.patterns]
+    eap = np.repeat(eap, group.counts.astype(int))
+    edges = eap.mean() + eap.std() * np.linspace(-2, 2, 11)
+    tables = np.zeros((2, 6, 12, 4))
+    for row, count in zip(group.patterns, group.counts, strict=True):
+        taken = np.flatnonzero(row >= 0)
+        for item in taken:
+            others = posterior(row, taken[taken != item])
+            band = np.searchsorted(edges, others @ group.nodes)
+            tables[0, item, band, row[item]] += count
+            tables[1, item, band] += count * others @ table[:, item]
+    assert np.array(tables_given_other_answers(group)) == pytest.approx(tables, abs=1e-10)
 
 
 @pytest.mark.parametrize(
@@ -100,6 +126,7 @@ def test_lz_is_mirts_zh(case):
 
 def test_weights_count_as_repeated_rows():
     responses, weights = draw(3, 300), np.arange(300) % 4 + 1
+    responses[np.arange(150), np.arange(150) % 10] = np.nan
     weighted = item_fit(calibrate(responses, "grm", weights=weights))
     repeated = item_fit(calibrate(np.repeat(responses, weights, axis=0), "grm"))
     for name in ("s_x2", "df", "infit", "outfit", "gap", "n"):
@@ -107,18 +134,26 @@ def test_weights_count_as_repeated_rows():
     assert weighted.pairs.q3 == pytest.approx(repeated.pairs.q3, abs=1e-6)
 
 
-@pytest.mark.parametrize("design", ["plain", "groups", "booklets", "blanks"])
+def leave_blanks(rng, responses, theta, design):
+    n, n_items = responses.shape
+    if design == "booklets":
+        booklet, block = np.arange(n)[:, None] % 4, 4 * np.arange(n_items) // n_items
+        responses[booklet == block] = np.nan
+    chance = {"few": 0.02, "many": 0.25, "weaker": 1 / (1 + np.exp(2 + 0.7 * theta[:, None]))}
+    responses[rng.random(responses.shape) < chance.get(design, 0)] = np.nan
+
+
+@pytest.mark.parametrize("design", ["plain", "groups", "booklets", "few", "many", "weaker"])
 def test_items_that_fit_keep_the_level_and_are_not_named(design):
     fits = []
     for seed in range(25):
         rng = np.random.default_rng(seed)
         group = np.arange(600) % 2 if design == "groups" else np.zeros(600)
-        responses = simulate_responses(rng, graded(rng), rng.normal(group)).astype(float)
-        if design == "booklets":
-            responses[:200, :3] = responses[400:, 7:] = np.nan
-        if design == "blanks":
-            responses[rng.random(responses.shape) < 0.02] = np.nan
+        items, theta = graded(rng), rng.normal(group)
+        responses = simulate_responses(rng, items, theta).astype(float)
+        leave_blanks(rng, responses, theta, design)
         fits.append(item_fit(calibrate(responses, "grm", groups=group)))
+        assert fits[-1].n.tolist() == np.isfinite(responses).sum(axis=0).tolist()
     assert 0.01 < np.mean([fit.p < 0.05 for fit in fits]) < 0.1
     assert np.mean([fit.infit for fit in fits]) == pytest.approx(1, abs=0.005)
     assert not any(fit.matters.any() or fit.pairs.matters.any() for fit in fits)
@@ -137,6 +172,42 @@ def test_only_the_bent_item_and_the_dependent_pair_are_named(n):
     assert n < 10_000 or (fit.p < 0.05).sum() > 6
 
 
+@pytest.mark.parametrize("design", ["booklets", "many", "weaker"])
+def test_a_bent_item_is_found_on_a_long_test_that_nobody_completed(design):
+    rng = np.random.default_rng(4)
+    theta = rng.normal(size=1500)
+    abilities = np.column_stack([theta, np.maximum(1.5 * theta, -0.8 * theta) - 0.8])
+    items = Items("2pl", a=1.4, b=np.roll(np.linspace(-1.5, 1.5, 60), 30))
+    responses = simulate_responses(rng, items, abilities, [1, *[0] * 59]).astype(float)
+    leave_blanks(rng, responses, theta, design)
+    fit = item_fit(calibrate(responses, "2pl"))
+    assert np.flatnonzero(fit.matters).tolist() == [0]
+    assert fit.notes == ()
+
+
+def test_only_the_items_that_a_rule_governs_are_left_out():
+    skipped, routed = draw(10, 3000), draw(11, 3000, 16)
+    skipped[skipped[:, 0] == 0, 7:] = np.nan
+    first = routed[:, :7].sum(axis=1, keepdims=True)
+    route = np.digitize(first, np.quantile(first, [0.33, 0.67]))
+    routed[:, 7:][route != np.arange(9) // 3] = np.nan
+    for responses in (skipped, routed):
+        fit = item_fit(calibrate(responses, "grm"))
+        assert fit.n[:7].tolist() == [3000] * 7
+        assert fit.p[:7].min() > 0.001
+        assert np.isnan(fit.p[7:]).all()
+        assert f"leaves out {len(fit.p) - 7} of {len(fit.p)} items: which items" in fit.notes[0]
+
+
+def test_a_rule_that_few_people_met_costs_only_those_people():
+    responses = draw(12, 10_000)
+    stopped = np.flatnonzero(responses[:, 0] == 0)[:80]
+    responses[stopped, 7:] = np.nan
+    fit = item_fit(calibrate(responses, "grm"))
+    assert fit.n.tolist() == [9920] * 10
+    assert fit.p.min() > 0.001
+
+
 def test_a_flexible_shape_removes_the_misfit_that_a_skewed_trait_causes():
     rng = np.random.default_rng(5)
     responses = simulate_responses(rng, graded(rng), (rng.gamma(2, size=30_000) - 2) / 2**0.5)
@@ -147,15 +218,14 @@ def test_a_flexible_shape_removes_the_misfit_that_a_skewed_trait_causes():
 
 
 def test_s_x2_is_left_out_with_the_reason():
-    gated, scattered = draw(6, 5000), draw(7, 150, 30)
+    gated = draw(6, 5000)
     gated[gated[:, :2].sum(axis=1) < 2, 2:] = np.nan
-    scattered[np.random.default_rng(8).random(scattered.shape) < 0.2] = np.nan
     rarely = (draw(6, 20_000) > 0).astype(float)
     rarely[rarely[:, :2].sum(axis=1) == 0, 2:] = np.nan
     for responses, reason in [
         (rarely, "depends on their ability or their other answers"),
         (gated, "depends on their ability or their other answers"),
-        (scattered, "needs 50 people who answered the same"),
+        (draw(7, 49, 30), "needs three or more items that 50 people of one group answered"),
         (draw(9, 500, 3) > 1, "no degrees of freedom"),
     ]:
         fit = item_fit(calibrate(responses, "grm"))
