@@ -40,6 +40,8 @@ class Sample:
     """People in each (group, item, category)."""
     scales: tuple[IntArray, ...]
     """For each item, the scores that it offers, chosen or not."""
+    pattern_of_row: IntArray
+    """For each row of the responses, its place in `patterns`, or -1 if it holds no answer."""
 
     @classmethod
     def of(
@@ -69,6 +71,8 @@ class Sample:
         rows = np.column_stack([group, categories])[answered]
         distinct, of_row = np.unique(rows.view(f"V{rows.shape[1]}").ravel(), return_inverse=True)
         frequency = np.bincount(of_row, counts[answered]).astype(float)
+        pattern_of_row = np.full(len(given), -1)
+        pattern_of_row[answered] = of_row
         rows = distinct.view(np.int8).reshape(len(distinct), -1)
         group, patterns = rows[:, 0].astype(np.intp), rows[:, 1:].copy()
         tallies = np.zeros((len(labels), len(codes), max(map(len, codes))))
@@ -86,6 +90,7 @@ class Sample:
             frequency,
             tallies,
             scales,
+            pattern_of_row,
         )
         sample._check_identified()
         return sample
