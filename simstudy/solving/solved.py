@@ -12,6 +12,7 @@ import xarray as xr
 
 from simstudy.design.grid import apart
 from simstudy.report.csvfile import write_csv
+from simstudy.report.figures.tools import note_tools
 from simstudy.report.folder import OutputFolder
 from simstudy.report.page import Page
 from simstudy.report.tables.model import Table
@@ -162,6 +163,7 @@ class Solved:
         page.table(table)
         caption = getattr(figure, "caption", "")
         page.figure(save_figure(figure, self.folder / "figures" / "solution"), caption)
+        note_tools(self.folder, "solve")
         if len(failures):
             page.heading("Failures and warnings")
             page.table(Table.from_frame(failures))
