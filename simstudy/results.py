@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -210,11 +210,12 @@ class Results:
 
         manifest, records = self._manifest, self._stored.store.records
         stamp = digest(self._stored.state, manifest.tables, manifest.figures, len(records))
+        draft = cache(lambda: self.describe().to_markdown())
         problems = []
         if force or not are_current(self.folder, stamp):
-            problems = write_outputs(self.folder, self._outputs(), stamp)
+            problems = write_outputs(self.folder, self._outputs(), stamp, meanwhile=draft)
             (self.folder / _SUMMARY_STAMP).write_bytes(self._summary_stamp())
-        return problems + write_draft(self.folder, self.describe().to_markdown())
+        return problems + write_draft(self.folder, draft())
 
     def _report_so_far(self) -> None:
         """For a run that goes on. These outputs get no stamp, and so never pass for up to date."""

@@ -18,14 +18,16 @@ from simstudy.atomic import replacing
 from simstudy.design.digest import digest, file_digest
 from simstudy.design.grid import apart
 from simstudy.errors import InputError
+from simstudy.exiting import hasten_exit
 from simstudy.imports import import_quickly
 from simstudy.report.background import in_background
 from simstudy.report.csvfile import write_csv
 from simstudy.report.defaults import default_figures, default_tables
 from simstudy.report.figures import FOR_FIGURES, write_files
+from simstudy.report.figures.tools import note_tools
 from simstudy.report.folder import REPORT, OutputFolder
 from simstudy.report.numbers import label_text
-from simstudy.report.run_page import run_page, what_matters
+from simstudy.report.run_page import closing_sections, run_page
 from simstudy.report.specs import FigureSpec, TableSpec
 from simstudy.report.tables.make import make_table
 from simstudy.report.tables.model import Table
@@ -81,7 +83,7 @@ class _Drawing(NamedTuple):
 
 def are_current(folder: Path, stamp: str) -> bool:
     """Whether the outputs were written in full with this stamp, and are all still there."""
-    paths = [folder / name for name in (_STAMP, *ALWAYS_WRITTEN, *_output_folder(folder).earlier)]
+    paths = [folder / name for name in (_STAMP, *ALWAYS_WRITTEN, *run_folder(folder).earlier)]
     return all(path.is_file() for path in paths) and paths[0].read_bytes() == _sealed(folder, stamp)
 
 
@@ -90,13 +92,16 @@ def _sealed(folder: Path, stamp: str) -> bytes:
     return digest(stamp, *(file_digest(folder / name) for name in ALWAYS_WRITTEN)).encode()
 
 
-def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
+def write_outputs(
+    folder: Path, run: RunOutputs, stamp: str = "", meanwhile: Callable[[], object] = lambda: None
+) -> list[str]:
     """Write the summary, tables, figures and report, and remove our own that are out of date.
 
     A declared table or figure that cannot be made, or would replace a user's file, is left out.
-    The reasons are returned.
+    The reasons are returned. `meanwhile` is other work, to do while the figures are drawn.
     """
-    files = _output_folder(folder)
+    hasten_exit()
+    files = run_folder(folder)
     files.claim(ALWAYS_WRITTEN)
     (folder / _STAMP).unlink(missing_ok=True)
     stems = None if run.is_partial else _Stems(files)
@@ -110,25 +115,26 @@ def write_outputs(folder: Path, run: RunOutputs, stamp: str = "") -> list[str]:
     with in_background(draw_first_half) if half else nullcontext(draw_first_half) as first_half:
         _write_summary(run, folder)
         tables = list(_write_tables(table_plans, stems, problems))
-        shares = what_matters(run.summary)
+        closing = closing_sections(run.summary, run.failures, run.provenance)
+        meanwhile()
         second_half = _draw(run, figure_plans[half:])
+        if figure_plans and not run.is_partial:
+            note_tools(folder, "run")
         figures = list(_write_figures(first_half() + second_half, stems, problems))
+        # The fork ends in its own time, while the page is written.
+        name, warnings = run.name, problems
+        if run.is_partial:
+            now = f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"
+            name, warnings = f"{name} (partial)", [_PARTIAL.format(now), *problems]
+        page = run_page(name, run.summary, run.measures, run.design, warnings, tables, figures)
+        page.extend(closing)
+        page.save(folder / REPORT)
 
-    name, warnings = run.name, problems
-    if run.is_partial:
-        name = f"{name} (partial)"
-        warnings = [_PARTIAL.format(f"{datetime.now().astimezone():%Y-%m-%d %H:%M %Z}"), *problems]
-    page = run_page(
-        name, run.summary, run.measures, tables, figures, shares, run.failures, warnings,
-        design=run.design, provenance=run.provenance,
-    )  # fmt: skip
-    page.save(folder / REPORT)
-    if run.is_partial:
-        return problems
-    files.remove_stale()
-    if not problems:
-        with replacing(folder / _STAMP) as path:
-            path.write_bytes(_sealed(folder, stamp))
+    if not run.is_partial:
+        files.remove_stale()
+        if not problems:
+            with replacing(folder / _STAMP) as path:
+                path.write_bytes(_sealed(folder, stamp))
     return problems
 
 
@@ -225,7 +231,8 @@ def _write_figures(
         yield drawing.files[".png"], drawing.caption
 
 
-def _output_folder(path: Path) -> OutputFolder:
+def run_folder(path: Path) -> OutputFolder:
+    """The folder of a run's outputs, which 0.1.0 may have written."""
     try:
         listed = [*ALWAYS_WRITTEN, *json.loads((path / _LISTED_BY_0_1_0).read_bytes())]
     except (OSError, ValueError):

@@ -8,7 +8,7 @@ from functools import cache
 from html import escape
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from simstudy.atomic import replacing
 from simstudy.report.tables.markup import TABLE_CSS, to_html
@@ -21,17 +21,19 @@ _MOST_ROWS, _MOST_CELLS = 400, 10_000
 _SCREEN_SCALE = 0.6  # of a figure's pixels, so that its text is about the size of the page's
 
 
+class _Heading(NamedTuple):
+    html: str
+
+
 class Page:
     """Add the parts in order, then `save`. Three or more sections get a table of contents."""
 
     def __init__(self, title: str) -> None:
         self._title = escape(title)
-        self._sections: list[str] = []
-        self._parts: list[str] = []
+        self._parts: list[str | _Heading] = []
 
     def heading(self, text: str) -> None:
-        self._sections.append(escape(text))
-        self._parts.append(f'<h2 id="section-{len(self._sections)}">{escape(text)}</h2>')
+        self._parts.append(_Heading(escape(text)))
 
     def subheading(self, text: str) -> None:
         self._parts.append(f"<h3>{escape(text)}</h3>")
@@ -80,8 +82,20 @@ class Page:
             f"<figcaption>{escape(caption)}</figcaption></figure>"
         )
 
+    def extend(self, other: "Page") -> None:
+        """Add all the parts of another page."""
+        self._parts += other._parts
+
     def to_html(self) -> str:
-        links = [f'<a href="#section-{i}">{text}</a>' for i, text in enumerate(self._sections, 1)]
+        links: list[str] = []
+        body = []
+        for part in self._parts:
+            if isinstance(part, _Heading):
+                anchor = f"section-{len(links) + 1}"
+                links.append(f'<a href="#{anchor}">{part.html}</a>')
+                body.append(f'<h2 id="{anchor}">{part.html}</h2>')
+            else:
+                body.append(part)
         return "\n".join(
             [
                 '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">',
@@ -89,7 +103,7 @@ class Page:
                 f"<title>{self._title}</title>\n<style>\n{_css()}</style>\n</head>\n<body>",
                 f"<h1>{self._title}</h1>",
                 *([f"<nav>{' '.join(links)}</nav>"] if len(links) >= 3 else []),
-                *self._parts,
+                *body,
                 "</body>\n</html>\n",
             ]
         )

@@ -25,15 +25,12 @@ def run_page(
     name: str,
     summary: xr.Dataset,
     measures: Mapping[str, Measure],
+    design: Mapping[str, str],
+    problems: Sequence[str],
     tables: Sequence[Table],
     figures: Sequence[tuple[bytes, str]],
-    shares: Table | None,
-    failures: pd.DataFrame,
-    problems: Sequence[str],
-    *,
-    design: Mapping[str, str],
-    provenance: Mapping[str, str],
 ) -> Page:
+    """The report, as far as its figures."""
     page = Page(f"Simulation study: {name}")
     remarks = method_remarks(summary, {name: name for name in measure_names(summary)}, {})
     for warning in (*progress_notes(summary, {}), *remarks, *problems):
@@ -55,7 +52,15 @@ def run_page(
         page.heading("Figures")
     for image, caption in figures:
         page.figure(image, caption)
-    if shares:
+    return page
+
+
+def closing_sections(
+    summary: xr.Dataset, failures: pd.DataFrame, provenance: Mapping[str, str]
+) -> Page:
+    """The rest of the report, which need not wait for the figures."""
+    page = Page("")
+    if shares := _what_matters(summary):
         page.heading("What matters")
         page.table(shares)
     page.heading("Failures")
@@ -79,7 +84,7 @@ def _describe(summary: xr.Dataset, name: str, measure: Measure) -> str:
     return f"{measure.describe()} It has no value for {', '.join(blank)}."
 
 
-def what_matters(summary: xr.Dataset) -> Table | None:
+def _what_matters(summary: xr.Dataset) -> Table | None:
     """The shares of variation, for as many measures and interactions as a bounded time allows."""
     chosen, n_cells, effort = [], 0, 0
     for name in measure_names(summary):

@@ -39,6 +39,7 @@ _STYLE: dict[Any, Any] = {
     "lines.linewidth": 1.2,
     "lines.markersize": 3.5,
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "ps.fonttype": 42,  # else a PDF too embeds its font once more, for the minus sign
     "savefig.dpi": DPI,
     "svg.hashsalt": "simstudy",
     "text.parse_math": False,  # a label with $ in it is text
