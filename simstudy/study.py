@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
@@ -16,17 +15,16 @@ import numpy as np
 from simstudy import measures as standard
 from simstudy.arrays import IntArray
 from simstudy.cases import CaseSource, list_cases
+from simstudy.declarations import Declarations
 from simstudy.design.cells import Design
-from simstudy.design.declared import Declared
+from simstudy.design.declared import DeclaredConditions
 from simstudy.design.grid import Exclusion
 from simstudy.design.spellings import History
-from simstudy.design.steps import Step, find_defaults
-from simstudy.design.variants import methods_named, with_variants
+from simstudy.design.steps import find_defaults
 from simstudy.errors import InputError, whole_number
 from simstudy.notifying import Notice, notifying
 from simstudy.options import MAX_REPLICATIONS, Folder, Options, spelled_out
 from simstudy.report.specs import FigureSpec, TableSpec
-from simstudy.summary import binding
 from simstudy.summary.measure import Measure, names_of
 from simstudy.summary.precision import Precision
 
@@ -36,6 +34,7 @@ if TYPE_CHECKING:
     from simstudy.blueprint import Blueprint
     from simstudy.planning import Plan
     from simstudy.results import Results
+    from simstudy.solving.question import Question
     from simstudy.solving.solved import Solved
     from simstudy.store.manifest import Manifest
     from simstudy.store.store import Store
@@ -97,21 +96,17 @@ class Study:
         self.batch_size = batch_size
         if batch_size is not None:
             self.batch_size = whole_number("batch_size", batch_size, 1, MAX_REPLICATIONS)
-        self._steps: dict[str, Step] = {}
-        self._varied: dict[str, Mapping[str, Any] | None] = {}
-        self._measures: dict[str, Measure] = {}
-        self._tables: dict[str, TableSpec] = {}
-        self._figures: dict[str, FigureSpec] = {}
         caller = inspect.currentframe().f_back.f_globals  # type: ignore[union-attr]
         self.file = Path(caller["__file__"]).absolute() if caller.get("__file__") else None
         # The docstring of a notebook, or of a subclass's module, is not about this study.
         self._purpose = caller.get("__doc__") if self.file and type(self) is Study else None
         listed = list_cases(cases, self._folder)
-        self._conditions = Declared().changed(grid, constants, exclude, listed, sample, fraction)
-        self._grid = self._conditions.grid()
+        conditions = DeclaredConditions().changed(
+            grid, constants, exclude, listed, sample, fraction
+        )
+        self._declared = Declarations(conditions, conditions.grid())
         self.out = Path("results", name)
         self._last_run: tuple[int, Path] | None = None
-        self._cells: dict[tuple[str, str], int | None] = {}
 
     @overload
     def step(self, function: F, /, **options: Any) -> F: ...
@@ -167,7 +162,7 @@ class Study:
                 raise InputError(f'{option}= is a dict by name, as in dims={{"beta": "term"}}.')
         named = {output: names_of(each) for output, each in (dims or {}).items()}
         options = {"bind": dict(bind or {}), "when": when, "dims": named, "coords": coords or {}}
-        return self._declare(function, name, vary, recorded=True, **options)
+        return self._declare(function, name, vary=vary, recorded=True, **options)
 
     def measure(
         self,
@@ -197,22 +192,21 @@ class Study:
         """
         if not isinstance(name, str) or not name or "/" in name:
             raise InputError("A measure needs a name first, without a slash in it.")
-        others = self._measures.keys() - ({name} if self._redefines("measure", name) else set())
-        if _columns([name]) & _columns(others):
-            raise InputError(f'The measure "{name}" clashes with an earlier one. Rename it.')
         if not isinstance(measure, Measure):
             measure = standard.custom(measure)
-        self._measures[name] = measure.declared(
+        measure = measure.declared(
             name, truth=truth, methods=methods, where=where, over=over, common=common
         )
+        self._declared.add_measure(name, measure)
 
     def table(self, name: str, measures: Any, **options: Any) -> None:
         """Declare a table that every run writes; docs/tables-and-figures.md lists the options."""
-        self._tables[name] = TableSpec.parse(name, {"measures": measures, **options})
+        self._declared.tables[name] = TableSpec.parse(name, {"measures": measures, **options})
 
     def figure(self, name: str, kind: str, measure: str | Sequence[str], **options: Any) -> None:
         """Declare a figure that every run writes."""
-        self._figures[name] = FigureSpec.parse(name, {"kind": kind, "measure": measure, **options})
+        spec = FigureSpec.parse(name, {"kind": kind, "measure": measure, **options})
+        self._declared.figures[name] = spec
 
     def with_design(
         self,
@@ -231,16 +225,11 @@ class Study:
         sample with only a size resizes the old one. Constants and exclusions are added. A factor
         may become a constant, or a constant a factor. `vary` replaces that of the methods it names.
         """
-        study = copy.copy(self)
-        for name in ("_steps", "_measures", "_tables", "_figures"):
-            setattr(study, name, dict(getattr(self, name)))
-        study._varied = {**self._varied, **(vary or {})}
         listed = list_cases(cases, self._folder)
-        study._conditions = self._conditions.changed(
+        conditions = self._declared.conditions.changed(
             grid, constants, exclude, listed, sample, fraction
         )
-        study._grid = study._conditions.grid()
-        return study
+        return self._with(self._declared.with_conditions(conditions, vary or {}))
 
     @spelled_out(Options)
     def run(self, options: Options) -> "Results":
@@ -279,22 +268,19 @@ class Study:
         began, given = time.monotonic(), Options.for_solving(options)
         self._tell_a_loader(given)
         from simstudy import running
-        from simstudy.solving.question import Question
         from simstudy.solving.solve import solve
         from simstudy.store.store import Store
 
         with notifying(given.notify, self.name) as notice:
-            question = Question.of(
-                self._conditions.grid_for_solving(setting), find_defaults(self._steps),
-                self._measures, setting=setting, between=between, measure=measure, target=target,
-                tolerance=tolerance, multiple_of=multiple_of,
+            question = self._question(
+                setting, between=between, measure=measure, target=target, tolerance=tolerance,
+                multiple_of=multiple_of,
             )  # fmt: skip
-            study = copy.copy(self)
-            study._grid, study._tables, study._figures = question.first_grid(), {}, {}
+            study = self._at_the_start_of(question)
             store = Store(Path(f"{self.out}_{setting}" if given.out is None else given.out))
             seed = study._seed(given, store.open_for(self.name), store)
-            job = partial(solve, question=question, exclude=self._conditions.exclude)
-            counts = np.zeros(len(study._grid), np.int64)
+            job = partial(solve, question=question, exclude=self._declared.conditions.exclude)
+            counts = np.zeros(len(study._declared.grid), np.int64)
             solved = running.with_a_runner(job, study._blueprint, seed, counts, store, given, began)
             notice.details = f"See {solved.folder.absolute()}\n{solved!r}"
             return solved
@@ -317,7 +303,7 @@ class Study:
         overview = blueprint.manifest(counts).overview()
         if self.seed is None:
             overview["Seed"] = "drawn at the first run"
-        for name in blueprint.design.program.defaults.keys() - set(self._grid.names):
+        for name in blueprint.design.program.defaults.keys() - set(self._declared.grid.names):
             overview[f"Constant {name}"] += "  (default)"
         return make_plan(blueprint, counts, workers, overview, methods)
 
@@ -414,22 +400,29 @@ class Study:
     def _folder(self) -> Path:
         return self.file.parent if self.file else Path.cwd()
 
-    def _declare(
-        self, function: F | None, name: str | None, vary: Any = None, **options: Any
-    ) -> Any:
+    def _declare(self, function: F | None, name: str | None, **options: Any) -> Any:
+        """With no function, a decorator that waits for one."""
         if function is None:
-            return lambda function: self._declare(function, name, vary, **options)
-        if not callable(function):
-            raise InputError(
-                f'A step is a function, not {function!r}. To name one, use name="...".'
-            )
-        name = name or getattr(function, "__name__", "<lambda>")
-        if name in ("<lambda>", "rng", "batch_size"):
-            raise InputError(f'{function!r} needs a name of its own. Give it one with name="...".')
-        if not self._redefines("step", name) and name in self._steps:
-            raise InputError(f'The study already has a step or method "{name}". Use name="...".')
-        self._steps[name], self._varied[name] = Step(name, function, **options), vary
+            return lambda function: self._declare(function, name, **options)
+        self._declared.add_step(function, name, **options)
         return function
+
+    def _with(self, declared: Declarations) -> "Study":
+        study = copy.copy(self)
+        study._declared = declared
+        return study
+
+    def _question(self, setting: str, **asked: Any) -> "Question":
+        from simstudy.solving.question import Question
+
+        grid = self._declared.conditions.grid_for_solving(setting)
+        defaults = find_defaults(self._declared.steps)
+        return Question.of(grid, defaults, self._declared.measures, setting=setting, **asked)
+
+    def _at_the_start_of(self, question: "Question") -> "Study":
+        """A copy with a search's first conditions. The declared layouts do not fit those."""
+        grid = question.first_grid()
+        return self._with(replace(self._declared, grid=grid, tables={}, figures={}))
 
     def _tell_a_loader(self, options: Options) -> None:
         """A script that is being loaded stops here, having shown its defaults."""
@@ -438,20 +431,13 @@ class Study:
             self.replications = options.replications or self.replications
             loading(self)
 
-    def _redefines(self, kind: str, name: str) -> bool:
-        """Whether a notebook declared this name in an earlier run of a cell, and so replaces it."""
-        shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
-        cell = shell.execution_count if shell else None
-        earlier, self._cells[kind, name] = self._cells.get((kind, name), cell), cell
-        return bool(earlier != cell)
-
     def _precision(self, options: Options) -> Precision | None:
         if not options.mcse:
             return None
         fewest = whole_number("min_replications", options.min_replications, 1, MAX_REPLICATIONS)
         most = whole_number("max_replications", options.max_replications, 2, MAX_REPLICATIONS)
         precision = Precision(options.mcse, fewest, most)
-        precision.check(self._measures)
+        precision.check(self._declared.measures)
         return precision
 
     def _counts(self, given: int | None, earlier: "Manifest | None" = None) -> IntArray:
@@ -459,7 +445,8 @@ class Study:
         if given is None:
             stored = _DEFAULT_REPLICATIONS if earlier is None else int(earlier.replications.max())
             given = self.replications or stored
-        return np.full(len(self._grid), whole_number("replications", given, 1, MAX_REPLICATIONS))
+        count = whole_number("replications", given, 1, MAX_REPLICATIONS)
+        return np.full(len(self._declared.grid), count)
 
     def _seed(self, options: Options, earlier: "Manifest | None", store: "Store") -> int:
         for seed in (options.seed, self.seed, None if earlier is None else earlier.seed):
@@ -475,25 +462,15 @@ class Study:
     ) -> "Blueprint":
         from simstudy.blueprint import Blueprint
 
-        if needs_method and not any(step.recorded for step in self._steps.values()):
+        declared = self._declared
+        if needs_method and not any(step.recorded for step in declared.steps.values()):
             raise InputError("The study has no method. Declare one with @study.method.")
-        steps = with_variants(self._steps, self._varied)
-        settings = [*self._grid.names, *find_defaults(steps)]
-        measures = {k: binding.with_outputs(k, m, settings) for k, m in self._measures.items()}
-        for name, measure in measures.items():
-            if measure.methods:
-                named = tuple(methods_named(measure.methods, steps))
-                measures[name] = replace(measure, methods=named)
-        steps |= binding.recorders(measures, steps)
+        steps, measures = declared.expanded()
         seed, history = whole_number("seed", seed, 0, _MAX_SEED), history or History()
-        design = Design.of(steps, self._grid, seed, self.batch_size, self._folder, history)
+        design = Design.of(steps, declared.grid, seed, self.batch_size, self._folder, history)
         blueprint = Blueprint(
-            self.name, self.file, design, measures, self._tables, self._figures,
-            purpose=self._purpose, exclusions=self._conditions.exclude,
+            self.name, self.file, design, measures, declared.tables, declared.figures,
+            purpose=self._purpose, exclusions=declared.conditions.exclude,
         )  # fmt: skip
         blueprint.check()
         return blueprint
-
-
-def _columns(measures: Iterable[str]) -> set[str]:
-    return {name + end for name in measures for end in ("", "_mcse", "_n")}

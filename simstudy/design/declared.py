@@ -10,7 +10,7 @@ from simstudy.errors import InputError
 
 
 @dataclass(frozen=True)
-class Declared:
+class DeclaredConditions:
     """The arguments of `make_grid`."""
 
     factors: Mapping[str, Any] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Declared:
         cases: Sequence[Mapping[str, Any]] | None,
         sample: Mapping[str, Any] | None,
         fraction: int | None,
-    ) -> "Declared":
+    ) -> "DeclaredConditions":
         """As `Study.with_design` describes."""
         if not isinstance(sample, Mapping | None):
             raise InputError('sample= is a dict, as in {"size": 64, "n": {"from": 10, "to": 99}}.')
@@ -50,7 +50,7 @@ class Declared:
         else:
             is_replaced = grid is not None or cases is not None or sample is not None
         if is_replaced:
-            old = Declared(constants=old.constants, cases=cases)
+            old = DeclaredConditions(constants=old.constants, cases=cases)
         if sample is None and old.sample:
             kept = {k: v for k, v in old.sample.items() if k == "size" or k not in constants}
             sample = kept if len(kept) > 1 else None

@@ -76,9 +76,8 @@ def parse_level(factor: str, given: Any) -> Level:
                 f'Factor "{factor}": the level {dict(given)!r} carries settings but has no label. '
                 'Add one, such as level = "small".'
             )
-        named, values = given["level"], {factor: given["level"], **given}
-        del values["level"]
-        values.setdefault(factor, named)
+        named = given["level"]
+        values = {factor: named} | {name: each for name, each in given.items() if name != "level"}
     else:
         named, values = given, {factor: given}
     if (label := label_of(named)) is None:

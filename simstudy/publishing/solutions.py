@@ -60,7 +60,7 @@ def check_solution(
         options = Options(max_replications=asked.max_replications, methods=asked.methods, workers=0)
         reader = _Reader(blueprint, store, options)
         reader.reconcile()
-        rounds = Rounds(reader, question, study._conditions.exclude)
+        rounds = Rounds(reader, question, study._declared.conditions.exclude)
         rows = rounds.run()
     except InputError as error:
         found.differences.append(f"the search behind solution.csv does not repeat. {error}")

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import NamedTuple
 
 from simstudy.blueprint import Blueprint
 from simstudy.design.cells import Cell, Design, Job
-from simstudy.design.steps import find_defaults
 from simstudy.engine.reuse.changes import Changes
 from simstudy.errors import InputError
 from simstudy.loading import bundled
@@ -188,16 +186,13 @@ def choose_subject(store: Store, manifest: Manifest, studies: Iterable[Study]) -
 def posed(study: Study, asked: Asked, store: Store) -> tuple[Question, Blueprint]:
     """A stored question about today's study, and the blueprint that its search starts from."""
     low, high, unit = asked.axis
-    question = Question.of(
-        study._conditions.grid_for_solving(asked.setting),
-        find_defaults(study._steps), study._measures, setting=asked.setting,
-        between=(low, high), measure=asked.measure, target=asked.target,
+    question = study._question(
+        asked.setting, between=(low, high), measure=asked.measure, target=asked.target,
         tolerance=asked.tolerance, multiple_of=int(unit) or None,
     )  # fmt: skip
     question = replace(question, axis=Axis(low, high, int(unit)))
-    study = copy(study)
-    study._grid, study._tables, study._figures = question.first_grid(), {}, {}
-    return question, study._blueprint(asked.seed, store.history(asked.seed))
+    history = store.history(asked.seed)
+    return question, study._at_the_start_of(question)._blueprint(asked.seed, history)
 
 
 def shown_by(store: Store, manifest: Manifest, study: Study, asked: Asked | None) -> Subject:

@@ -139,7 +139,7 @@ def _describe_coverage(subject: Subject, study: Study | None, found: Verificatio
     if methods := [m for m in subject.blueprint.design.visible if m not in manifest.methods]:
         found.left_out.append(f"methods of the study that the folder lacks ({first_few(methods)})")
     if study is not None and subject.is_aligned:
-        n_more = len(manifest.conditions.union(study._grid.conditions)[0]) - len(manifest)
+        n_more = len(manifest.conditions.union(study._declared.grid.conditions)[0]) - len(manifest)
         if n_more:
             found.left_out.append(f"{n_more:,} condition(s) of the study that the folder lacks")
 

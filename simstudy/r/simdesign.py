@@ -94,9 +94,9 @@ class _ScriptStudy(Study):
     def _counts(self, given: int | None, earlier: Manifest | None = None) -> IntArray:
         if given is not None or self.replications != max(self._simulation.replications):
             return super()._counts(given, earlier)
-        own, counts = self._simulation, []
-        for position in self._grid.positions.tolist():
-            case = {name: each.value for name, each in self._grid.settings(position).items()}
+        own, grid, counts = self._simulation, self._declared.grid, []
+        for position in grid.positions.tolist():
+            case = {name: each.value for name, each in grid.settings(position).items()}
             count = own.replications[own.place_of(case)]
             counts.append(whole_number("replications", count, 1, MAX_REPLICATIONS))
         return np.array(counts)

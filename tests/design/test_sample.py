@@ -112,7 +112,7 @@ def test_a_constant_and_a_sampled_factor_can_change_places():
     study = Study("s", constants={"rho": 0.1}, sample={"size": 4, "n": N})
     varied = study.with_design(sample={"size": 4, **SAMPLE})
     assert not varied._grid.constants
-    assert list(varied.with_design(constants={"n": 5})._grid.factors) == ["rho", "errors"]
+    assert list(varied.with_design(constants={"n": 5})._declared.grid.factors) == ["rho", "errors"]
 
 
 def two_levels(count):
@@ -206,7 +206,7 @@ CASES = [
 
 
 def typed(study):
-    settings = (study._grid.settings(at) for at in study._grid.positions)
+    settings = (study._declared.grid.settings(at) for at in study._declared.grid.positions)
     return [{name: repr(each.value) for name, each in case.items()} for case in settings]
 
 

@@ -66,7 +66,7 @@ def test_each_stage_and_study_of_a_script_is_found_and_nothing_is_written(here):
     assert snapshot(here) == before
     assert simstudy.archive("first", "a.zip").data == {}
     assert b"mv first packed\npython script.py\n" in contents("a.zip")["README.md"]
-    assert list(simstudy.load("script.py")._steps) == ["draw", "average"]
+    assert list(simstudy.load("script.py")._declared.steps) == ["draw", "average"]
 
     edit("script.py", "append(-1)", "append(0)")
     assert [each.split(":")[0] for each in verify("first").differences] == ['"largest"']
