@@ -56,7 +56,8 @@ def with_a_runner(
     exact_only = False
     while True:
         agreements = Agreements(store.folder, seed)
-        blueprint = make_blueprint(seed, replace(store.history(seed), exact_only=exact_only))
+        history = replace(store.history(seed, agreements), exact_only=exact_only)
+        blueprint = make_blueprint(seed, history)
         if options.shard and not agreements.propose(blueprint.design.speller.spellings):
             continue
         try:

@@ -146,9 +146,12 @@ class Store:
         found = {s.origin.cpu for spans in every for s in spans if s.segment.writer in writers}
         return sorted(found - {""})
 
-    def history(self, seed: int) -> History:
-        """What the runs so far have settled about a study's settings."""
-        spellings = Agreements(self.folder, seed).spellings
+    def history(self, seed: int, agreements: Agreements | None = None) -> History:
+        """What the runs so far have settled about a study's settings.
+
+        A caller that has read the shards' `agreements` gives them, to save a second reading.
+        """
+        spellings = dict((agreements or Agreements(self.folder, seed)).spellings)
         spellings |= {k: v for r in self.records if r.seed == seed for k, v in r.spellings.items()}
         written = {k: v for record in reversed(self.records) for k, v in record.written.items()}
         early_keys = {
