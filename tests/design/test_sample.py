@@ -111,7 +111,7 @@ def test_a_sample_grows_merges_and_is_replayed(rerun):
 def test_a_constant_and_a_sampled_factor_can_change_places():
     study = Study("s", constants={"rho": 0.1}, sample={"size": 4, "n": N})
     varied = study.with_design(sample={"size": 4, **SAMPLE})
-    assert not varied._grid.constants
+    assert not varied._declared.grid.constants
     assert list(varied.with_design(constants={"n": 5})._declared.grid.factors) == ["rho", "errors"]
 
 
