@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from simstudy.store.store import Store, read_notes
+from simstudy.store.columns import read_notes
+from simstudy.store.store import Store
 
 _PATH = re.compile(
     r"""(?<![\w.:/<*)}\]~-])(?:/[\w.@+-]+){2,}"""  # /home/me

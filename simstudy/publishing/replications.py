@@ -19,7 +19,7 @@ from simstudy.options import Options
 from simstudy.publishing.subject import Subject
 from simstudy.publishing.verification import Verification
 from simstudy.runner import Runner
-from simstudy.store.store import read_notes
+from simstudy.store.columns import read_notes
 from simstudy.words import first_few
 
 # An edit may show in only a few replications.

@@ -1,6 +1,6 @@
-"""Read what a segment holds beside numeric outputs: labels, times and failures.
+"""Read the columns of spans: outputs, labels, times, failures and notes.
 
-As `read_output` does, each gives blocks: a span's number, a first replication, and the values.
+All but the notes come as blocks: a span's number, a first replication, and the values from there.
 """
 
 import json
@@ -12,32 +12,35 @@ import numpy as np
 import pyarrow as pa
 
 from simstudy.store.labels import LabelValue
-from simstudy.store.segments import LABEL, Span, read_spans
+from simstudy.store.rows import Note
+from simstudy.store.segments import LABEL, NOTE_COLUMNS, OUTPUT, Span, read_spans
 
 Blocks = Iterator[tuple[int, int, Any]]
+
+
+def read_output(spans: Sequence[Span], output: str) -> Blocks:
+    """An output's numbers."""
+    numbers = [k for k, span in enumerate(spans) if output in span.shapes]
+    return _read(spans, numbers, OUTPUT, output, lambda flat: flat.to_numpy(zero_copy_only=False))
 
 
 def read_labels(
     spans: Sequence[Span], output: str, code: Callable[[LabelValue], float] | None = None
 ) -> Blocks:
     """An output's labels, or their codes. NaN stands where a replication has no label."""
-    numbers = [k for k, span in enumerate(spans) if output in span.labelled]
-    for table, parts in read_spans([spans[k] for k in numbers], [LABEL + output]):
-        column = table.column(0).combine_chunks()
-        listed = pa.types.is_list(column.type)
-        offsets = column.offsets.to_numpy() if listed else range(len(column) + 1)
-        texts = (column.values if listed else column).dictionary_encode()
+
+    def decode(flat: pa.Array) -> Any:
+        texts = flat.dictionary_encode()
         parsed = json.loads(f"[{','.join(texts.dictionary.to_pylist())}]")
         distinct = [each if isinstance(each, str) else frozenset(each) for each in parsed]
         if code is None:
             lookup = np.array([*distinct, math.nan], dtype=object)
         else:
             lookup = np.array([*map(code, distinct), math.nan])
-        values = lookup[texts.indices.fill_null(-1).to_numpy()]
-        for number, part in parts:
-            count = part.stop - part.start
-            block = values[offsets[part.row] : offsets[part.row + count]]
-            yield numbers[number], part.start, block.reshape(count, *part.shapes[output])
+        return lookup[texts.indices.fill_null(-1).to_numpy()]
+
+    numbers = [k for k, span in enumerate(spans) if output in span.labelled]
+    return _read(spans, numbers, LABEL, output, decode)
 
 
 def read_seconds(spans: Sequence[Span]) -> Blocks:
@@ -60,6 +63,43 @@ def read_failures(spans: Sequence[Span]) -> Blocks:
         failed = _failed(table)
         for number, part in parts:
             yield numbers[number], part.start, failed[part.row : part.row + part.stop - part.start]
+
+
+def read_notes(spans: Sequence[Span]) -> Iterator[tuple[int, range, Note]]:
+    """Each error or warning: its span's number, and the consecutive replications that have it."""
+    numbers = [k for k, span in enumerate(spans) if span.noted]
+    for table, parts in read_spans([spans[k] for k in numbers], NOTE_COLUMNS):
+        columns = [column.combine_chunks() for column in table.columns]
+        codes = np.column_stack([column.indices.fill_null(-1).to_numpy() for column in columns])
+        texts = [[*column.dictionary.to_pylist(), None] for column in columns]
+        for number, part in parts:
+            rows = codes[part.row : part.row + part.stop - part.start]
+            edges = [0, *(np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1).tolist()]
+            for a, b, code in zip(
+                edges, [*edges[1:], len(rows)], rows[edges].tolist(), strict=True
+            ):
+                if max(code) >= 0:
+                    note = Note(*(each[k] for each, k in zip(texts, code, strict=True)))
+                    yield numbers[number], range(part.start + a, part.start + b), note
+
+
+def _read(
+    spans: Sequence[Span],
+    numbers: list[int],
+    prefix: str,
+    output: str,
+    decode: Callable[[pa.Array], Any],
+) -> Blocks:
+    """One of an output's columns in the spans with those numbers. An array is stored as a list."""
+    for table, parts in read_spans([spans[k] for k in numbers], [prefix + output]):
+        column = table.column(0).combine_chunks()
+        is_list = pa.types.is_list(column.type)
+        offsets = column.offsets.to_numpy() if is_list else range(len(column) + 1)
+        values = decode(column.values if is_list else column)
+        for number, part in parts:
+            count = part.stop - part.start
+            block = values[offsets[part.row] : offsets[part.row + count]]
+            yield numbers[number], part.start, block.reshape(count, *part.shapes[output])
 
 
 def _failed(table: pa.Table) -> Any:

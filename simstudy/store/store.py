@@ -2,16 +2,13 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from simstudy.arrays import FloatArray
 from simstudy.design.cells import Cell
 from simstudy.design.spellings import History
 from simstudy.errors import InputError
@@ -19,8 +16,8 @@ from simstudy.store.agreements import Agreements
 from simstudy.store.disk import files_in, is_intact, patiently
 from simstudy.store.manifest import Manifest, Method
 from simstudy.store.provenance import RunRecord, read_records
-from simstudy.store.rows import Note
-from simstudy.store.segments import NOTE_COLUMNS, OUTPUT, Segment, Span, read_index, read_spans
+from simstudy.store.ranges import without_overlaps
+from simstudy.store.segments import Segment, Span, read_index
 from simstudy.store.twins import find_twins
 from simstudy.store.writer import Writer
 
@@ -46,10 +43,10 @@ class Store:
         self.index: dict[tuple[str, str], dict[str, list[Span]]] = {}
         self._kept: dict[tuple[str, ...], set[str]] = {}
         self._twins: dict[str, set[str]] = {}
-        self._outlines: dict[str, str] = {}
         self._floors: dict[tuple[str, ...], int] = {}
         self._discarded: list[str] = []
         self._left_out: set[Path] = set()
+        self.outlines: dict[str, str] = {}  # Of each fingerprint, where a run has recorded one.
         # The digest of each input file, as the latest run to look at it found it.
         self.files: dict[str, str] = {}
         # By method and settings, then by writer: the files that those rows rest on.
@@ -90,7 +87,7 @@ class Store:
         self._catch_up()
         self.records = patiently(lambda: read_records(self.runs_folder), self.runs_folder)
         self._twins = find_twins(self.records)
-        self._outlines = {k: v for record in self.records for k, v in record.outlines.items()}
+        self.outlines = {k: v for record in self.records for k, v in record.outlines.items()}
         self._kept, self._floors, self.files, self._discarded = {}, {}, {}, []
         for record in self.records:
             self.apply(record)
@@ -101,7 +98,7 @@ class Store:
         for method, settings, new, old in record.kept:
             accepted = self._kept.setdefault((method, settings, new), set())
             accepted |= {old, *self._kept.get((method, settings, old), ())}
-        self._outlines |= record.outlines
+        self.outlines |= record.outlines
         for method, settings, fingerprint in record.redone:
             cell = self._redone_as(method, settings, fingerprint)
             self._floors[cell] = max(record.generation, self._floors.get(cell, 0))
@@ -215,7 +212,7 @@ class Store:
                 counts = span.segment.generation >= floor and span.segment.writer not in stale
                 if counts and span.start < stop and span.stop > start:
                     found.append(span.within(start, stop))
-        return _without_overlaps(found) if len(found) > 1 else found
+        return without_overlaps(found) if len(found) > 1 else found
 
     def _has_manifest(self) -> bool:
         find = partial(files_in, self.folder, self.manifest_path.name)
@@ -223,7 +220,7 @@ class Store:
 
     def _redone_as(self, method: str, settings: str, fingerprint: str) -> tuple[str, str, str]:
         """To redo a cell on one kind of CPU is to redo it on all, so it goes by its outline."""
-        return method, settings, self._outlines.get(fingerprint, fingerprint)
+        return method, settings, self.outlines.get(fingerprint, fingerprint)
 
     def _catch_up(self) -> None:
         indexes: dict[Path, list[_Entry] | None] = {}  # Kept from one try to the next.
@@ -282,63 +279,3 @@ def _is_damaged(path: Path) -> bool:
 def file_tag(name: str, digest: str) -> str:
     """A version of a file, as it stands in place of a fingerprint in a run's `kept`."""
     return f"{name}@{digest}"
-
-
-def gaps(spans: Sequence[Span], start: int, stop: int) -> list[tuple[int, int]]:
-    """The parts of a range that ordered spans inside it leave uncovered."""
-    starts = [start, *(span.stop for span in spans)]
-    stops = [*(span.start for span in spans), stop]
-    return [(a, b) for a, b in zip(starts, stops, strict=True) if a < b]
-
-
-def read_output(spans: Sequence[Span], output: str) -> Iterator[tuple[int, int, FloatArray]]:
-    """Blocks of an output: a span's number, a first replication, and the values from there on."""
-    numbers = [k for k, span in enumerate(spans) if output in span.shapes]
-    for table, parts in read_spans([spans[k] for k in numbers], [OUTPUT + output]):
-        column = table.column(0).combine_chunks()
-        listed = pa.types.is_list(column.type)
-        offsets = column.offsets.to_numpy() if listed else range(len(column) + 1)
-        values = (column.values if listed else column).to_numpy(zero_copy_only=False)
-        for number, part in parts:
-            count = part.stop - part.start
-            block = values[offsets[part.row] : offsets[part.row + count]]
-            yield numbers[number], part.start, block.reshape(count, *part.shapes[output])
-
-
-def read_notes(spans: Sequence[Span]) -> Iterator[tuple[int, range, Note]]:
-    """Each error or warning: its span's number, and the consecutive replications that have it."""
-    numbers = [k for k, span in enumerate(spans) if span.noted]
-    for table, parts in read_spans([spans[k] for k in numbers], NOTE_COLUMNS):
-        columns = [column.combine_chunks() for column in table.columns]
-        codes = np.column_stack([column.indices.fill_null(-1).to_numpy() for column in columns])
-        texts = [[*column.dictionary.to_pylist(), None] for column in columns]
-        for number, part in parts:
-            rows = codes[part.row : part.row + part.stop - part.start]
-            edges = [0, *(np.flatnonzero((rows[1:] != rows[:-1]).any(axis=1)) + 1).tolist()]
-            for a, b, code in zip(
-                edges, [*edges[1:], len(rows)], rows[edges].tolist(), strict=True
-            ):
-                if max(code) >= 0:
-                    note = Note(*(each[k] for each, k in zip(texts, code, strict=True)))
-                    yield numbers[number], range(part.start + a, part.start + b), note
-
-
-def _without_overlaps(spans: list[Span]) -> list[Span]:
-    """Where spans overlap, keep the latest generation."""
-
-    def rank(span: Span) -> tuple[int, str]:
-        return span.segment.generation, span.segment.path.name
-
-    spans.sort(key=lambda span: span.start)
-    if all(a.stop <= b.start for a, b in pairwise(spans)):
-        return spans
-    edges = sorted({edge for span in spans for edge in (span.start, span.stop)})
-    result: list[Span] = []
-    active: list[Span] = []
-    spans.reverse()
-    for start, stop in pairwise(edges):
-        while spans and spans[-1].start == start:
-            active.append(spans.pop())
-        if active := [span for span in active if span.stop > start]:
-            result.append(max(active, key=rank).within(start, stop))
-    return result

@@ -16,13 +16,20 @@ from simstudy.design.cells import Labels
 from simstudy.design.digest import digest
 from simstudy.design.settings import Label
 from simstudy.errors import InputError
-from simstudy.store.columns import Blocks, read_failures, read_labels, read_seconds
+from simstudy.store.columns import (
+    Blocks,
+    read_failures,
+    read_labels,
+    read_notes,
+    read_output,
+    read_seconds,
+)
 from simstudy.store.disk import patiently
 from simstudy.store.labels import LabelForm, LabelValue, form_of
 from simstudy.store.manifest import Manifest
 from simstudy.store.rows import Note
 from simstudy.store.segments import Span
-from simstudy.store.store import Store, read_notes, read_output
+from simstudy.store.store import Store
 from simstudy.summary import truths
 from simstudy.summary.keywords import guarded
 from simstudy.summary.labels import Vocabulary

@@ -1,21 +1,13 @@
 """Stored results that other code made: find them, say what changed, and whether it may matter."""
 
-import platform
-from pathlib import Path
-
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.design.digest import digest, file_digest
-from simstudy.design.fingerprint.reach import OUR_FOLDER, is_numerics
-from simstudy.design.fingerprint.source import portable_text
+from simstudy.engine.reuse.format_1 import seems_unedited
 from simstudy.errors import InputError
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import RunRecord
 from simstudy.store.store import Store
 from simstudy.words import first_few
-
-# Bundled studies by the digest of their text in 0.1.0, each with a step that has since gained a
-# setting whose default changes nothing. That is no edit of the user's, and replays still check it.
-_EXTENDED_STEPS = {"361c0cc2e05a40c0": "responses"}  # subscores, by guessing
 
 
 class Changes:
@@ -25,7 +17,6 @@ class Changes:
         self._design, self._store = design, store
         self._numbers = {record.writer: record.number for record in store.records}
         self._explanations: dict[tuple[str, str], str] = {}
-        self._outlines = {k: v for record in store.records for k, v in record.outlines.items()}
         self._records = {key: record for record in store.records for key in record.code}
         self._harmless: dict[tuple[str, str, str], bool] = {}
 
@@ -46,11 +37,18 @@ class Changes:
 
     def may_be_harmless(self, job: Job, old: str) -> bool:
         """Whether nobody seems to have edited anything since rows were stored as `old`."""
-        if old in self._outlines:
-            return self._outlines[old] == self._design.outlines[job.cell.fingerprint]
+        if old in self._store.outlines:
+            return self._store.outlines[old] == self._design.outlines[job.cell.fingerprint]
         if (key := (job.cell.method, job.cell.fingerprint, old)) not in self._harmless:
-            self._harmless[key] = self._unedited_since_format_1(job, old)
+            record = self._record_of(job.cell.method, old)
+            is_harmless = record is not None and seems_unedited(self._design, job, old, record)
+            self._harmless[key] = is_harmless
         return self._harmless[key]
+
+    def parts_of(self, method: str, old: str) -> dict[str, str]:
+        """The digests of the code behind stored rows, if a run has recorded them."""
+        record = self._record_of(method, old)
+        return {} if record is None else record.code[_code_key(method, old)]
 
     def explain(self, method: str, old: str) -> str:
         """What differs between today's code for a method and the code behind stored rows."""
@@ -59,10 +57,9 @@ class Changes:
         return self._explanations[method, old]
 
     def _explain(self, method: str, old: str) -> str:
-        old_code = old.rpartition("-")[0]
-        if (record := self._records.get(f"{method} {old_code}")) is None:
+        if (record := self._record_of(method, old)) is None:
             return "its code changed"
-        old_parts = record.code[f"{method} {old_code}"]
+        old_code, old_parts = old.rpartition("-")[0], self.parts_of(method, old)
         names = [
             part.partition(": ")[2]
             for part, value in self._design.program.exact.code_parts(method).items()
@@ -106,65 +103,10 @@ class Changes:
                     "were stored. `simstudy run` recomputes them; add --keep if that was harmless."
                 )
 
-    def _unedited_since_format_1(self, job: Job, old: str) -> bool:
-        """Format 1 has no outlines, and its fingerprints cover simstudy's numerics as well."""
-        design, method = self._design, job.cell.method
-        old_code, _, old_content = old.rpartition("-")
-        if (record := self._records.get(f"{method} {old_code}")) is None:
-            return False
-        old_parts, parts = (
-            record.code[f"{method} {old_code}"],
-            design.program.exact.code_parts(method),
-        )
-        if not old_code.endswith(design.program.code_digest(old_parts)):
-            return False  # NumPy is told to raise other errors.
-        extended = self._extended_steps(record).values()
-        changed = [
-            part
-            for part, value in parts.items()
-            if old_parts.get(part) != value and part.partition(": ")[0] not in extended
-        ]
-        same_content = job.cell.fingerprint.endswith(old_content)
-        if not changed and same_content:
-            return True
-        if not self._has_same_sources(record):
-            return False
-        # With the same text, a value may still have changed, such as a table read from a file.
-        renumbered = any(f"{part} (2)" in old_parts.keys() - parts.keys() for part in parts)
-        if renumbered or _python_of(record) != _python_of(None):
-            return True
-        return all(map(self._is_vague, changed)) and (same_content or self._has_vague_setting(job))
-
-    def _has_same_sources(self, record: RunRecord) -> bool:
-        return all(
-            portable_text(text) == portable_text(record.source.get(Path(file).name, ""))
-            for file, text in self._design.program.sources.items()
-            if file not in self._extended_steps(record)
-        )
-
-    def _extended_steps(self, record: RunRecord) -> dict[str, str]:
-        """For each of our own files that the study reaches, the step that 0.1.0 had narrower."""
-        ours = [file for file in self._design.program.sources if file.startswith(OUR_FOLDER)]
-        digests = {file: digest(record.source.get(Path(file).name, "")) for file in ours}
-        return {
-            file: _EXTENDED_STEPS[old] for file, old in digests.items() if old in _EXTENDED_STEPS
-        }
-
-    def _is_vague(self, part: str) -> bool:
-        step, _, label = part.partition(": ")
-        vague = self._design.program.in_outline.steps[step].vague
-        return ("" if label.startswith("the declaration of") else label) in vague
-
-    def _has_vague_setting(self, job: Job) -> bool:
-        for setting in self._design.read_by(job.cell.method, job.position):
-            _, outline = self._design.program.in_outline.of_setting(setting)
-            if setting.detail or (
-                outline and (outline.vague or any(map(is_numerics, outline.modules)))
-            ):
-                return True
-        return False
+    def _record_of(self, method: str, fingerprint: str) -> RunRecord | None:
+        return self._records.get(_code_key(method, fingerprint))
 
 
-def _python_of(record: RunRecord | None) -> list[str]:
-    version = record.versions["python"] if record else platform.python_version()
-    return version.split(".")[:2]
+def _code_key(method: str, fingerprint: str) -> str:
+    """What a run's record lists a method's code under."""
+    return f"{method} {fingerprint.rpartition('-')[0]}"

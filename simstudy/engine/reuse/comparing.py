@@ -1,16 +1,15 @@
 """Compare results with those that are stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.arrays import BoolArray
-from simstudy.store.columns import read_labels
+from simstudy.store.columns import read_labels, read_output
 from simstudy.store.labels import labels_in, numbers_in
 from simstudy.store.segments import Span
-from simstudy.store.store import read_output
 
 # Each output's values, with the replications along the first axis.
 Values = dict[str, NDArray[Any]]
@@ -70,19 +69,6 @@ def is_precise(values: NDArray[Any] | None) -> bool:
     # A difference of two rounded times, as R's system.time gives, is off in its last bits.
     short = [float(f"{each:.{_SHORT_DIGITS}g}") for each in finite]
     return not np.allclose(short, finite, rtol=1e-9, atol=0)
-
-
-def overlaps(first: Sequence[Span], second: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
-    """Of two ordered lists of spans, the parts that hold the same replications."""
-    i = j = 0
-    while i < len(first) and j < len(second):
-        start, stop = max(first[i].start, second[j].start), min(first[i].stop, second[j].stop)
-        if start < stop:
-            yield first[i].within(start, stop), second[j].within(start, stop)
-        if first[i].stop == stop:
-            i += 1
-        else:
-            j += 1
 
 
 def _alike_in_shape(*arrays: NDArray[Any] | None) -> list[NDArray[Any]]:

@@ -22,8 +22,9 @@ from simstudy.engine.worker.evaluate import Evaluator
 from simstudy.engine.worker.fresh import as_a_new_process
 from simstudy.engine.worker.recorder import Recorder
 from simstudy.errors import InputError, suggest
+from simstudy.store.columns import read_notes
 from simstudy.store.rows import Origin
-from simstudy.store.store import Store, read_notes
+from simstudy.store.store import Store
 from simstudy.words import first_few
 
 

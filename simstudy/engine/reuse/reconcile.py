@@ -13,7 +13,8 @@ from simstudy.engine.schedule.progress import duration, say
 from simstudy.errors import InputError
 from simstudy.options import Options
 from simstudy.store.provenance import RunRecord, describe_moves, unconfirmed
-from simstudy.store.store import Store, file_tag, gaps
+from simstudy.store.ranges import gaps
+from simstudy.store.store import Store, file_tag
 from simstudy.words import first_few
 
 

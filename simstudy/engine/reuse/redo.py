@@ -10,8 +10,9 @@ import numpy as np
 from simstudy.design.cells import Cell, Design
 from simstudy.design.choices import parse_choice
 from simstudy.design.variants import methods_named
-from simstudy.engine.reuse.comparing import differences, overlaps, read_values
+from simstudy.engine.reuse.comparing import differences, read_values
 from simstudy.errors import InputError
+from simstudy.store.ranges import overlaps
 from simstudy.store.segments import Span
 from simstudy.store.store import Store
 from simstudy.words import first_few

@@ -48,7 +48,6 @@ class _Judge:
         self._store, self._changes = store, Changes(design, store)
         self._reads = design.nodes[step].reads
         self._parts = design.program.exact.code_parts(step)
-        self._code = {key: each for record in store.records for key, each in record.code.items()}
 
     def change(self, job: Job, old: Cell) -> str | None:
         """What may have changed in the step, going by a method's cell now and in the run."""
@@ -57,8 +56,8 @@ class _Judge:
             return f"{first_few(names)} changed"
         if old.fingerprint in self._store.fingerprints(job.cell):
             return None
-        old_code, _, old_content = old.fingerprint.rpartition("-")
-        old_parts = self._code.get(f"{old.method} {old_code}", {})
+        old_content = old.fingerprint.rpartition("-")[2]
+        old_parts = self._changes.parts_of(old.method, old.fingerprint)
         if self._parts.items() <= old_parts.items() and job.cell.fingerprint.endswith(old_content):
             return None
         if self._changes.may_be_harmless(job, old.fingerprint):

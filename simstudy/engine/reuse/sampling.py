@@ -8,9 +8,9 @@ import numpy as np
 
 from simstudy.design.cells import Job
 from simstudy.engine.schedule.backlog import spread
+from simstudy.store.columns import read_notes
 from simstudy.store.rows import Note
 from simstudy.store.segments import Span
-from simstudy.store.store import read_notes
 
 # Replaying these would take a process down, or as long as the limit, and prove nothing.
 NEVER_REPLAYED = ("Crash", "Timeout")

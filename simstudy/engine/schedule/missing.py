@@ -8,7 +8,9 @@ from simstudy.design.cells import Design, Job
 from simstudy.design.program import Program
 from simstudy.engine.worker.tasks import Piece
 from simstudy.options import Shard
-from simstudy.store.store import Store, gaps, read_notes
+from simstudy.store.columns import read_notes
+from simstudy.store.ranges import gaps
+from simstudy.store.store import Store
 
 Ranges = list[tuple[int, int]]
 
