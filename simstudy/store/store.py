@@ -108,6 +108,14 @@ class Store:
         if record.discarded:
             self._discarded.append(record.writer)
 
+    def bytes_on_disk(self) -> int:
+        """The size of the segments now, with no scan. Too little if a run joins some meanwhile."""
+        total = 0
+        with suppress(OSError):
+            for path in self._segment_paths():
+                total += path.stat().st_size
+        return total
+
     def find_damaged(self) -> list[Path]:
         """Check every segment against its digest."""
         altered = (path for path in self.segments if patiently(partial(_is_damaged, path), path))
@@ -214,6 +222,9 @@ class Store:
                     found.append(span.within(start, stop))
         return without_overlaps(found) if len(found) > 1 else found
 
+    def _segment_paths(self) -> list[Path]:
+        return files_in(self.segments_folder, "[!.]*.parquet")
+
     def _has_manifest(self) -> bool:
         find = partial(files_in, self.folder, self.manifest_path.name)
         return bool(patiently(find, self.folder))
@@ -226,7 +237,7 @@ class Store:
         indexes: dict[Path, list[_Entry] | None] = {}  # Kept from one try to the next.
 
         def read_new() -> list[Path]:
-            paths = files_in(self.segments_folder, "[!.]*.parquet")
+            paths = self._segment_paths()
             paths = [path for path in paths if path not in self._left_out]
             if not self.segments.keys() <= set(paths):
                 self.segments, self.index, self.inputs = {}, {}, {}
