@@ -18,7 +18,7 @@ from simstudy.engine.worker.copies import Copier, private_copy
 from simstudy.engine.worker.generators import GlobalGenerators
 from simstudy.engine.worker.inputs import FileWatcher
 from simstudy.engine.worker.notes import catch_warnings, error_note, inherit, with_warnings
-from simstudy.engine.worker.process import SHORTEST_PAUSE, Home, Pauses
+from simstudy.engine.worker.process import QUICK_CALL_SECONDS, SHORTEST_PAUSE, Home, Pauses
 from simstudy.store.rows import Note
 
 # The marks say what is running, to whoever watches this process from outside.
@@ -71,18 +71,20 @@ class Caller:
     ) -> None:
         self.marks = marks
         self.generators = GlobalGenerators()
-        self.files = FileWatcher(program.folder, sources, lambda: self.marks[CALL] != IDLE)
+        self._home, self._pauses = Home(), Pauses()
+        self.files = FileWatcher(
+            program.folder, sources, lambda: self.marks[CALL] != IDLE, self._home.note_leaving
+        )
         self.threads = ThreadpoolController()
         self._float_errors, self._batch_size = program.float_errors, program.batch_size
         self._warnings: list[str] = []
         self._began = 0.0  # When the present call did.
-        self._home, self._pauses = Home(), Pauses()
 
     @contextmanager
     def ready(self) -> Iterator[None]:
         # Cached bytecode would hide a quick edit of a module that a function imports late.
         before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
-        self._home = Home()
+        self._home.settle()
         try:
             with (
                 self.generators.borrowed(),
@@ -121,7 +123,8 @@ class Caller:
             self.marks[CALL] = IDLE
             value, note = error, error_note(error, call.node.step)
         seconds = perf_counter() - self._began
-        self._home.restore(None)
+        if seconds > QUICK_CALL_SECONDS or self._home.is_ever_left:
+            self._home.restore(None)
         self.marks[CALL] = IDLE
         if seconds > SHORTEST_PAUSE:
             seconds = max(seconds - self._pauses.since(self._began), 0.0)

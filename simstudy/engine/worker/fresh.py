@@ -10,7 +10,6 @@ from simstudy.design import foreign
 from simstudy.design.fingerprint.reach import Reach, is_installed, is_numerics
 from simstudy.design.program import Program
 
-_SAMPLE_SIZE, _SAMPLE_SECONDS = 50, 1.0
 # The fingerprint that each of the user's Numba functions had when it was last compiled here.
 _compiled_as: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
 

@@ -23,7 +23,8 @@ from simstudy.design.folder import StudyFolder
 # For each audit event that starts a program, the place of the command among its arguments.
 _COMMANDS = {"subprocess.Popen": 1, "os.system": 0, "os.posix_spawn": 1, "os.exec": 1}
 _OPENINGS = {"open", "sqlite3.connect", "ctypes.dlopen"}
-_EVENTS = {*_COMMANDS, *_OPENINGS}
+_MOVES = {"os.chdir", "os.fork", "os.forkpty"}
+_EVENTS = {*_COMMANDS, *_OPENINGS, *_MOVES}
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/", "/lib", "/bin/", "/sbin/", "/run/")
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "__pycache__"}
 _MOST_NAMES = 1000
@@ -47,6 +48,8 @@ class FileWatcher:
         The study's own modules, which its fingerprints cover.
     in_call
         Whether one of the study's functions is running.
+    on_move
+        Called when such a function changes the current folder, or forks.
 
     Attributes
     ----------
@@ -57,7 +60,11 @@ class FileWatcher:
     """
 
     def __init__(
-        self, folder: StudyFolder, sources: Collection[str], in_call: Callable[[], bool]
+        self,
+        folder: StudyFolder,
+        sources: Collection[str],
+        in_call: Callable[[], bool],
+        on_move: Callable[[], None] = lambda: None,
     ) -> None:
         self.opened: dict[str, _Stamp | None] = {}
         self.written: set[str] = set()
@@ -66,7 +73,7 @@ class FileWatcher:
         self._n_rewrites: Counter[str] = Counter()
         self._read_back: set[str] = set()
         self._ran_a_program = False
-        self._folder, self._in_call = folder, in_call
+        self._folder, self._in_call, self._on_move = folder, in_call, on_move
         self._sources = {Path(each).resolve() for each in sources}
         self._names: dict[str, str | None] = {}
         self._digests: dict[str, tuple[_Stamp, str]] = {}
@@ -126,7 +133,9 @@ class FileWatcher:
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if not self._in_call():
             return
-        if event in _COMMANDS:
+        if event in _MOVES:
+            self._on_move()
+        elif event in _COMMANDS:
             folder = arguments[2] if event == "subprocess.Popen" and arguments[2] else ""
             self._ran_a_program = True
             for word in _words(arguments[_COMMANDS[event]]):

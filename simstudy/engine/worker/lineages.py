@@ -12,11 +12,7 @@ from simstudy.design.program import Program
 from simstudy.design.settings import Setting
 from simstudy.design.steps import Node
 from simstudy.design.streams import stream_key
-from simstudy.engine.worker.calls import (
-    Call,
-    Result,
-    failed,
-)
+from simstudy.engine.worker.calls import Call, Result, failed
 from simstudy.engine.worker.copies import IMMUTABLE, Copier
 from simstudy.engine.worker.notes import inherit
 from simstudy.errors import InputError

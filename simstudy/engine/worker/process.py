@@ -10,13 +10,29 @@ from time import perf_counter, process_time
 
 _TICK_SECONDS = 0.1
 SHORTEST_PAUSE = 0.5
+# Looking at the process takes two system calls, which is too much after a call as quick as this.
+QUICK_CALL_SECONDS = 50e-6
 
 
 class Home:
-    """The process and the folder that every call starts in."""
+    """The process and the folder that every call starts in.
+
+    Attributes
+    ----------
+    is_ever_left
+        Whether a call has been heard or found to leave either. Even quick calls are then looked at.
+    """
 
     def __init__(self) -> None:
+        self.is_ever_left = False
+        self.settle()
+
+    def settle(self) -> None:
+        """Make the present process and folder home."""
         self._pid, self._folder = os.getpid(), os.getcwd()  # noqa: PTH109
+
+    def note_leaving(self) -> None:
+        self.is_ever_left = True
 
     def restore(self, result: object) -> None:
         """After a call that returned or raised `result`: undo `os.chdir`, and end an `os.fork`."""
@@ -27,6 +43,7 @@ class Home:
                 return
         except OSError:  # It was left in a temporary folder, which is gone.
             pass
+        self.note_leaving()
         os.chdir(self._folder)
 
 
