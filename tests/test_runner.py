@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 import time
 from dataclasses import fields
 from pathlib import Path
@@ -169,18 +170,31 @@ def test_a_longer_study_moves_to_dask_with_the_same_results(two_cpus, monkeypatc
     )
 
 
-def test_a_variable_that_the_study_sets_reaches_workers_that_were_started_early(quick):
-    text = """
-        import os
-        import scipy.special
-        import simstudy
+EARLY = """
+import os
+import psutil
+import simstudy
 
-        os.environ["SET_BY_THE_STUDY"] = "7"
-        study = simstudy.Study("s", seed=1, replications=2)
-        study.method(lambda rng: {"x": float(os.environ["SET_BY_THE_STUDY"])}, name="m")
-    """
-    cli("run", write(quick / "s.py", text), "--out", "out")
-    assert (simstudy.open("out").replications["x"] == 7).all()
+EARLY = [child.pid for child in psutil.Process().children()]
+{}
+study = simstudy.Study("s", seed=1, replications=2)
+
+@study.method
+def m(rng):
+    return dict(x=float(os.getenv("SET_BY_THE_STUDY", 0)), early=os.getppid() in EARLY)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="templates")
+@pytest.mark.parametrize(("line", "x"), [("", 0), ("os.environ['SET_BY_THE_STUDY'] = '7'", 7)])
+def test_workers_that_were_started_early_are_used_unless_the_study_sets_a_variable(
+    quick, monkeypatch, line, x
+):
+    monkeypatch.delenv("KMP_DUPLICATE_LIB_OK")  # A library set it here, and will in the command.
+    cli("run", write(quick / "s.py", EARLY.format(line)), "--out", "out")
+    found = simstudy.open("out").replications
+    assert (found["x"] == x).all()
+    assert (found["early"] == (not line)).all()
 
 
 def test_the_options_are_the_same_in_python_and_on_the_command_line(capsys):

@@ -27,6 +27,8 @@ from simstudy.errors import UnfinishedError
 _SERVER = "simstudy.engine.pools.serving"
 # Or each pool that a function left open would be reported as a leak, as it is tidied up.
 _QUIET_TRACKERS = "ignore:resource_tracker"
+# Variables that threadpoolctl and scikit-learn set as they are imported, in a template too.
+_SET_BY_LIBRARIES = {"KMP_DUPLICATE_LIB_OK": "True", "KMP_INIT_AT_FORK": "FALSE"}
 
 
 class ChildProcess(NamedTuple):
@@ -63,7 +65,7 @@ class Starter:
             if self._closed:
                 raise UnfinishedError("The run was stopped.")
             command = [sys.executable, "-P", "-m", _SERVER, *arguments]
-            environment = _surroundings()[0] | self._family.environment()
+            environment = _environment() | self._family.environment()
             return psutil.Popen(command, env=environment, stderr=self._printing, **options)
 
     def close(self) -> None:
@@ -190,6 +192,10 @@ def _new_template(modules: Iterable[str] = ()) -> Template | None:
 
 
 def _surroundings() -> tuple[dict[str, str], Path]:
+    return _SET_BY_LIBRARIES | _environment(), Path.cwd()
+
+
+def _environment() -> dict[str, str]:
     filters = ",".join(filter(None, [os.getenv("PYTHONWARNINGS"), _QUIET_TRACKERS]))
     ours = {"PYTHONPATH": search_path(), "PYTHONWARNINGS": filters}
-    return os.environ | worker_environment() | ours, Path.cwd()
+    return os.environ | worker_environment() | ours
