@@ -33,14 +33,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 # These take a second to import, which is done while the workers compute.
-_FOR_THE_SUMMARY = [
-    "pandas",
-    "xarray",
-    "h5netcdf",
-    "simstudy.results",
-    "simstudy.report.outputs",
-    "simstudy.report.description.ademp",
-]
+_FOR_THE_SUMMARY = ("pandas", "xarray", "simstudy.results", "simstudy.report.outputs")
+_FOR_THE_LAST_OUTPUTS = ("h5netcdf", "simstudy.report.description.ademp")
 
 
 def with_a_runner(
@@ -77,7 +71,8 @@ def run(runner: Runner, precision: Precision | None, notice: Notice) -> "Results
     runner.blueprint.binding.check_functions()
     runner.subset.check_targets(precision.targets if precision else (), "mcse")
     if runner.options.shard is None:
-        later = _FOR_THE_SUMMARY + (list(FOR_FIGURES) if runner.blueprint.measures else [])
+        for_figures = FOR_FIGURES if runner.blueprint.measures else ()
+        later = (*_FOR_THE_SUMMARY, *for_figures, *_FOR_THE_LAST_OUTPUTS)
         runner.dispatcher.idle_work += [partial(import_quickly, name) for name in later]
     # Until the pilot has passed, a folder goes on showing the design that it had.
     if not runner.store.segments:
