@@ -3,8 +3,10 @@
 import inspect
 import json
 import re
+import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 from simstudy.addresses import without_addresses
@@ -21,6 +23,8 @@ _END_OF_PROSE = re.compile(
     r"|:(param|return|type)|@[a-z]+\s|>>>|\$ |simstudy (run|solve|plan) |python3? (-m |\S+\.py))",
     re.MULTILINE,
 )
+# How an item of a list begins: its indentation, and its bullet or number.
+LIST_MARKER = re.compile(r"( *)([-*•]|\d\d?[.)]) +(?=\S)")
 
 
 def about(
@@ -40,12 +44,34 @@ def about(
 
 
 def prose(docstring: str | None) -> str:
-    """The paragraphs that open a docstring, as one."""
+    """The text that opens a docstring, with a line for each paragraph and each item of a list."""
     text = without_addresses(inspect.cleandoc(docstring or ""))
-    if end := _END_OF_PROSE.search(text):
-        # A sentence that ends in a colon led up to what is left out.
-        text = re.sub(r"(^|(?<=[.!?])\s)[^.!?]*:\s*$", "", text[: end.start()])
-    return " ".join(text.split())
+    if (end := _END_OF_PROSE.search(text)) is None:
+        return _unwrapped(text)
+    # A sentence that ends in a colon led up to what is left out.
+    return re.sub(r"(^|\n|(?<=[.!?]) )[^.!?\n]*:$", "", _unwrapped(text[: end.start()]))
+
+
+def _unwrapped(text: str) -> str:
+    lines = [line.rstrip() for line in text.splitlines()]
+    # A wrapped sentence may put a dash or a number first, and a wrapped formula a minus.
+    has_a_list = sum(bool(LIST_MARKER.match(line)) for line in lines) > 1
+    whole: list[str] = []
+    in_list = False
+    for previous, line in pairwise(["", *lines]):
+        if not (words := " ".join(line.split())):
+            continue
+        marker = LIST_MARKER.match(line) if has_a_list else None
+        in_formula = previous and not in_list and re.search(r"=.*[^:.]$", whole[-1])
+        if marker and not in_formula:
+            whole.append(marker[1] + words)
+            in_list = True
+        elif previous or (in_list and line.startswith(" ")):
+            whole[-1] += f" {words}"
+        else:
+            whole.append(words)
+            in_list = False
+    return "\n".join(whole)
 
 
 def _about_step(node: Node, design: Design) -> dict[str, Any]:
@@ -81,7 +107,7 @@ def _comment_above(name: str, scripts: Iterable[str]) -> str:
     if len(comments) != 1:
         return ""
     lines = (re.sub(r"^\s*#+'?|[-#=*]{3,}", "", line) for line in comments[0].splitlines())
-    return "\n".join(line.strip() for line in lines)
+    return textwrap.dedent("\n".join(lines))
 
 
 def _carried_settings(design: Design) -> dict[str, dict[str, dict[str, str]]]:

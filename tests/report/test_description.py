@@ -1,6 +1,7 @@
 """The draft of a method section, and the methods.md that holds it."""
 
 import os
+import re
 import shutil
 import subprocess
 from functools import partial
@@ -11,6 +12,8 @@ import pytest
 
 import simstudy
 from simstudy import InputError, measures
+from simstudy.design.about import prose
+from simstudy.report.description.text import printed
 from tests.support import mean_study, n_computed, write
 
 STUDY = '''
@@ -235,6 +238,83 @@ def test_no_docstring_is_borrowed(quick):
     assert "`bound`: **[AUTHOR: Describe bound" in described(study)
 
 
+@pytest.mark.parametrize(
+    ("given", "shown"),
+    [
+        (2 / 3, "2/3"),
+        (-0.05 / 3, "-1/60"),
+        (0.1 + 0.2, "0.3"),
+        (2**-10, "0.0009765625"),
+        (1.23456789, "1.23456789"),
+        (0.5**0.5, "0.707107"),
+        (1 - 1e-12, "1.00000"),
+        (1e-20 / 3, "3.33333e-21"),
+        ([1 / 3, 10**12], "[1/3, 1000000000000]"),
+    ],
+)
+def test_numbers_are_printed_as_a_paper_would(given, shown):
+    assert printed(given) == shown
+
+
+def test_no_part_of_the_draft_has_a_long_number(quick):
+    study = mean_study({"n": [3], "shift": [1 / 3, 1]}, constants={"scale": 1 / 7})
+    study.method(lambda draw, scale, k: {"estimate": k}, name="other", vary={"k": [1 / 9, 1]})
+    study.measure("bias", measures.bias("estimate"), truth=2 / 3)
+    text = described(study)
+    for each in ("`shift`: 1/3 and 1", "`scale` = 1/7", "`k` = 1/9 and 1", "was 2/3", "is 2/3"):
+        assert each in text
+    assert not re.search(r"\d{7}", text)
+
+
+def test_data_files_are_named_without_their_paths(quick):
+    write(quick / "data/pilot.csv", "1")
+    write(quick / "private/scale.txt", "2")
+    results = run(f"""
+        import numpy as np
+        import simstudy
+
+        SHIFT = np.loadtxt("data/pilot.csv")  # As it loads, where no run sees it.
+        # SHIFT = np.loadtxt("earlier.csv")
+        study = simstudy.Study("files", seed=1)
+
+        @study.method
+        def draw(rng):
+            return {{"x": rng.normal(SHIFT, np.loadtxt({str(quick / "private/scale")!r} + ".txt"))}}
+
+        if __name__ == "__main__":
+            study.run().table().save("table1.csv")
+        """)
+    text = str(results.describe())
+    assert "The study read the file `scale.txt`. Its code also names `pilot.csv`. **[AUTH" in text
+    assert "private" not in text
+
+
+@pytest.mark.parametrize(
+    ("docstring", "lines"),
+    [
+        ("Is:\n- a\n  b\n- c\n\nSo\non.", ["Is:", "- a b", "- c", "So on."]),
+        (
+            "Aims\n1. a\n   * b\n2. c\n\nRun it:\n\n  simstudy run s",
+            ["Aims", "1. a", "   * b", "2. c"],
+        ),
+        ("With n =\n50. And\nmore.", ["With n = 50. And more."]),
+        ("Has y = a\n- b\n- c.", ["Has y = a - b - c."]),
+    ],
+)
+def test_a_list_is_told_from_wrapped_text(docstring, lines):
+    assert prose(docstring).splitlines() == lines
+
+
+def test_lists_stay_lists(awkward):
+    assert "\n\n  1. [Centre]\n\n     - by `mean`\n\n  2. Scale\n\n  It depended on" in str(awkward)
+    assert '<li value="1">[Centre]<ul>\n<li>by <code>mean</code></li>' in awkward.to_html()
+    assert "\\item[2.] Scale\n\\end{itemize}\n\nIt depended" in awkward.to_latex()
+    awkward.save("m.docx")
+    styles = {each.text[:10]: each.style.name for each in docx.Document("m.docx").paragraphs}
+    shown = [styles[each] for each in ("2.\tScale", "by mean", "It depende")]
+    assert shown == ["List 2", "List Bullet 3", "List Continue"]
+
+
 @pytest.fixture
 def awkward(quick):
     study = simstudy.Study(
@@ -243,7 +323,12 @@ def awkward(quick):
 
     @study.method(name="a`b|c^~")
     def odd(rng, n, label):
-        """Takes 5% of x̄ ∈ Ω & *more*; see <script> and \\end{document}."""
+        """Takes 5% of x̄ ∈ Ω & *more*; see <script> and \\end{document}.
+
+        1. [Centre]
+           - by `mean`
+        2. Scale
+        """
         return {"x": rng.normal()}
 
     study.measure("x_$", measures.mean("x"))

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.report.description.document import Description
-from simstudy.report.description.facts import StepFacts, about_of
+from simstudy.report.description.facts import StepFacts, about_of, data_files
 from simstudy.report.description.mechanisms import mechanisms
 from simstudy.report.description.performance import failures, performance
 from simstudy.report.description.text import (
@@ -28,6 +28,7 @@ from simstudy.report.description.text import (
     names,
     paragraph,
     plain,
+    printed,
     quoted,
 )
 from simstudy.report.numbers import percent
@@ -56,7 +57,7 @@ def describe(
         *_opening(summary),
         heading("Aims"),
         *_aims(about),
-        *mechanisms(manifest, about),
+        *mechanisms(manifest, about, data_files(stored, records)),
         heading("Estimands"),
         *_estimands(manifest, about["steps"], measures),
         heading("Methods"),
@@ -115,15 +116,15 @@ def _estimand(
     opening: str, truth: float | str, manifest: Manifest, steps: Mapping[str, StepFacts]
 ) -> Iterator[str]:
     if not isinstance(truth, str):
-        yield f"{opening} was {truth:.12g}."
+        yield f"{opening} was {printed(truth).removesuffix('.0')}."
     elif truth in manifest.constants:
         yield f"{opening} was {equation(truth, manifest.constants[truth])}."
     elif truth in manifest.visible:
         yield f"{opening} was the result of the method {name(truth)}."
     elif (step := truth.partition(".")[0]) in steps:
         part = "the value of" if step == truth else f"{name(truth)}, from"
-        doc = steps[step].doc
-        yield f"{opening} was {part} the step {name(step)}{f': {quoted(doc)}' if doc else '.'}"
+        ending = f": {quoted(steps[step].doc)}" if steps[step].doc else "."
+        yield f"{opening} was {part} the step {name(step)}{ending}"
     else:
         yield f"{opening} was each condition's {name(truth)}."
 
@@ -206,7 +207,7 @@ def _applicability(manifest: Manifest, method: str) -> str:
     for (factor, labels), at in columns if applies.any() else ():
         levels = np.unique(at[applies])
         if np.array_equal(np.isin(at, levels), applies):
-            which = in_brief((plain(labels[k]) for k in levels), "or")
+            which = in_brief((printed(labels[k]) for k in levels), "or")
             return f"{where}: those with {name(factor)} = {which}."
     return f"{where}. {gap('Say in which.')}"
 

@@ -2,11 +2,13 @@
 
 import html
 import re
+import textwrap
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from simstudy.atomic import replacing
 from simstudy.errors import InputError
@@ -17,14 +19,15 @@ from simstudy.report.tables.markup import escape_markdown
 from simstudy.report.tables.model import Table
 
 SUFFIXES = (".md", ".docx", ".tex", ".html")
-_MARKDOWN = {"title": "# {}", "heading": "## {}", "paragraph": "{}", "item": "- {}"}
+_MARKDOWN = {"title": "# ", "heading": "## ", "paragraph": ""}
 _LATEX = {
     "title": r"\section*{{{}}}",
     "heading": r"\subsection*{{{}}}",
     "paragraph": "{}",
-    "item": r"\item {}",
 }
-_HTML = {"title": "h1", "heading": "h2", "paragraph": "p", "item": "li"}
+_HTML = {"title": "h1", "heading": "h2", "paragraph": "p"}
+_HTML_SPANS = {"plain": "{}", "name": "<code>{}</code>", "gap": "<mark>{}</mark>"}
+_DEEPEST_IN_WORD = 3
 _PREAMBLE = r"""\documentclass{article}
 \usepackage[T1]{fontenc}
 \IfFileExists{lmodern.sty}{\usepackage{lmodern}}{}
@@ -62,33 +65,17 @@ class Description:
             partial.write_text(text, encoding="utf-8", newline="\n")
 
     def to_markdown(self) -> str:
-        def block(each: Block) -> str:
-            text = "".join(_markdown_span(*span) for span in each.spans())
-            # At the start of a line, these would begin a heading, a list or a rule.
-            text = re.sub(r"^(\d+(?=[.)] )|(?=[-+#=]))", r"\1\\", text)
-            return _MARKDOWN[each.kind].format(text)
-
-        return self._joined(block, Table.to_markdown, "{}")
+        return _markdown(self._parts) + "\n"
 
     def to_latex(self) -> str:
         """A whole document."""
-
-        def block(each: Block) -> str:
-            return _LATEX[each.kind].format("".join(_latex_span(*span) for span in each.spans()))
-
-        body = self._joined(block, Table.to_latex, "\\begin{{itemize}}\n{}\n\\end{{itemize}}")
-        body = unicodedata.normalize("NFC", body)
+        body = unicodedata.normalize("NFC", _latex(self._parts))
         foreign = sorted(each for each in set(body) if not each.isascii())
         stand_ins = "".join(_STAND_IN.format(each, ord(each)) + "\n" for each in foreign)
-        return f"{_PREAMBLE}{stand_ins}\\begin{{document}}\n\n{body}\n\\end{{document}}\n"
+        return f"{_PREAMBLE}{stand_ins}\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n"
 
     def to_html(self) -> str:
-        def block(each: Block) -> str:
-            forms = {"plain": "{}", "name": "<code>{}</code>", "gap": "<mark>{}</mark>"}
-            text = "".join(forms[style].format(html.escape(text)) for style, text in each.spans())
-            return f"<{_HTML[each.kind]}>{text}</{_HTML[each.kind]}>"
-
-        return self._joined(block, Table.to_html, "<ul>\n{}\n</ul>")
+        return _html(self._parts) + "\n"
 
     def __repr__(self) -> str:
         return self.to_markdown()
@@ -99,43 +86,59 @@ class Description:
     def _repr_html_(self) -> str:
         return self.to_html()
 
-    def _joined(
-        self, block: Callable[[Block], str], table: Callable[[Table], str], list_form: str
-    ) -> str:
-        def texts() -> Iterator[str]:
-            for is_list, parts in groupby(self._parts, _is_item):
-                own = [block(p) if isinstance(p, Block) else table(p).strip() for p in parts]
-                yield from [list_form.format("\n".join(own))] if is_list else own
-
-        return "\n\n".join(texts()) + "\n"
-
     def _write_word(self, path: Path) -> None:
-        from docx.enum.text import WD_COLOR_INDEX
-        from docx.shared import Pt
-
         from simstudy.report.tables import word
 
         document = word.new_document("Simulation study")
         for part in self._parts:
             if isinstance(part, Table):
                 word.add_table(document, part.layout, word.PORTRAIT)
-                continue
-            if part.kind in ("title", "heading"):
+            elif part.kind in ("title", "heading"):
                 word.add_heading(document, part.text, level=1 if part.kind == "title" else 2)
-                continue
-            paragraph = document.add_paragraph(style="List Bullet" if _is_item(part) else None)
-            paragraph.paragraph_format.space_after = Pt(6)
-            for style, text in part.spans():
-                run = paragraph.add_run(text)
-                if style == "name":
-                    run.italic = True
-                elif style == "gap":
-                    run.font.highlight_color = WD_COLOR_INDEX.YELLOW
+            else:
+                _add_to_word(document, part, depth=0)
         word.save_undated(document, path)
 
 
-def _is_item(part: Part) -> bool:
-    return isinstance(part, Block) and part.kind == "item"
+def _runs(parts: Sequence[Part]) -> Iterator[Table | Block | list[Block]]:
+    """Each part, but the items of one list together."""
+
+    def kind_of_list(part: Part) -> str | None:
+        if isinstance(part, Table) or part.kind != "item":
+            return None
+        return "numbered" if part.number else "bulleted"
+
+    for kind, run in groupby(parts, kind_of_list):
+        if kind:
+            yield [part for part in run if isinstance(part, Block)]
+            continue
+        for part in run:
+            yield part
+            if isinstance(part, Block):
+                yield from _runs(part.following)
+
+
+def _markdown(parts: Sequence[Part]) -> str:
+    def line(block: Block) -> str:
+        text = "".join(_markdown_span(*span) for span in block.spans())
+        # At the start of a line, these would begin a heading, a list or a rule.
+        return re.sub(r"^(\d+(?=[.)] )|(?=[-+#=]))", r"\1\\", text)
+
+    def entry(block: Block) -> str:
+        marker = f"{block.number or '-'} "
+        inside = textwrap.indent(_markdown(block.following), " " * len(marker))
+        return f"{marker}{line(block)}\n\n{inside}".rstrip()
+
+    texts = []
+    for run in _runs(parts):
+        if isinstance(run, Table):
+            texts.append(run.to_markdown().strip())
+        elif isinstance(run, list):
+            is_spaced = any(block.following for block in run)
+            texts.append(("\n\n" if is_spaced else "\n").join(map(entry, run)))
+        elif run.text:
+            texts.append(_MARKDOWN[run.kind] + line(run))
+    return "\n\n".join(texts)
 
 
 def _markdown_span(style: Style, text: str) -> str:
@@ -146,7 +149,74 @@ def _markdown_span(style: Style, text: str) -> str:
     return f"**{escaped}**" if style == "gap" else escaped
 
 
+def _latex(parts: Sequence[Part]) -> str:
+    def line(block: Block) -> str:
+        return "".join(_latex_span(*span) for span in block.spans())
+
+    def entry(block: Block) -> str:
+        label = f"[{block.number}]" if block.number else ""
+        return f"\\item{label} {line(block)}\n\n{_latex(block.following)}".rstrip()
+
+    texts = []
+    for run in _runs(parts):
+        if isinstance(run, Table):
+            texts.append(run.to_latex().strip())
+        elif isinstance(run, list):
+            texts.append("\n".join([r"\begin{itemize}", *map(entry, run), r"\end{itemize}"]))
+        elif run.text:
+            texts.append(_LATEX[run.kind].format(line(run)))
+    return "\n\n".join(texts)
+
+
 def _latex_span(style: Style, text: str) -> str:
     if style == "plain":
         return latex.escape(re.sub(r'(?<![^\s(\[])"(?=\S)([^"]*)"', r"“\1”", text))
     return rf"\{'texttt' if style == 'name' else 'textbf'}{{{latex.escape(text)}}}"
+
+
+def _html(parts: Sequence[Part]) -> str:
+    def line(block: Block) -> str:
+        return "".join(
+            _HTML_SPANS[style].format(html.escape(text)) for style, text in block.spans()
+        )
+
+    def entry(block: Block) -> str:
+        number = f' value="{block.number[:-1]}"' if block.number else ""
+        return f"<li{number}>{line(block)}{_html(block.following)}</li>"
+
+    texts = []
+    for run in _runs(parts):
+        if isinstance(run, Table):
+            texts.append(run.to_html().strip())
+        elif isinstance(run, list):
+            tag = "ol" if run[0].number else "ul"
+            texts.append("\n".join([f"<{tag}>", *map(entry, run), f"</{tag}>"]))
+        elif run.text:
+            texts.append(f"<{_HTML[run.kind]}>{line(run)}</{_HTML[run.kind]}>")
+    return "\n\n".join(texts)
+
+
+def _add_to_word(document: Any, block: Block, depth: int) -> None:
+    """A paragraph or an item, inside that many lists."""
+    from docx.enum.text import WD_COLOR_INDEX
+    from docx.shared import Pt
+
+    named = "List Continue"
+    if block.kind == "item":
+        # Word's own numbers would run on from one list to the next.
+        named, depth = "List" if block.number else "List Bullet", depth + 1
+    if depth > 1:
+        named += f" {min(depth, _DEEPEST_IN_WORD)}"
+    if block.text:
+        paragraph = document.add_paragraph(
+            block.number and f"{block.number}\t", named if depth else None
+        )
+        paragraph.paragraph_format.space_after = Pt(6)
+        for style, text in block.spans():
+            run = paragraph.add_run(text)
+            if style == "name":
+                run.italic = True
+            elif style == "gap":
+                run.font.highlight_color = WD_COLOR_INDEX.YELLOW
+    for each in block.following:
+        _add_to_word(document, each, depth)

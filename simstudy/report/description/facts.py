@@ -1,14 +1,27 @@
-"""What a folder tells of a study's functions."""
+"""What a folder tells of a study's functions, and of its data files."""
 
 import ast
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import PureWindowsPath
+from typing import Any, NamedTuple
 
 from simstudy.design.about import prose
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import RunRecord
+from simstudy.summary.stored import Stored
+
+_CODE = (".py", ".r")
+_DATA_FILE = re.compile(
+    r"""["']([^"'{}*%\n]*\w\.(?:[ct]sv|txt|dat|json|xlsx?|np[yz]|mat|pkl|parquet|feather|h5|nc"""
+    r"""|rds|rda|rdata|sav|dta|sas7bdat)(?:\.gz)?)["']""",
+    re.IGNORECASE,
+)
+_COMMENT_OR_WRITING = re.compile(
+    r"""^\s*#|\b(save|write|dump|to_(?!num))[\w.]*\(|["'][wa]b?["']\)"""
+)
 
 
 @dataclass(frozen=True)
@@ -22,6 +35,33 @@ class StepFacts:
     draws: bool = False
     fixed: bool = False
     in_r: bool = False
+
+
+class DataFiles(NamedTuple):
+    """Those that the steps were seen to read, and the others that the code names.
+
+    No run sees what a study reads as it loads, or through a compiled library.
+    """
+
+    read: list[str]
+    named: list[str]
+
+
+def data_files(stored: Stored, records: Sequence[RunRecord]) -> DataFiles:
+    """Each by its last part, as the rest of a path may be private."""
+    store, methods = stored.store, stored.manifest.methods.values()
+    cells = {cell for method in methods for cell in method.cells if cell} if store.inputs else ()
+    paths = {path for cell in cells for path in store.files_read(cell)}
+    read = {_last_part(path) for path in paths if not path.lower().endswith(_CODE)}
+    lines = "\n".join(records[-1].source.values()).splitlines() if records else []
+    reading = "\n".join(line for line in lines if not _COMMENT_OR_WRITING.search(line))
+    written = {_last_part(path) for record in records for path in record.written}
+    named = set(map(_last_part, _DATA_FILE.findall(reading))) - read - written
+    return DataFiles(sorted(read), sorted(named))
+
+
+def _last_part(path: str) -> str:
+    return PureWindowsPath(path).name  # It takes both kinds of slash.
 
 
 def about_of(manifest: Manifest, records: Sequence[RunRecord]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.report.description.facts import StepFacts
+from simstudy.report.description.facts import DataFiles, StepFacts
 from simstudy.report.description.text import (
     Part,
     counted,
@@ -20,6 +20,7 @@ from simstudy.report.description.text import (
     names,
     paragraph,
     plain,
+    printed,
     quoted,
 )
 from simstudy.report.tables.model import Table
@@ -29,7 +30,7 @@ from simstudy.words import joined
 _MOST_CASES, _MOST_COLUMNS, _MOST_NAMED = 40, 8, 4
 
 
-def mechanisms(manifest: Manifest, about: Mapping[str, Any]) -> Iterator[Part]:
+def mechanisms(manifest: Manifest, about: Mapping[str, Any], files: DataFiles) -> Iterator[Part]:
     yield heading("Data-generating mechanisms")
     steps: Mapping[str, StepFacts] = about["steps"]
     needed = (step for method in manifest.visible for step in steps.get(method, StepFacts()).needs)
@@ -39,6 +40,8 @@ def mechanisms(manifest: Manifest, about: Mapping[str, Any]) -> Iterator[Part]:
         yield from (item(*_step(each, steps[each])) for each in data_steps)
     else:
         yield paragraph(gap("Describe how the data were generated."))
+    if files.read or files.named:
+        yield paragraph(*_data(files))
     yield from _conditions(manifest, about)
     closing = []
     if manifest.constants:
@@ -61,6 +64,16 @@ def _step(step: str, facts: StepFacts) -> Iterator[str]:
         yield f"It {', and '.join(clauses)}."
 
 
+def _data(files: DataFiles) -> Iterator[str]:
+    if files.read:
+        noun = "files" if files.read[1:] else "file"
+        yield f"The study read the {noun} {in_brief(map(name, files.read))}."
+    if files.named:
+        opening = "Its code also names" if files.read else "The study's code names"
+        yield f"{opening} {in_brief(map(name, files.named))}."
+    yield gap("Describe the data that were used, and cite their source.")
+
+
 def _conditions(manifest: Manifest, about: Mapping[str, Any]) -> Iterator[Part]:
     factors, layout = manifest.factors, manifest.conditions.layout
     if not factors:
@@ -72,7 +85,7 @@ def _conditions(manifest: Manifest, about: Mapping[str, Any]) -> Iterator[Part]:
     for factor, labels in factors.items():
         if layout.is_range(factor):
             scale = "logarithmic" if layout.scales[factor] == "log" else "linear"
-            levels = f"{len(labels):,} values from {min(labels)} to {max(labels)}"
+            levels = f"{len(labels):,} values from {printed(min(labels))} to {printed(max(labels))}"
             yield item(f"{name(factor)}: {levels}, sampled on a {scale} scale.")
         else:
             carried = about.get("levels", {}).get(factor, {})
@@ -87,7 +100,7 @@ def _conditions(manifest: Manifest, about: Mapping[str, Any]) -> Iterator[Part]:
     elif has_table:
         yield paragraph(f"The design had the {counted(len(manifest), 'condition')} in the table.")
         columns = zip(factors.items(), manifest.conditions.positions.T, strict=True)
-        cases = {factor: [str(labels[k]) for k in at] for (factor, labels), at in columns}
+        cases = {factor: [printed(labels[k]) for k in at] for (factor, labels), at in columns}
         yield Table.from_frame(pd.DataFrame(cases), caption="The simulated conditions")
     else:
         yield paragraph(*_selection(manifest), _excluded_by(rules) if rules else "")
@@ -95,7 +108,7 @@ def _conditions(manifest: Manifest, about: Mapping[str, Any]) -> Iterator[Part]:
 
 def _level(label: object, carried: Mapping[str, str]) -> str:
     settings = ", ".join(equation(*each) for each in carried.items())
-    return f"{plain(label)} ({settings})" if settings else plain(label)
+    return f"{printed(label)} ({settings})" if settings else printed(label)
 
 
 def _crossing(manifest: Manifest, varied: Sequence[str], rules: Sequence[str]) -> Iterator[str]:
@@ -121,7 +134,7 @@ def _crossing(manifest: Manifest, varied: Sequence[str], rules: Sequence[str]) -
 
 def _condition(manifest: Manifest, position: Sequence[int], varied: Sequence[str]) -> str:
     pairs = zip(manifest.factors.items(), position, strict=True)
-    levels = [f"{name(f)} = {plain(labels[k])}" for (f, labels), k in pairs if f in varied]
+    levels = [f"{name(f)} = {printed(labels[k])}" for (f, labels), k in pairs if f in varied]
     return f"the condition with {joined(levels)}"
 
 
@@ -129,7 +142,8 @@ def _excluded_by(rules: Sequence[str]) -> str:
     if not all(rules) or len(rules) > 2 * _MOST_NAMED:
         return gap("Say which combinations were left out, and why.")
     which = "this rule" if len(rules) == 1 else "any of these rules"
-    return f"We left out those that met {which}: {'; '.join(map(name, rules))}. {gap('Say why.')}"
+    texts = "; ".join(name(printed(rule)) for rule in rules)
+    return f"We left out those that met {which}: {texts}. {gap('Say why.')}"
 
 
 def _selection(manifest: Manifest) -> Iterator[str]:

@@ -20,6 +20,7 @@ from simstudy.report.description.text import (
     names,
     paragraph,
     plain,
+    printed,
     quoted,
 )
 from simstudy.report.notes import by_method, span
@@ -71,7 +72,7 @@ def _definition(measure: Measure) -> str:
         measure,
         outputs={**measure.outputs, **{role: name(own) for role, own in measure.returned.items()}},
         options=options,
-        truth=named(measure.truth),
+        truth=printed(truth) if isinstance(truth := measure.truth, float) else named(truth),
         reference=named(measure.reference),
         where=named(measure.where),
         over=tuple(map(name, measure.over)),
