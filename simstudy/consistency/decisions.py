@@ -10,10 +10,12 @@ from simstudy.consistency.estimators import analytic_classes, classify
 from simstudy.consistency.indices import Indices, conditional_consistency, marginal_indices
 from simstudy.consistency.population import Population
 from simstudy.irt import ability_at_score, normal_quadrature, score_distribution
-from simstudy.irt.likelihood import blocks, log_table, posterior
+from simstudy.irt.likelihood import log_table, posteriors_under
 
 
 class ByScore(NamedTuple):
+    """A value for each summed score that can occur."""
+
     score: IntArray
     share: FloatArray  # of the population
     same_class: FloatArray  # P(a retest gives the same class | score)
@@ -64,10 +66,10 @@ def same_class_given(
     items = population.items
     theta, weights = normal_quadrature(items, population.mean, population.sd, population.shape)
     logs, patterns = log_table(items.probabilities(theta).T), items.categories(answers)
-    confirmed, same_class = analytic_classes(items, theta, cuts).T, np.empty(len(answers))
-    for block in blocks(len(answers), len(theta)):
-        joint = posterior(patterns[block], logs)[0] * weights
-        same_class[block] = np.vecdot(joint, confirmed[classes[block]]) / joint.sum(axis=1)
+    confirmed = analytic_classes(items, theta, cuts).T
+    same_class = np.empty(len(answers))
+    for block, posteriors in posteriors_under(weights, patterns, logs):
+        same_class[block] = np.vecdot(posteriors, confirmed[classes[block]])
     return same_class
 
 

@@ -14,7 +14,7 @@ from simstudy.arrays import FloatArray
 from simstudy.errors import InputError, suggest
 from simstudy.irt.curves import TINY
 from simstudy.irt.items import Items
-from simstudy.irt.likelihood import Patterns, blocks, log_table, posterior, sum_over_items
+from simstudy.irt.likelihood import Patterns, blocks, log_table, posteriors_under, sum_over_items
 from simstudy.irt.quadrature import normal_quadrature
 from simstudy.irt.recursion import score_distribution
 from simstudy.irt.shape import NORMAL, Shape
@@ -29,6 +29,8 @@ _SATURATED = 20.0  # logits from its threshold, past which an item's curve is fl
 
 
 class Abilities(NamedTuple):
+    """Estimates of ability, and their standard errors."""
+
     theta: FloatArray
     se: FloatArray
 
@@ -134,9 +136,8 @@ def _posterior_means(items: Items, patterns: Patterns, prior: _ShapedPrior) -> A
     nodes, weights = normal_quadrature(items, *prior)
     logs = log_table(items.probabilities(nodes).T)
     theta, se = np.empty((2, len(patterns)))
-    for block in blocks(len(patterns), len(nodes)):
-        joint = posterior(patterns[block], logs)[0] * weights
-        theta[block], se[block] = _moments(joint / joint.sum(axis=1, keepdims=True), nodes)
+    for block, posteriors in posteriors_under(weights, patterns, logs):
+        theta[block], se[block] = _moments(posteriors, nodes)
     return Abilities(theta, se)
 
 
@@ -154,7 +155,9 @@ def _modes(items: Items, patterns: Patterns, weighted: bool, prior: _ShapedPrior
     if not centres.size:
         return Abilities(theta, se)
     nodes = _panels(grid[centres - 1], grid[centres + 1])
-    tables = [items.log_slopes(nodes.ravel()).T, *(_warm(items, nodes.ravel()) if weighted else ())]
+    tables = [items.log_slopes(nodes.ravel()).T]
+    if weighted:
+        tables += _warm(items, nodes.ravel())
     for panel, centre in enumerate(centres):
         local = [table[..., panel * _N_POINTS : (panel + 1) * _N_POINTS].copy() for table in tables]
         low, high = grid[centre - 1], grid[centre + 1]

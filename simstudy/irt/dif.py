@@ -164,11 +164,8 @@ def _names(sample: Sample, items: BoolArray) -> tuple[str, ...]:
 
 
 def _result(sample: Sample, scan: Scan, item: int) -> DifTest:
-    test, adjusted, flagged = (
-        scan.tests[item],
-        float(scan.p_adjusted[item]),
-        bool(scan.flagged[item]),
-    )
+    test = scan.tests[item]
+    adjusted, flagged = float(scan.p_adjusted[item]), bool(scan.flagged[item])
     return DifTest(sample.names[item], test.chi2, test.df, test.p, adjusted, flagged, *test.effect)
 
 

@@ -137,6 +137,10 @@ class Items:
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._set(**state)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Items cannot change, so a study need not copy them for each replication."""
+        return self
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Items) and all(
             np.array_equal(
@@ -183,13 +187,12 @@ class Items:
 
     def log_slopes(self, theta: ArrayLike) -> FloatArray:
         """d log P(category | ability) / d ability, with shape (ability, item, category)."""
-        arguments = self._logits(theta), self.c[:, None], self.is_partial_credit
-        by_step = curves.log_derivatives(*arguments, curves.probabilities(*arguments))
-        return np.asarray(by_step.sum(axis=0) * self.a[:, None]).T
+        return self._curves_and_log_slopes(theta)[1]
 
     def information(self, theta: ArrayLike) -> FloatArray:
         """Each item's Fisher information, with shape (ability, item)."""
-        return np.asarray((self.probabilities(theta) * self.log_slopes(theta) ** 2).sum(axis=-1))
+        probabilities, log_slopes = self._curves_and_log_slopes(theta)
+        return np.asarray((probabilities * log_slopes**2).sum(axis=-1))
 
     def at_least(self, theta: ArrayLike) -> FloatArray:
         """P(category >= k | ability) for k = 1, 2, ..., with shape (ability, item, k)."""
@@ -225,6 +228,12 @@ class Items:
                 "Recode the response, or mark it as missing."
             )
         return np.ascontiguousarray(found)
+
+    def _curves_and_log_slopes(self, theta: ArrayLike) -> tuple[FloatArray, FloatArray]:
+        arguments = self._logits(theta), self.c[:, None], self.is_partial_credit
+        table = curves.probabilities(*arguments)
+        by_step = curves.log_derivatives(*arguments, table)
+        return table.T, np.asarray(by_step.sum(axis=0) * self.a[:, None]).T
 
     def _logits(self, theta: ArrayLike) -> FloatArray:
         """a (theta - b), laid out (step, item, ability) as `curves` takes it."""

@@ -5,6 +5,7 @@ where the item was not taken.
 """
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -52,6 +53,28 @@ def posterior(
     weights = sum_over_items(patterns, logs)
     peaks, totals = _scale_likelihoods(weights, np.full(len(weights), frequency, dtype=float))
     return weights, peaks + np.log(totals)
+
+
+def posteriors_under(
+    prior: FloatArray, patterns: Patterns, logs: FloatArray
+) -> Iterator[tuple[slice, FloatArray]]:
+    """Blocks of patterns, each with its posteriors. `prior` holds a weight for each node."""
+    for block in blocks(len(patterns), len(prior)):
+        joint = posterior(patterns[block], logs)[0] * prior
+        yield block, joint / np.maximum(joint.sum(axis=1, keepdims=True), TINY)
+
+
+def e_step(patterns: Patterns, logs: FloatArray, frequency: FloatArray) -> tuple[FloatArray, float]:
+    """The table of the people expected at each node who gave each answer; and the log-likelihood.
+
+    The prior must be in `logs`, as an item that everyone answers.
+    """
+    counts, log_likelihood = zero_table(logs.shape), 0.0
+    for block in blocks(len(patterns), logs.shape[2]):
+        weights, log_marginal = posterior(patterns[block], logs, frequency[block])
+        add_counts(patterns[block], weights, counts)
+        log_likelihood += float(frequency[block] @ log_marginal)
+    return counts, log_likelihood
 
 
 @jit

@@ -9,10 +9,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from simstudy.arrays import BoolArray, FloatArray
-from simstudy.irt.curves import TINY
 from simstudy.irt.forms import Forms
 from simstudy.irt.items import MISSING, Items
-from simstudy.irt.likelihood import Patterns, add_counts, blocks, log_table, posterior, zero_table
+from simstudy.irt.likelihood import (
+    Patterns,
+    add_counts,
+    log_table,
+    posterior,
+    posteriors_under,
+    zero_table,
+)
 from simstudy.irt.quadrature import NodeRange
 from simstudy.irt.shape import NORMAL, Shape
 
@@ -102,6 +108,4 @@ class Takers:
 
     def posteriors(self) -> Iterator[tuple[slice, FloatArray]]:
         """Blocks of rows, each with its posteriors over the nodes."""
-        for block in blocks(len(self.patterns), len(self.nodes)):
-            joint = posterior(self.patterns[block], self._logs)[0] * self.weights
-            yield block, joint / np.maximum(joint.sum(axis=1, keepdims=True), TINY)
+        return posteriors_under(self.weights, self.patterns, self._logs)

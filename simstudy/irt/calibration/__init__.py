@@ -138,12 +138,8 @@ class Calibration:
     def parameter_names(self) -> tuple[str, ...]:
         """The estimated parameters, in the order of `covariance`. Intercepts are d = -a b."""
         layout = self.layout
-        later = range(1, layout.free.shape[1])
-        item_slots = ["a", *(f"d{slot}" if slot <= layout.n_steps else "logit c" for slot in later)]
-        group_slots = ["log SD", "mean", *(f"shape height {slot}" for slot in later)]
         return tuple(
-            f"{(item_slots if column < len(layout.columns) else group_slots)[slot]} "
-            f"of {layout.describe(column)}"
+            f"{layout.slot_name(column, slot)} of {layout.describe(column)}"
             for column, slot in np.argwhere(self._estimated).tolist()
         )
 

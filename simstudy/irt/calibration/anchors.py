@@ -13,7 +13,7 @@ from scipy import special
 from simstudy.arrays import BoolArray, FloatArray
 from simstudy.irt.calibration import Calibration
 from simstudy.irt.calibration.marginal import tabulate
-from simstudy.irt.likelihood import add_counts, blocks, log_table, posterior, zero_table
+from simstudy.irt.likelihood import e_step, log_table
 
 _MOST_SCANS = 10  # a search settles in two or three
 _FULL_VOTE = 3.0  # in chi-square
@@ -206,12 +206,7 @@ def _misfit_by_group(model: Calibration) -> FloatArray:
     chi2 = np.zeros(len(layout.free))
     for group in range(len(sample.labels)):
         members = sample.group == group
-        patterns, frequency = layout.patterns[members], sample.frequency[members]
-        counts = zero_table(probabilities.shape)
-        for block in blocks(len(patterns), logs.shape[2]):
-            add_counts(
-                patterns[block], posterior(patterns[block], logs, frequency[block])[0], counts
-            )
+        counts, _ = e_step(layout.patterns[members], logs, sample.frequency[members])
         gradient = np.einsum("skjq,kjq->js", scores, counts)
         expected = probabilities * counts.sum(axis=0)
         information = np.einsum("skjq,tkjq->jst", scores * expected, scores)

@@ -179,7 +179,15 @@ class ParameterLayout:
             )
         )
 
+    def slot_name(self, column: int, slot: int) -> str:
+        if column >= len(self.columns):
+            return {0: "log SD", 1: "mean"}.get(slot, f"shape height {slot - 1}")
+        if slot == 0:
+            return "a"
+        return f"d{slot}" if slot <= self.n_steps else "logit c"
+
     def describe(self, column: int) -> str:
+        """The item or the group, as a sentence names it."""
         if column >= len(self.columns):
             label = self.sample.labels[column - len(self.columns)]
             return "ability" if label is None else f'ability in group "{label}"'

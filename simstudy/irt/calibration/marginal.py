@@ -13,6 +13,7 @@ from simstudy.irt.calibration.layout import ParameterLayout, Part
 from simstudy.irt.likelihood import (
     add_counts,
     blocks,
+    e_step,
     log_table,
     posterior,
     sum_over_items,
@@ -21,6 +22,8 @@ from simstudy.irt.likelihood import (
 
 
 class Tables(NamedTuple):
+    """Every column's curves on a grid of abilities, and their slopes in its values."""
+
     probabilities: FloatArray
     """Laid out (category, column, node)."""
     scores: FloatArray
@@ -70,13 +73,9 @@ def tabulate(layout: ParameterLayout, values: FloatArray, nodes: FloatArray) -> 
 
 def evaluate(layout: ParameterLayout, values: FloatArray, nodes: FloatArray) -> Point:
     probabilities, scores = tabulate(layout, values, nodes)
-    logs, counts = log_table(probabilities), zero_table(probabilities.shape)
-    log_likelihood = 0.0
-    for block in blocks(len(layout.patterns), len(nodes)):
-        patterns, frequency = layout.patterns[block], layout.sample.frequency[block]
-        weights, log_marginal = posterior(patterns, logs, frequency)
-        add_counts(patterns, weights, counts)
-        log_likelihood += float(frequency @ log_marginal)
+    counts, log_likelihood = e_step(
+        layout.patterns, log_table(probabilities), layout.sample.frequency
+    )
     excess, precision = layout.penalty(values)
     objective = log_likelihood - float((precision * excess**2).sum()) / 2
     gradient = _gradient(layout.free, scores, counts) - precision * excess * layout.free
@@ -132,10 +131,8 @@ def pattern_slopes(
     `directions` is laid out (direction, column, slot).
     """
     probabilities, scores = tabulate(layout, values, nodes)
-    logs, along = (
-        log_table(probabilities),
-        np.einsum("skjq,njs->nkjq", scores, directions, order="C"),
-    )
+    logs = log_table(probabilities)
+    along = np.einsum("skjq,njs->nkjq", scores, directions, order="C")
     slopes = np.empty((len(layout.patterns), len(directions)))
     for block in blocks(len(layout.patterns), len(nodes)):
         patterns = layout.patterns[block]

@@ -11,9 +11,9 @@ from simstudy.irt.calibration.sample import Sample
 
 
 def runaways(layout: ParameterLayout, values: FloatArray) -> tuple[str, ...]:
-    sentences = []
+    sentences, flat = [], np.flatnonzero(layout.is_flat(values))
     for column in np.flatnonzero(layout.ran_away(values).any(axis=1)).tolist():
-        if column in np.flatnonzero(layout.is_flat(values)):
+        if column in flat:
             sentences.append(
                 f"The difficulty of {layout.describe(column)} did not converge: nobody does "
                 "better on it than by guessing. Check its key, or leave it out."
