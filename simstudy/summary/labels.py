@@ -5,11 +5,12 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from simstudy.arrays import FloatArray, IntArray
+from simstudy.arrays import FloatArray
 from simstudy.store.labels import LabelArray, LabelForm, LabelValue, texts_of
 from simstudy.summary.formulas import Arrays, Estimate
 from simstudy.summary.measure import Measure
@@ -39,6 +40,8 @@ class Vocabulary:
         self._verbatim = verbatim
         self._codes: dict[LabelValue | float, float] = {}
         self._values: list[Any] = []
+        self.stored_codes: dict[str, float] = {}
+        """By the texts that a store holds, each of which is then parsed only once."""
 
     def code(self, value: LabelValue | float) -> float:
         if (known := self._codes.get(value)) is not None:
@@ -48,8 +51,8 @@ class Vocabulary:
         kept = value if self._verbatim else _simplest(texts_of(value))
         with _ADDING:
             if kept not in self._codes:
-                self._codes[kept] = float(len(self._values))
                 self._values.append(kept)
+                self._codes[kept] = float(len(self._values) - 1)
         return self._codes.setdefault(value, self._codes[kept])
 
     def encode(self, values: FloatArray | LabelArray) -> FloatArray:
@@ -99,13 +102,15 @@ class Shares:
             self.lumps = len(self.labels) < len(counts)
             if self.lumps or not counts:
                 self.labels.append(OTHER)
-        self._columns_by_code: dict[int, list[int]] = {}
+        self._has_label = _sparse([], [], len(self.labels))
         self._columns = {label: k for k, label in enumerate(self.labels)}
 
     def evaluate(self, arrays: Arrays) -> Estimate:
         """As `measure.evaluate`, with a last axis for the labels."""
         roles = ["estimate", "reference"] if self._measure.is_difference else ["estimate"]
         whole = np.broadcast_arrays(*(arrays[role] for role in roles))
+        for each in whole:
+            self._learn(each)
         *cells, n_pooled, n_replications = whole[0].shape
         codes = [each.reshape(math.prod(cells), n_pooled, n_replications) for each in whole]
         n = np.count_nonzero(~np.isnan(codes[0]).all(axis=1), axis=-1)[:, None]
@@ -142,27 +147,27 @@ class Shares:
 
     def _occurrences(self, codes: FloatArray) -> Any:
         """How many of its elements have each label, with a row for each replication of a cell."""
-        from scipy.sparse import csr_array
-
-        def matrix(sizes: Any, columns: Any, width: int) -> Any:
-            starts = np.concatenate([[0], np.cumsum(sizes)]).astype(np.intp)
-            entries = np.ones(len(columns)), np.asarray(columns, np.intp), starts
-            return csr_array(entries, shape=(len(sizes), width))
-
         by_replication = codes.transpose(0, 2, 1)
         known = ~np.isnan(by_replication)
-        distinct, places = _distinct(by_replication[known])
-        columns = [self._columns_of(code) for code in distinct]
-        flat = [column for each in columns for column in each]
-        has_label = matrix(list(map(len, columns)), flat, len(self.labels))
-        return matrix(known.sum(axis=-1).ravel(), places, len(distinct)) @ has_label
+        has_code = _sparse(known.sum(axis=-1).ravel(), by_replication[known], self._n_codes)
+        return has_code @ self._has_label
 
-    def _columns_of(self, code: int) -> list[int]:
-        if code not in self._columns_by_code:
-            rest = len(self.labels) - 1 if self.lumps else -1
-            columns = {self._columns.get(label, rest) for label in self._labels_of(code)}
-            self._columns_by_code[code] = list(columns - {-1})
-        return self._columns_by_code[code]
+    @property
+    def _n_codes(self) -> int:
+        return int(self._has_label.shape[0])
+
+    def _learn(self, codes: FloatArray) -> None:
+        """Give `_has_label`, which has a column for each label, a row for each code up to these."""
+        from scipy.sparse import vstack
+
+        last = int(np.fmax.reduce(codes, axis=None, initial=-1))
+        if new := [self._columns_of(code) for code in range(self._n_codes, last + 1)]:
+            rows = _sparse(list(map(len, new)), list(chain.from_iterable(new)), len(self.labels))
+            self._has_label = vstack([self._has_label, rows], format="csr")
+
+    def _columns_of(self, code: int) -> set[int]:
+        rest = len(self.labels) - 1 if self.lumps else -1
+        return {self._columns.get(label, rest) for label in self._labels_of(code)} - {-1}
 
     def _labels_of(self, code: int) -> Iterable[str]:
         members = self._vocabulary.members(code)
@@ -171,12 +176,16 @@ class Shares:
         return members
 
     def _count(self, every: Iterable[FloatArray]) -> Counter[str]:
-        counts: Counter[str] = Counter()
+        by_code = np.zeros(0, np.int64)
         for codes in every:
-            distinct, places = _distinct(codes[~np.isnan(codes)])
-            for code, count in zip(distinct, np.bincount(places).tolist(), strict=True):
-                for label in self._labels_of(code):
-                    counts[label] += count
+            more = np.bincount(codes[~np.isnan(codes)].astype(np.intp), minlength=len(by_code))
+            more[: len(by_code)] += by_code
+            by_code = more
+        counts: Counter[str] = Counter()
+        used = np.flatnonzero(by_code)
+        for code, count in zip(used.tolist(), by_code[used].tolist(), strict=True):
+            for label in self._labels_of(code):
+                counts[label] += count
         return counts
 
 
@@ -190,11 +199,13 @@ def _simplest(texts: frozenset[Any]) -> LabelValue:
     return next(iter(texts)) if len(texts) == 1 else texts
 
 
-def _distinct(codes: FloatArray) -> tuple[list[int], IntArray]:
-    """As `np.unique` with its inverse, but with no sort."""
-    whole = codes.astype(np.intp)
-    occurs = np.bincount(whole) > 0
-    return np.flatnonzero(occurs).tolist(), (np.cumsum(occurs) - 1)[whole]
+def _sparse(sizes: Any, columns: Any, width: int) -> Any:
+    """A matrix with a 1 in each of the columns, which its rows take in turn, `sizes` at a time."""
+    from scipy.sparse import csr_array
+
+    starts = np.concatenate([[0], np.cumsum(sizes)]).astype(np.intp)
+    entries = np.ones(len(columns)), np.asarray(columns, np.intp), starts
+    return csr_array(entries, shape=(len(sizes), width))
 
 
 def _parts(n_cells: int, n_replications: int) -> Iterator[tuple[slice, slice]]:
