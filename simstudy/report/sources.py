@@ -16,6 +16,7 @@ import xarray as xr
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError
 from simstudy.report.specs import Spec
+from simstudy.summary.coordinates import labelled_dataset
 from simstudy.summary.estimates import free_dims, slices
 from simstudy.summary.kinds import CUSTOM
 from simstudy.summary.measure import Measure
@@ -106,7 +107,7 @@ class StoredSource(Source):
     def numbers(self, cells: xr.DataArray) -> IntArray:
         stored = self._stored
         dims = [*stored.grid_dims(), "method", *free_dims(stored, self.measure)]
-        numbering = stored.dataset({"value": (dims, stored.on_grid(self._numbering, -1))})
+        numbering = labelled_dataset(stored, {"value": (dims, stored.on_grid(self._numbering, -1))})
         return _looked_up(numbering["value"], cells)
 
     def conditions(self, numbers: IntArray) -> IntArray:

@@ -16,6 +16,7 @@ from simstudy.arrays import FloatArray
 from simstudy.errors import InputError, located
 from simstudy.summary.batches import by_batch
 from simstudy.summary.binding import output_dims
+from simstudy.summary.coordinates import labelled_dataset
 from simstudy.summary.counts import mean_seconds
 from simstudy.summary.formulas import Arrays
 from simstudy.summary.kinds import CUSTOM, MEAN, PROPORTIONS
@@ -110,7 +111,7 @@ def summarise_store(
     for name, values in counts.items():
         variables[name] = [*stored.grid_dims(), "method"], stored.on_grid(values, 0)
     variables |= {dim: ([dim], np.array(list(places))) for dim, places in labels.items()}
-    return stored.dataset(variables)
+    return labelled_dataset(stored, variables)
 
 
 def _is_share(measure: Measure, estimate: Estimate) -> bool:

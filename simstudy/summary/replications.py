@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from simstudy.design.steps import RECORDED
 from simstudy.summary import truths
 from simstudy.summary.binding import recorder_name
+from simstudy.summary.coordinates import labelled_dataset
 from simstudy.summary.labels import Vocabulary
 from simstudy.summary.measure import Measure
 from simstudy.summary.stored import Stored
@@ -43,7 +44,7 @@ def lazy_replications(stored: Stored, measures: Mapping[str, Measure]) -> xr.Dat
                 values = values if stored.truth_forms[name] else values.astype(float)
                 variables[name] = grid, stored.on_grid(values, np.nan)
     replications = np.arange(manifest.replications.max())
-    return stored.dataset(variables).assign_coords(replication=replications)
+    return labelled_dataset(stored, variables).assign_coords(replication=replications)
 
 
 class _Source:
