@@ -34,5 +34,8 @@ def version_of(package: str) -> str | None:
 
 @cache
 def _distribution_of(package: str, search_path: tuple[str, ...]) -> str | None:
-    """Such as scikit-learn for sklearn. It reads the file list of all that is installed."""
+    """Such as scikit-learn for sklearn.
+
+    It reads the file list of all that is installed, so it is cached until the path changes.
+    """
     return next(iter(metadata.packages_distributions().get(package, ())), None)

@@ -8,7 +8,7 @@ alone never accepts a result.
 import enum
 import os
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from types import CodeType
 from typing import Any
@@ -48,11 +48,8 @@ class Outline(Reach):
             return str(value.__qualname__)
         return super().describe(value)
 
-    def _foreign(self, value: Foreign) -> str:
-        self.foreign[id(value)] = value
-        for name, content in value.outlines.items():
-            self._part(name, (name, content), [content].copy)
-        return value.description
+    def _foreign_parts(self, value: Foreign) -> Mapping[str, str]:
+        return value.outlines
 
     def _atom(self, value: object) -> str:
         if isinstance(value, str) and os.path.isabs(value):  # noqa: PTH117  (It is quicker.)

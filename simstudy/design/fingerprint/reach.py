@@ -12,8 +12,9 @@ import re
 import sys
 import sysconfig
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
@@ -84,8 +85,9 @@ class Reach:
         """
         text = self.describe(value)
         self.namespaces |= {id(each): each for each in namespaces}
-        count = None
-        while count != (count := len(self.parts)):
+        n_parts = None
+        while n_parts != len(self.parts):  # What is found may hold further formulas.
+            n_parts = len(self.parts)
             for namespace in list(self.namespaces.values()):
                 for name in sorted(self._words & namespace.keys()):
                     # A lower-case array is a notebook's own x or y, not the formula's column.
@@ -121,9 +123,12 @@ class Reach:
 
     def _foreign(self, value: Foreign) -> str:
         self.foreign[id(value)] = value
-        for name, content in value.parts.items():
-            self._part(name, (name, content), [content].copy)
+        for name, content in self._foreign_parts(value).items():
+            self._part(name, (name, content), partial(list, [content]))
         return value.description
+
+    def _foreign_parts(self, value: Foreign) -> Mapping[str, str]:
+        return value.parts
 
     def _atom(self, value: object) -> str:
         return repr(value)

@@ -14,6 +14,7 @@ from simstudy.errors import InputError
 from simstudy.options import Options
 from simstudy.store.provenance import RunRecord, describe_moves, unconfirmed
 from simstudy.store.ranges import gaps
+from simstudy.store.segments import Span
 from simstudy.store.store import Store, file_tag
 from simstudy.words import first_few
 
@@ -86,11 +87,7 @@ class Reconciler:
         for job in jobs:
             for old in self._changes.older(job.cell):
                 spans = self._store.spans(job.cell._replace(fingerprint=old))
-                lacking = (self._store.spans(job.cell, s.start, s.stop) for s in spans)
-                adds = any(
-                    gaps(own, s.start, s.stop) for own, s in zip(lacking, spans, strict=True)
-                )
-                if adds and self._changes.may_be_harmless(job, old):
+                if self._would_add(job.cell, spans) and self._changes.may_be_harmless(job, old):
                     found.append((Claim(job, spans), old))
         if not found:
             return
@@ -107,6 +104,11 @@ class Reconciler:
                 f"{_replications(verdict.n_replayed)} replayed."
             )
 
+    def _would_add(self, cell: Cell, spans: Iterable[Span]) -> bool:
+        """Whether some spans hold a replication that a cell lacks."""
+        ranges = ((span.start, span.stop) for span in spans)
+        return any(gaps(self._store.spans(cell, *each), *each) for each in ranges)
+
     def _keep_on_request(self, by_method: dict[str, list[Job]]) -> None:
         refusals = []
         for method, jobs in by_method.items():
@@ -114,7 +116,7 @@ class Reconciler:
             if not found:
                 continue
             claims, reasons, entries = zip(*found, strict=True)
-            why = "; ".join(list(dict.fromkeys(reasons))[:3])
+            why = first_few(dict.fromkeys(reasons), 3, "; ")
             verdict = self._replays(method).after_an_edit(
                 claims, failures=not self._options.retry_failed
             )
@@ -267,7 +269,7 @@ def _obstacle_to_keeping(verdict: Verdict) -> str | None:
 
 def _out_of_date(design: Design, problems: dict[str, tuple[str, str]]) -> str:
     """The message for methods that differ, each with how, and with any libraries that changed."""
-    found = "; ".join(f'for "{m}" {text}' for m, (text, _) in list(problems.items())[:5])
+    found = first_few((f'for "{name}" {text}' for name, (text, _) in problems.items()), 5, "; ")
     if COPIED_GENERATOR in found:
         advice = "They were wrong from the start. Recompute them"
     elif moves := next((moves for _, moves in problems.values() if moves), None):
@@ -281,11 +283,14 @@ def _out_of_date(design: Design, problems: dict[str, tuple[str, str]]) -> str:
     # The change may lie in a step, and another method's few replays need not have shown it.
     steps = {name for method in problems for name in design.nodes[method].lineage}
     methods = [name for name, node in design.methods.items() if steps & set(node.lineage)]
-    selection = "all" if len(methods) == len(design.methods) else f"method={'|'.join(methods)}"
+    selection = typed = "all"
+    if len(methods) < len(design.methods):
+        selection = f"method={'|'.join(methods)}"
+        typed = f'"{selection}"'
     return (
         f"Stored results no longer repeat: {found}. {advice} with "
-        f'--redo "{selection}" (in Python, redo="{selection}").'
-    ).replace('--redo "all"', "--redo all")
+        f'--redo {typed} (in Python, redo="{selection}").'
+    )
 
 
 def _replications(count: int) -> str:
