@@ -25,19 +25,26 @@ def read_output(spans: Sequence[Span], output: str) -> Blocks:
 
 
 def read_labels(
-    spans: Sequence[Span], output: str, code: Callable[[LabelValue], float] | None = None
+    spans: Sequence[Span],
+    output: str,
+    code: Callable[[LabelValue], float] | None = None,
+    known: dict[str, Any] | None = None,
 ) -> Blocks:
-    """An output's labels, or their codes. NaN stands where a replication has no label."""
+    """An output's labels, or their codes. NaN stands where a replication has no label.
+
+    `known` keeps those by their stored texts, so that a later call need not parse them again.
+    """
+    found = {} if known is None else known
 
     def decode(flat: pa.Array) -> Any:
-        texts = flat.dictionary_encode()
-        parsed = json.loads(f"[{','.join(texts.dictionary.to_pylist())}]")
-        distinct = [each if isinstance(each, str) else frozenset(each) for each in parsed]
-        if code is None:
-            lookup = np.array([*distinct, math.nan], dtype=object)
-        else:
-            lookup = np.array([*map(code, distinct), math.nan])
-        return lookup[texts.indices.fill_null(-1).to_numpy()]
+        coded = flat.dictionary_encode()
+        texts = coded.dictionary.to_numpy(zero_copy_only=False).tolist()
+        new = [text for text in texts if text not in found]
+        for text, parsed in zip(new, json.loads(f"[{','.join(new)}]"), strict=True):
+            label = parsed if isinstance(parsed, str) else frozenset(parsed)
+            found[text] = label if code is None else code(label)
+        lookup = np.array([*map(found.get, texts), math.nan], object if code is None else float)
+        return lookup[coded.indices.fill_null(-1).to_numpy()]
 
     numbers = [k for k, span in enumerate(spans) if output in span.labelled]
     return _read(spans, numbers, LABEL, output, decode)

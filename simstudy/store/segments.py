@@ -160,7 +160,7 @@ def read_spans(
     for number, span in enumerate(spans):
         by_segment.setdefault(span.segment, []).append(number)
     for segment, numbers in by_segment.items():
-        texts = [name for name in columns if name in NOTE_COLUMNS]
+        texts = [name for name in columns if name in NOTE_COLUMNS or name.startswith(LABEL)]
         with _opened(segment.path, texts) as file:
             size = file.metadata.row_group(0).num_rows
             groups: dict[int, list[tuple[int, Span]]] = {}
@@ -178,9 +178,14 @@ def read_spans(
 
 
 @contextmanager
-def _opened(path: Path, coded: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
+def _opened(path: Path, texts: Sequence[str] = ()) -> Iterator[pq.ParquetFile]:
     try:
-        with pq.ParquetFile(path, page_checksum_verification=True, read_dictionary=coded) as file:
+        metadata = pq.read_metadata(path)
+        # Texts are quickest to read as they are stored, in a dictionary. Lists of them cannot be.
+        coded = [column.path for column in metadata.schema if column.path in texts]
+        with pq.ParquetFile(
+            path, metadata=metadata, page_checksum_verification=True, read_dictionary=coded
+        ) as file:
             yield file
     except (FileNotFoundError, PermissionError):
         raise

@@ -121,7 +121,9 @@ class Stored(StoredRows):
         codes = vocabulary.encode(numbers)
         if self.form([method], output) is None:
             return codes
-        reader = partial(read_labels, output=output, code=vocabulary.code)
+        reader = partial(
+            read_labels, output=output, code=vocabulary.code, known=vocabulary.stored_codes
+        )
         return np.fmax(codes, self._retrying(partial(fill, reader)))
 
     def place(
