@@ -8,7 +8,7 @@ plain <- function(value, whole = value) {
   if (is.data.frame(value)) return(plain_frame(value, whole))
   if (is.factor(value)) {
     kind <- if (is.ordered(value)) "ordered" else "factor"
-    return(structure(as.integer(value), levels = enc2utf8(levels(value)), kind = kind))
+    return(structure(as.integer(value), levels = joined(levels(value)), kind = kind))
   }
   if (inherits(value, c("Date", "POSIXt"))) {
     return(structure(as.double(as.POSIXct(value)), kind = "time"))
@@ -27,9 +27,18 @@ plain <- function(value, whole = value) {
   shape <- if (inherits(value, "AsIs") && is.null(dim(value))) length(value) else dim(value)
   labels <- if (is.null(dim(value))) list(names(value)) else dimnames(value)
   attributes(value) <- NULL
-  if (is.character(value)) value <- enc2utf8(value)
+  if (is.character(value)) value <- joined(value)
   if (!length(unlist(labels))) return(structure(value, shape = shape))
   structure(value, shape = shape, labels = plain(labels))
+}
+
+# Texts as one, with the bytes in each or -1 for NA. Python is slow to read them one by one.
+joined <- function(texts) {
+  texts <- enc2utf8(as.character(texts))
+  Encoding(texts) <- "bytes"
+  sizes <- nchar(texts, "bytes")
+  sizes[is.na(texts)] <- -1L
+  structure(paste(texts[!is.na(texts)], collapse = ""), sizes = sizes)
 }
 
 with_names <- function(value, names) {
@@ -46,6 +55,6 @@ plain_frame <- function(frame, whole) {
   })
   rows <- attr(frame, "row.names")
   structure(with_names(columns, names(frame)),
-    kind = "frame", size = nrow(frame), rows = if (is.character(rows)) enc2utf8(rows)
+    kind = "frame", size = nrow(frame), rows = if (is.character(rows)) joined(rows)
   )
 }

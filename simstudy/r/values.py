@@ -24,7 +24,9 @@ from simstudy.design.foreign import ForeignError
 
 _VERSIONS = RVersions(2, 0x40200, 0x20300)
 _LARGEST_INTEGER, _LARGEST_EXACT = 2**31 - 1, 2**53
-_UTF8_TEXT = CharFlags.UTF8 << 12 | RObjectType.CHAR.value  # The header of one text.
+_UTF8_TEXT = CharFlags.UTF8 << 12 | RObjectType.CHAR.value
+_TEXT_HEADER = struct.Struct(">2i")
+_MISSING_TEXT = _TEXT_HEADER.pack(RObjectType.CHAR.value, -1)
 _TYPES = {"b": RObjectType.LGL, "f": RObjectType.REAL, "c": RObjectType.CPLX}
 
 
@@ -34,11 +36,11 @@ class _Writer(UnparserXDR):
     def unparse_int(self, value: int | np.int32) -> None:
         self.file.write(struct.pack(">i", value))
 
-    def unparse_r_object(self, obj: RObject) -> None:
-        if obj.info.type is not RObjectType.CHAR or obj.value is None:
-            return super().unparse_r_object(obj)
-        self.file.write(struct.pack(">2i", _UTF8_TEXT, len(obj.value)) + obj.value)
-        return None
+    def unparse_r_object(self, obj: RObject | bytes) -> None:
+        if isinstance(obj, bytes):  # A text, from `_char`.
+            self.file.write(obj)
+        else:
+            super().unparse_r_object(obj)
 
 
 def encode_arguments(arguments: Mapping[str, Any]) -> bytes:
@@ -144,7 +146,8 @@ def _numbers(numbers: np.ndarray[Any, Any], missing: Any = None, **more: RObject
     if is_whole and numbers.size and max(numbers.max(), -int(numbers.min())) > _LARGEST_INTEGER:
         numbers = _as_doubles(numbers)
     kind = numbers.dtype.kind
-    values: Any = numbers.astype({"f": np.float64, "c": np.complex128}.get(kind, np.int32))
+    dtype = {"f": np.float64, "c": np.complex128}.get(kind, np.int32)
+    values: Any = numbers.astype(dtype, copy=missing is not None)
     if missing is not None:
         values[missing] = R_FLOAT_NA if kind in "fc" else R_INT_NA
     return _object(_TYPES.get(kind, RObjectType.INT), values, more)
@@ -165,9 +168,11 @@ def _column(column: pd.Series, **attributes: RObject | None) -> RObject:
         seconds = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
         attributes |= {"class": _texts(["POSIXct", "POSIXt"]), "tzone": _texts(["UTC"])}
         return _numbers(seconds.to_numpy(), missing, **attributes)
-    items = [None if absent else each for each, absent in zip(values, missing, strict=True)]
-    if not items:
-        return _texts([], **attributes)
+    items = [
+        None if absent else each for each, absent in zip(column.tolist(), missing, strict=True)
+    ]
+    if not items or set(map(type, items)) - {type(None)} == {str}:
+        return _texts(items, **attributes)
     return _of_scalars(items, **attributes) or _object(
         RObjectType.VEC, list(map(_to_r, items)), attributes
     )
@@ -189,14 +194,15 @@ def _labels(index: pd.Index) -> RObject | None:
 
 
 def _texts(texts: Sequence[str | None], **attributes: RObject | None) -> RObject:
-    chars = {each: _char(each) for each in set(texts)}
-    return _object(RObjectType.STR, [chars[each] for each in texts], attributes)
+    return _object(RObjectType.STR, list(map(_char, texts)), attributes)
 
 
-def _char(text: str | None) -> RObject:
+def _char(text: str | None) -> bytes:
+    """One text as R's format has it. rdata's object for it would take ten times as long."""
     if text is None:
-        return build_r_object(RObjectType.CHAR)
-    return build_r_object(RObjectType.CHAR, value=text.encode(), gp=CharFlags.UTF8)
+        return _MISSING_TEXT
+    content = text.encode()
+    return _TEXT_HEADER.pack(_UTF8_TEXT, len(content)) + content
 
 
 def _list(objects: list[RObject], names: Sequence[str] = ()) -> RObject:
@@ -278,7 +284,14 @@ def _vector(value: RObject, attributes: Mapping[str, RObject]) -> Any:
 
 
 def _strings(vector: RObject) -> list[Any]:
-    return [None if c.value is None else c.value.decode(errors="replace") for c in vector.value]
+    """Those of R's own attributes come one by one, and values.R has joined all others."""
+    if (sizes := _attributes(vector).get("sizes")) is None:
+        return [None if c.value is None else c.value.decode(errors="replace") for c in vector.value]
+    joined, ends = vector.value[0].value, np.cumsum(sizes.value.clip(0))
+    return [
+        None if size < 0 else joined[end - size : end].decode(errors="replace")
+        for size, end in zip(sizes.value.tolist(), ends.tolist(), strict=True)
+    ]
 
 
 def _attributes(value: RObject) -> dict[str, RObject]:
