@@ -2,7 +2,11 @@
 # function and value, and uses a slot again when it has no more need of what is there.
 
 slots <- list()
+# A call's integers are its seed, the slots of the bound function and of its value, and then that of
+# each input; or 0 for an input that comes in the piece.
 SEED_WORDS <- seq_len(624L)
+FUNCTION_SLOT <- 625L
+VALUE_SLOT <- 626L
 
 on_bind <- function(integers, pieces) {
   script <- slots[[integers[[2L]]]]
@@ -25,15 +29,13 @@ bind <- function(slot, script, name, fun, constants, inputs, outputs = NULL, dat
   reply()
 }
 
-# The integers are the seed, the slots of the bound function and of its value, and that of each
-# input; or 0 for an input that comes in the piece.
 parse_call <- function(integers, pieces) {
-  bound <- slots[[integers[[625L]]]]
+  bound <- slots[[integers[[FUNCTION_SLOT]]]]
   arguments <- bound$constants
   if (length(pieces)) arguments <- c(arguments, unserialize(pieces[[1L]]))
   held <- NULL
   for (k in seq_along(bound$inputs)) {
-    if (slot <- integers[[626L + k]]) {
+    if (slot <- integers[[VALUE_SLOT + k]]) {
       held <- c(held, slots[slot])
       arguments[bound$inputs[[k]]] <- list(slots[[slot]]$value)
     }
@@ -79,7 +81,7 @@ on_call <- function(integers, pieces) {
     check_carried_state(request, result)
   }
   result$snapshots <- snapshots_of(result$value)
-  slots[[integers[[626L]]]] <<- result
+  slots[[integers[[VALUE_SLOT]]]] <<- result
   outputs <- if (!is.null(bound$outputs)) bound$outputs(bound, result$value)
   reply(if (length(names(seen))) take_news(), outputs$pieces, c(result$drew, outputs$numbers))
 }

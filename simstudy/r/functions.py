@@ -13,7 +13,7 @@ import numpy as np
 from simstudy.design.foreign import COMPUTED, ForeignError, ForeignFunction
 from simstudy.design.settings import Setting
 from simstudy.errors import InputError, suggest
-from simstudy.r.process import Reply
+from simstudy.r.process import Reply, packed
 from simstudy.r.scripts import Script, read_script
 from simstudy.r.session import BoundFunction, RValue, Session, encoded
 
@@ -160,7 +160,7 @@ class _BoundRFunction(BoundFunction):
         self._output_names: list[str] = []
 
     def make(self, session: Session, slot: int) -> None:
-        integers = [slot, session.slot_of(self.script), self._arrays is not None]
+        integers = packed(slot, session.slot_of(self.script), self._arrays is not None)
         session.ask("bind", integers, self.name, encoded(self._constants), *self.names.values())
 
     def outputs(self, reply: Reply) -> dict[str, Any] | None:
@@ -182,8 +182,10 @@ class _BoundRFunction(BoundFunction):
                 "A method must return each output under a name of its own, as in "
                 "c(estimate = 0.5) or list(estimate = 0.5).",
             )
+        if not self._arrays and not reply.pieces:  # Only single numbers.
+            return outputs
         # R cannot tell one number from an array of one, but the declared dimensions can.
-        for name, each in named if self._arrays or reply.pieces else ():
+        for name, each in named:
             if name in self._arrays and np.isscalar(each):
                 outputs[name] = np.atleast_1d(each)
             elif name not in self._arrays and getattr(each, "size", 0) == 1:
@@ -201,12 +203,11 @@ class NamedParameter(Parameter):
 
 def _default(kind: list[str], values: list[Any] | None) -> Any:
     """From what reading.R says of a parameter."""
-    default: Any = {"none": Parameter.empty, "computed": COMPUTED}.get(kind[0])
-    if values is not None:
-        if kind == ["double"]:
-            values = [int(each) if each.is_integer() else each for each in map(float, values)]
-        default = values[0] if len(values) == 1 else values
-    return default
+    if values is None:
+        return {"none": Parameter.empty, "computed": COMPUTED, "NULL": None}[kind[0]]
+    if kind == ["double"]:
+        values = [int(each) if each.is_integer() else each for each in map(float, values)]
+    return values[0] if len(values) == 1 else values
 
 
 def _is_default(value: Any, default: Any) -> bool:

@@ -5,6 +5,8 @@
 # user's, or looks for a function there.
 
 invisible(local(envir = new.env(parent = baseenv()), {
+  # Reading and loading a script run our code just once, which does not repay compiling it.
+  JIT_LEVEL <- compiler::enableJIT(0L)
   here <- environment()
   parts <- c("watching", "reach", "reading", "state", "values", "calls", "simdesign", "summarising")
   for (part in parts) {
@@ -47,21 +49,23 @@ invisible(local(envir = new.env(parent = baseenv()), {
     flush.connection(replies)
   }
 
-  serve <- function() {
-    repeat {
-      counts <- readBin(requests, "integer", 3L)
-      if (length(counts) < 3L) quit("no", runLast = FALSE)
-      integers <- readBin(requests, "integer", counts[[2L]])
-      pieces <- if (counts[[3L]]) {
-        lapply(readBin(requests, "integer", counts[[3L]]), function(n) readBin(requests, "raw", n))
-      }
-      if (counts[[1L]]) {
-        here[[paste0("on_", as_text(pieces[[1L]]))]](integers, pieces[-1L])
-      } else {
-        on_call(integers, pieces)
-      }
+  # A request begins with three numbers: whether its first piece names a function on_<name>, as
+  # all but a call do, and how many integers and pieces follow.
+  answer_one <- function() {
+    counts <- readBin(requests, "integer", 3L)
+    if (length(counts) < 3L) quit("no", runLast = FALSE)
+    integers <- readBin(requests, "integer", counts[[2L]])
+    pieces <- if (counts[[3L]]) {
+      lapply(readBin(requests, "integer", counts[[3L]]), function(n) readBin(requests, "raw", n))
+    }
+    if (counts[[1L]]) {
+      here[[paste0("on_", as_text(pieces[[1L]]))]](integers, pieces[-1L])
+    } else {
+      on_call(integers, pieces)
     }
   }
+
+  serve <- function() repeat answer_one()
 
   options(warn = 1, keep.source = TRUE, device = function(...) grDevices::pdf(NULL))
   if (!l10n_info()[["UTF-8"]]) suppressWarnings(Sys.setlocale("LC_CTYPE", "C.UTF-8"))

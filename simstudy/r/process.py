@@ -27,6 +27,10 @@ _CODE = Path(__file__).parent
 _COUNTS = struct.Struct("2d")
 _SECONDS_TO_END = 2.0
 _LARGEST_PIECE = 2**31 - 1
+# Each of these saves about 6% of a loop of `lm`. A heap that starts larger, by 120 MB, is collected
+# less often. Linux's large pages are quicker to use, but take a moment to get.
+_LARGER_HEAP = {"R_NSIZE": "3M"}
+_LARGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 class Reply(NamedTuple):
@@ -41,6 +45,11 @@ class Reply(NamedTuple):
     numbers: tuple[float, ...]
     news: dict[str, Any]
     pieces: list[bytes]
+
+
+def packed(*integers: int) -> bytes:
+    """Integers as a request has them."""
+    return struct.pack(f"{len(integers)}i", *integers)
 
 
 def find_rscript() -> str:
@@ -59,27 +68,29 @@ def find_rscript() -> str:
 class RProcess:
     """One life of an R. It keeps its temporary files in `scratch`, if there is such a folder."""
 
-    def __init__(self, scratch: str = "") -> None:
-        environment = os.environ | worker_environment() | {"SIMSTUDY_R_CODE": str(_CODE)}
-        if scratch and Path(scratch).is_dir():
+    def __init__(self, scratch: str, *, long_lived: bool = False) -> None:
+        tuning = _LARGER_HEAP | _LARGE_PAGES if long_lived else _LARGER_HEAP
+        environment = tuning | dict(os.environ) | worker_environment()
+        environment["SIMSTUDY_R_CODE"] = str(_CODE)
+        if Path(scratch).is_dir():
             environment["TMPDIR"] = scratch
         command = [find_rscript(), str(_CODE / "main.R")]
         self._process, self._requests, self._replies = _start(command, environment)
 
-    def ask(self, name: str, integers: Sequence[int] = (), *pieces: bytes | str) -> Reply:
+    def ask(self, name: str, integers: bytes, *pieces: bytes | str) -> Reply:
         """Have R's function on_<name> answer. Texts are sent as data, never as code."""
         encoded = [each.encode() if isinstance(each, str) else each for each in (name, *pieces)]
-        return self.exchange(struct.pack(f"{len(integers)}i", *integers), encoded, named=True)
+        return self.exchange(integers, encoded, named=True)
 
     def exchange(self, integers: bytes, pieces: Sequence[bytes], *, named: bool = False) -> Reply:
-        """Raises ForeignError if R dies."""
-        request = struct.pack("3i", named, len(integers) // 4, len(pieces)) + integers
+        """Have R's on_call answer, unless the first piece names another. R's death is a "Crash"."""
+        request = packed(named, len(integers) // 4, len(pieces)) + integers
         if pieces:
             if max(map(len, pieces)) > _LARGEST_PIECE:
                 raise InputError("R cannot be sent over 2 GB at once. Let it read a file.")
-            request += struct.pack(f"{len(pieces)}i", *map(len, pieces)) + b"".join(pieces)
+            request += packed(*map(len, pieces))
         try:
-            self._requests.write(request)
+            self._requests.writelines([request, *pieces])
             self._requests.flush()
             return self._read_reply()
         except (OSError, struct.error):
@@ -114,7 +125,10 @@ class RProcess:
         numbers = struct.unpack(f"{n_pieces + n_numbers}d", read(8 * (n_pieces + n_numbers)))
         if not n_pieces:
             return Reply(numbers, {}, [])
-        news, *pieces = (struct.unpack(f"{n:.0f}s", read(int(n)))[0] for n in numbers[:n_pieces])
+        sizes = list(map(int, numbers[:n_pieces]))
+        news, *pieces = received = list(map(read, sizes))
+        if list(map(len, received)) != sizes:
+            raise BrokenPipeError
         return Reply(numbers[n_pieces:], json.loads(news, strict=False) or {}, pieces)
 
     def _cause_of_death(self) -> str:

@@ -24,7 +24,10 @@ add <- function(found, kind, names) found[[kind]] <- union(found[[kind]], names)
 
 in_order <- function(names) sort(enc2utf8(as.character(names)), method = "radix")  # In any locale.
 
-bytes_of <- function(form) serialize(form, NULL, version = 2L)[-(1:14)]  # Less R's version.
+# A serialised value, less the header that names R's version; and back again.
+HEADER <- serialize(NULL, NULL, version = 2L)[1:14]
+bytes_of <- function(form) serialize(form, NULL, version = 2L)[-seq_along(HEADER)]
+from_bytes <- function(bytes) unserialize(c(HEADER, bytes))
 
 # A form without the last digits of its fractions, in which two kinds of CPU may differ.
 rounded <- function(form) {

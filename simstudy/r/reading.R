@@ -11,7 +11,6 @@ BASE_PACKAGES <- c(
 )
 
 on_read <- function(integers, pieces) {
-  compiler::enableJIT(0L)  # Most of this runs just once.
   code <- parse_script(as_text(pieces[[1L]]), as_text(pieces[[2L]]))
   move_to_its_files(code, dirname(as_text(pieces[[1L]])))
   is_simdesign <- integers[[1L]] == 1L
@@ -40,7 +39,7 @@ run_script <- function(code) {
   before <- list(options = options(), variables = Sys.getenv(), libraries = .libPaths())
   set.seed(FIRST_SEED)
   take_news()
-  compiler::enableJIT(3L)
+  compiler::enableJIT(JIT_LEVEL)
   script$call <- withRestarts(run_lines(code, script), reached_simulation = identity)
   compiler::enableJIT(0L)
   news <- take_news()

@@ -13,7 +13,7 @@ from typing import Any
 from simstudy.design.digest import bytes_digest, digest, file_digest
 from simstudy.design.foreign import ForeignError
 from simstudy.errors import InputError
-from simstudy.r.process import Reply, RProcess
+from simstudy.r.process import Reply, RProcess, packed
 
 _NAME = re.compile(r"[\w.]+")
 # The keys that SimDesign's notifiers take, for Telegram and Pushbullet. Sources go into reports.
@@ -111,31 +111,32 @@ def _run(path: Path, simdesign: bool) -> Script:
     own, text = {path: file_digest(path)}, _text_of(path)
     with closing(RProcess(_scratch().name)) as process:
         try:
-            reply = process.ask("read", [simdesign], str(path), text)
+            reply = process.ask("read", packed(simdesign), str(path), text)
         except ForeignError as error:
             raise InputError(f"{error} It was reading {path.name}; remove any quit().") from None
     if "error" in reply.news:
         raise InputError(_failure(path, reply))
     news, (image, *forms) = reply.news, reply.pieces
-    n_parts, compiled = len(news["uses"]), _digests(news["compiled_files"]).values()
+    n_parts = len(news["uses"])
     digests = dict(zip(news["uses"], map(bytes_digest, forms[:n_parts]), strict=True))
     outlines = dict(zip(news["uses"], map(bytes_digest, forms[n_parts:]), strict=True))
+    compiled = _digests(news["compiled_files"]).values()
     digests[_COMPILED] = outlines[_COMPILED] = digest(digests[_COMPILED], *compiled)
     files = own | _digests(news["files"])
     return Script(
-        path,
-        image,
-        digests,
-        outlines,
-        news["uses"],
-        news["always"],
-        news["timed"],
-        dict(news["functions"]),
-        {"R" if k == "R" else f"R package {k}": v for k, (v,) in news["versions"].items()},
-        files,
-        {str(f): _TOKEN.sub("...", _text_of(f)) for f in files if f.suffix.lower() == ".r"},
-        news["simulation"] or {},
-        _scratch().name,
+        path=path,
+        image=image,
+        digests=digests,
+        outlines=outlines,
+        uses=news["uses"],
+        always=news["always"],
+        timed=news["timed"],
+        functions=dict(news["functions"]),
+        versions={"R" if k == "R" else f"R package {k}": v for k, (v,) in news["versions"].items()},
+        files=files,
+        sources={str(f): _TOKEN.sub("...", _text_of(f)) for f in files if f.suffix.lower() == ".r"},
+        simulation=news["simulation"] or {},
+        scratch=_scratch().name,
     )
 
 

@@ -5,7 +5,6 @@ Each thing knows how it was made. After R has died, it is made again when it is 
 
 import atexit
 import os
-import struct
 import sys
 import warnings
 from abc import ABC, abstractmethod
@@ -20,7 +19,7 @@ from weakref import WeakKeyDictionary
 from simstudy.design import foreign
 from simstudy.design.digest import bytes_digest
 from simstudy.design.foreign import Bound, ForeignError, Held, RefusedError
-from simstudy.r.process import Reply, RProcess
+from simstudy.r.process import Reply, RProcess, packed
 from simstudy.r.scripts import Script, is_in_a_package, traceback_of
 
 _SEED_BYTES = 4 * 624  # The whole state of R's generator.
@@ -34,8 +33,8 @@ class RWarning(UserWarning):
 class Session:
     """An R process with numbered slots."""
 
-    def __init__(self, scratch: str) -> None:
-        self.process = RProcess(scratch)
+    def __init__(self, process: RProcess) -> None:
+        self.process = process
         self.free: list[int] = []
         self._unused = count(1)
         self._scripts: WeakKeyDictionary[Script, int] = WeakKeyDictionary()
@@ -43,14 +42,14 @@ class Session:
     def new_slot(self) -> int:
         return self.free.pop() if self.free else next(self._unused)
 
-    def ask(self, name: str, integers: list[int], *pieces: bytes | str) -> Reply:
-        return checked(self.process.ask(name, integers, *pieces))
+    def ask(self, name: str, integers: bytes, *pieces: bytes | str) -> Reply:
+        return _checked(self.process.ask(name, integers, *pieces))
 
     def slot_of(self, script: Script) -> int:
         if script not in self._scripts:
             slot = self.new_slot()
             try:
-                self.ask("load", [slot], script.image)
+                self.ask("load", packed(slot), script.image)
             except ForeignError as error:
                 if error.kind == "Crash":
                     raise
@@ -65,7 +64,7 @@ _session: Session | None = None
 def session_for(script: Script) -> Session:
     global _session
     if _session is None or not _session.process.is_open:
-        _session = Session(script.scratch)
+        _session = Session(RProcess(script.scratch, long_lived=True))
     return _session
 
 
@@ -90,7 +89,7 @@ def generator_state(seed: bytes) -> bytes:
     return shake_128(seed).digest(_SEED_BYTES)
 
 
-def checked(reply: Reply) -> Reply:
+def _checked(reply: Reply) -> Reply:
     if "error" not in reply.news:
         return reply
     if "refused" in reply.news:
@@ -169,14 +168,14 @@ class BoundFunction(_InSlot, Bound):
             else:
                 slots.append(0)
                 sent[theirs] = value
-        integers = generator_state(seed) + struct.pack(f"{len(slots)}i", *slots)
+        integers = generator_state(seed) + packed(*slots)
         return integers, [encoded(sent)] if sent else []
 
     def save(self, inputs: Mapping[str, Any], seed: bytes, stem: str) -> str:
         session, path = session_for(self.script), Path(f"{stem}.RData").absolute()
         integers, pieces = self.request(session, inputs, seed, 0)
-        reply = session.process.exchange(integers, [b"save", bytes(path), *pieces], named=True)
-        names = ", ".join(checked(reply).news["names"]) or "none"
+        reply = session.ask("save", integers, bytes(path), *pieces)
+        names = ", ".join(reply.news["names"]) or "none"
         quoted = path.as_posix().replace("\\", "\\\\").replace('"', '\\"')
         return (
             f'In R, load("{quoted}") gives the script\'s variables and the arguments of '
@@ -210,7 +209,7 @@ class RValue(_InSlot, Held):
         if reply.news:
             if not self._told:
                 _pass_on(reply.news)
-            self._seeds = tuple(checked(reply).news.get("seeds", ()))
+            self._seeds = tuple(_checked(reply).news.get("seeds", ()))
         self._told, self.drew = True, bool(reply.numbers[0])
         self._outputs = self._function.outputs(reply)
 
@@ -251,7 +250,7 @@ class RValue(_InSlot, Held):
 
     def _ask(self, name: str) -> Reply:
         session = session_for(self._function.script)
-        return session.ask(name, [self.slot_in(session)])
+        return session.ask(name, packed(self.slot_in(session)))
 
 
 def encoded(arguments: Mapping[str, Any]) -> bytes:

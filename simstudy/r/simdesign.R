@@ -143,7 +143,16 @@ beyond_labels <- function(column) {
   if (!all(is_plain) || !is_spelled) unique(column)
 }
 
-condition_in <- function(simulation, row) {
+# A row is bound anew for each piece of work, and making a tibble takes as long as a quick analysis.
+condition_in <- function(script, row) {
+  if (is.null(script$conditions)) script$conditions <- utils::hashtab()
+  if (is.null(script$conditions[[row]])) {
+    script$conditions[[row]] <- new_condition(script$simulation, row)
+  }
+  script$conditions[[row]]
+}
+
+new_condition <- function(simulation, row) {
   design <- as.data.frame(simulation$design)
   condition <- design[row, , drop = FALSE]
   if (simulation$control$numbered) condition <- cbind(REPLICATION = 0L, condition)
@@ -157,7 +166,7 @@ on_bind_role <- function(integers, pieces) {
   name <- as_text(pieces[[1L]])
   inputs <- vapply(pieces[-1L], as_text, "")
   constants <- list(
-    condition = condition_in(simulation, integers[[3L]]), fixed_objects = simulation$fixed_objects
+    condition = condition_in(script, integers[[3L]]), fixed_objects = simulation$fixed_objects
   )
   role <- function(name) as_one_function(simulation$functions[[tolower(name)]], name)
   adapted <- function(fun) {

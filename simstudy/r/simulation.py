@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from inspect import Signature
 from typing import Any
 
@@ -16,7 +17,7 @@ from simstudy.design.levels import identity
 from simstudy.design.settings import Label, as_label
 from simstudy.errors import InputError
 from simstudy.r.functions import NamedParameter, ScriptFunction, identifier
-from simstudy.r.process import Reply
+from simstudy.r.process import Reply, packed
 from simstudy.r.scripts import Script
 from simstudy.r.session import BoundFunction, RValue, Session
 
@@ -53,9 +54,9 @@ class Simulation:
         if self._repeats_on_purpose(list(zip(*columns.values(), strict=True))):
             columns.setdefault("ID", list(range(1, n_rows + 1)))
         self.factors = _factor_names(list(columns))
-        counts = self.facts["replications"] * (
-            n_rows if len(self.facts["replications"]) == 1 else 1
-        )
+        counts = self.facts["replications"]
+        if len(counts) == 1:
+            counts = counts * n_rows
         if len(counts) != n_rows or not n_rows:
             raise InputError(
                 f"Its design has {n_rows} rows, and `replications` has {len(counts)} numbers. Give "
@@ -67,11 +68,11 @@ class Simulation:
         self._places: dict[tuple[str, ...], int] = {}
         for row, count in enumerate(counts):
             case = {name: columns[own][row] for name, own in self.factors.items()}
-            if (place := self._places.setdefault(self._key(case), len(self.cases))) < len(
-                self.cases
-            ):
-                self.replications[place] += count
+            key = self._key(case)
+            if key in self._places:
+                self.replications[self._places[key]] += count
                 continue
+            self._places[key] = len(self.cases)
             self.cases.append(case)
             self.replications.append(count)
             self._rows.append(row + 1)
@@ -163,6 +164,10 @@ class BoundRole(BoundFunction):
         self._output_names: list[str] = []
         self._layout = np.empty(0)
 
+    def ready(self, inputs: Mapping[str, Any]) -> None:
+        if self.name != GENERATE:
+            super().ready(inputs)
+
     def __call__(self, inputs: Mapping[str, Any], seed: bytes) -> RValue:
         if self.name == GENERATE:
             return _PromisedData(self, inputs, seed)
@@ -177,7 +182,7 @@ class BoundRole(BoundFunction):
         return super().save(inputs, inputs[GENERATE].seed if GENERATE in inputs else seed, stem)
 
     def make(self, session: Session, slot: int) -> None:
-        integers = [slot, session.slot_of(self.script), self._row]
+        integers = packed(slot, session.slot_of(self.script), self._row)
         session.ask("bind_role", integers, self.name, *self.names.values())
 
     def outputs(self, reply: Reply) -> dict[str, Any] | None:
@@ -197,6 +202,11 @@ class _PromisedData(RValue):
     drew = True
     known_seeds: tuple[str, ...] | None = None
 
+    @cached_property
+    def description(self) -> str:
+        """A trial must not make the data, as no timeout would watch it. Analyse's covers them."""
+        return self.seed.hex()
+
     @property
     def seeds(self) -> tuple[str, ...]:
         if self.known_seeds is None:
@@ -207,15 +217,16 @@ class _PromisedData(RValue):
 
 def as_words(content: bytes) -> FloatArray:
     """Bytes as whole numbers, which the store can hold."""
-    packed = zlib.compress(content, wbits=-15)
-    starts = range(0, len(packed), _WORD_BYTES)
-    return np.array([int.from_bytes(packed[k : k + _WORD_BYTES], "little") for k in starts], float)
+    deflated = zlib.compress(content, wbits=-15)
+    starts = range(0, len(deflated), _WORD_BYTES)
+    words = [int.from_bytes(deflated[k : k + _WORD_BYTES], "little") for k in starts]
+    return np.array(words, float)
 
 
 def from_words(words: FloatArray) -> bytes:
     known = words[~np.isnan(words)].tolist()
-    packed = b"".join(int(each).to_bytes(_WORD_BYTES, "little") for each in known)
-    return zlib.decompressobj(wbits=-15).decompress(packed)
+    deflated = b"".join(int(each).to_bytes(_WORD_BYTES, "little") for each in known)
+    return zlib.decompressobj(wbits=-15).decompress(deflated)
 
 
 def _label(kind: str, text: str) -> Label:

@@ -4,7 +4,6 @@
 # snapshot of each environment is all that it takes to notice a change, and to undo it.
 
 GLOBAL <- globalenv()
-DEFAULT_OPTIONS <- options()
 current <- NULL  # The script whose variables are the global ones.
 is_dirty <- FALSE
 
@@ -19,11 +18,6 @@ snapshot <- function(env) {
 is_as_it_was <- function(shot) {
   length(names(shot$env)) == shot$size &&
     identical(mget(shot$names, shot$env, ifnotfound = list(NULL)), shot$values)
-}
-
-# The variables that differ from a snapshot, with their present values.
-changes_since <- function(shot) {
-  changed(snapshot(shot$env)$values, shot$values)
 }
 
 put_back <- function(shot) {
@@ -59,8 +53,15 @@ references_in <- function(value) {
   references
 }
 
+# A vector, or a bare list or data frame of vectors. It may be large, and is not worth searching.
+is_plain_data <- function(value) {
+  if (is.atomic(value)) return(!is.object(value))
+  is.list(value) && all(names(attributes(value)) %in% c("names", "class", "row.names")) &&
+    all(vapply(unclass(value), is.atomic, NA))
+}
+
 snapshots_of <- function(value) {
-  if (is.atomic(value) && !is.object(value)) return(NULL)
+  if (is_plain_data(value)) return(NULL)
   shots <- lapply(Filter(is.environment, references_in(value)), function(env) {
     # A function's frame may hold an argument that was never evaluated, and cannot be.
     tryCatch(suppressWarnings(snapshot(env)), error = function(error) NULL)
@@ -95,6 +96,7 @@ on_load <- function(integers, pieces) {
   slots[[integers[[1L]]]] <<- script
   enter(script)
   if (any(startsWith(as.character(names(script$globals)), ".__"))) methods::cacheMetaData(GLOBAL)
+  compiler::enableJIT(JIT_LEVEL)
   take_news()
   reply()
 }
@@ -104,7 +106,8 @@ check_versions <- function(versions) {
   for (name in names(versions)) {
     found <- if (name == "R" || is_installed(name)) version_of(name) else "none"
     wanted <- versions[[name]]
-    if (if (name == "R") release(found) != release(wanted) else found != wanted) {
+    agrees <- if (name == "R") release(found) == release(wanted) else found == wanted
+    if (!agrees) {
       has <- if (found == "none") paste("no", name) else paste(name, found)
       refuse(
         "The R on ", Sys.info()[["nodename"]], " has ", has, ", but this run uses ", name, " ",
@@ -139,7 +142,7 @@ enter <- function(script) {
   if (!is.null(current)) restore_options()
   options(overridden)
   overridden <<- if (length(script$options)) options(script$options) else list()
-  usual_options <<- as.list(.Options)
+  usual_options <<- present_options()
   if (length(script$variables)) do.call(Sys.setenv, script$variables)
   if (dir.exists(script$folder)) setwd(script$folder)
   script$present_folder <- getwd()
@@ -156,10 +159,13 @@ enter <- function(script) {
 overridden <- list()  # The options as they were before the present script set them.
 usual_options <- NULL
 
+# A copy of R's own list, in the form that is quickest to compare with it.
+present_options <- function() as.pairlist(as.list(.Options))
+
 restore_options <- function() {
   now <- as.list(.Options)
   added <- sapply(setdiff(names(now), names(usual_options)), function(name) NULL, simplify = FALSE)
-  options(c(changed(usual_options, now), added))
+  options(c(changed(as.list(usual_options), now), added))
 }
 
 # After a call has loaded a package, whose own options must stay.
@@ -176,9 +182,9 @@ start_from <- function(script) {
     setwd(script$present_folder)
     is_dirty <<- FALSE
   }
-  if (!identical(as.list(.Options), usual_options)) {
+  if (!identical(.Options, usual_options)) {
     restore_options()
-    usual_options <<- as.list(.Options)
+    usual_options <<- present_options()
   }
 }
 
@@ -187,7 +193,9 @@ changes_in <- function(script) {
   changes <- if (!is_as_it_was(script$global_snapshot)) list(script$global_snapshot)
   for (shot in script$snapshots) if (!is_as_it_was(shot)) changes <- c(changes, list(shot))
   if (is.null(changes)) return(NULL)
-  lapply(changes, function(shot) list(env = shot$env, values = changes_since(shot)))
+  lapply(changes, function(shot) {
+    list(env = shot$env, values = changed(snapshot(shot$env)$values, shot$values))
+  })
 }
 
 # Start R's generator from 624 random integers. `set.seed` takes only one, and among 100,000

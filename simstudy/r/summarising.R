@@ -17,6 +17,11 @@ over_numbers <- function(value, change) {
 
 # The numbers of a result; and its layout, which has zero in their places but keeps NA and NaN.
 taken_apart <- function(value) {
+  if (is.double(value) && !is.object(value) && !anyNA(value)) {  # The usual case, made quick.
+    layout <- value
+    layout[] <- 0
+    return(list(numbers = value, layout = layout))
+  }
   numbers <- NULL
   layout <- over_numbers(value, function(leaf) {
     numbers <<- c(numbers, as.double(unclass(leaf)))
@@ -74,11 +79,7 @@ output_names <- function(layout) {
 
 analysis_outputs <- function(bound, value) {
   if (!is.list(value)) check_vector(value, bound$script$simulation$control)
-  parts <- if (is.double(value) && !is.object(value) && !anyNA(value)) {
-    list(numbers = value, layout = `[<-`(value, TRUE, 0))
-  } else {
-    taken_apart(value)
-  }
+  parts <- taken_apart(value)
   if (identical(parts$layout, bound$layout)) return(list(numbers = parts$numbers))
   seen$names <- output_names(parts$layout)
   bound$layout <- parts$layout
@@ -151,15 +152,14 @@ on_summarise <- function(integers, pieces) {
   columns <- seq_len(integers[[4L]])
   numbers <- matrix(readBin(pieces[[1L]], "double", n * length(columns)), n)
   colnames(numbers) <- vapply(pieces[2L + columns], as_text, "")
-  header <- serialize(NULL, NULL, version = 2L)[1:14]
-  layouts <- lapply(pieces[-c(1:2, 2L + columns)], function(bytes) unserialize(c(header, bytes)))
+  layouts <- lapply(pieces[-c(1:2, 2L + columns)], from_bytes)
   results <- results_of(numbers, layouts, readBin(pieces[[2L]], "integer", n))
 
   prepared <- if (integers[[2L]]) slots[integers[[2L]]]
   request <- list(bound = list(script = script), held = prepared, words = words)
   arguments <- list(
     Summarise = script$simulation$functions$summarise,
-    condition = condition_in(script$simulation, integers[[3L]]),
+    condition = condition_in(script, integers[[3L]]),
     fixed_objects = if (length(prepared)) prepared[[1L]]$value else script$simulation$fixed_objects
   )
   call <- quote(Summarise(condition = condition, results = results, fixed_objects = fixed_objects))
@@ -204,11 +204,12 @@ resample <- function(summarise, n) {
   resampled <- list()
   state <- GLOBAL$.Random.seed
   n_left <- if (n > 1L) N_RESAMPLES else 0L
+  is_hopeless <- function() !length(resampled) && N_RESAMPLES - n_left >= FEWEST_RESAMPLES
   go_on <- function() {
-    while (n_left && (length(resampled) || N_RESAMPLES - n_left < FEWEST_RESAMPLES)) {
+    while (n_left && !is_hopeless()) {
       n_left <<- n_left - 1L
       GLOBAL$.Random.seed <- state  # Summarise may set a seed.
-      chosen <- ceiling(stats::runif(n) * n)
+      chosen <- as.integer(ceiling(stats::runif(n) * n))
       state <<- GLOBAL$.Random.seed
       resampled[[length(resampled) + 1L]] <<- summary_values(summarise(chosen))
     }

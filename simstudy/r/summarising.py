@@ -1,7 +1,6 @@
 """A SimDesign script's Summarise, on the stored results. R gives each value a bootstrap SE."""
 
 import math
-import struct
 import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +19,9 @@ from simstudy.engine.pools.processes import available_cpus
 from simstudy.engine.schedule.progress import say
 from simstudy.errors import InputError
 from simstudy.r import consent
-from simstudy.r.process import Reply
+from simstudy.r.process import Reply, RProcess, packed
 from simstudy.r.scripts import read_script
-from simstudy.r.session import RValue, Session, checked, generator_state
+from simstudy.r.session import RValue, Session, generator_state
 from simstudy.r.simulation import (
     ANALYSE,
     LAYOUT,
@@ -34,8 +33,8 @@ from simstudy.r.simulation import (
 )
 from simstudy.summary.stored import Stored
 
-# Another R takes a second to start, which a few conditions do not repay.
-_CONDITIONS_FOR_EACH_R, _MOST_PROCESSES = 4, 8
+# Another R takes half a second to start, which a few small conditions do not repay.
+_CONDITIONS_FOR_EACH_R, _REPLICATIONS_FOR_EACH_R, _MOST_PROCESSES = 8, 20_000, 8
 _ENDINGS = ("", "_mcse", "_n")
 _MOST_REMARKS = 5
 
@@ -120,9 +119,12 @@ class _Summariser:
     def replies(self) -> Iterator[tuple[Reply, int]]:
         """For each condition, R's reply and the number of replications behind it."""
         n_conditions = len(self._stored.manifest)
-        wanted = math.ceil(n_conditions / _CONDITIONS_FOR_EACH_R)
+        n_replications = self._stored.manifest.replications.sum()
+        wanted = max(
+            n_conditions / _CONDITIONS_FOR_EACH_R, n_replications / _REPLICATIONS_FOR_EACH_R
+        )
+        n_threads = min(math.ceil(wanted), available_cpus(), _MOST_PROCESSES)
         # The processes end first, so that after an error no thread goes on waiting for one.
-        n_threads = min(wanted, available_cpus(), _MOST_PROCESSES)
         with ThreadPoolExecutor(n_threads) as threads, self._ending:
             yield from threads.map(self._summarise, range(n_conditions))
 
@@ -132,7 +134,7 @@ class _Summariser:
         if results is None:
             return Reply((), {"names": []}, []), 0
         if not hasattr(self._own, "session"):
-            self._own.session = Session(self._simulation.script.scratch)
+            self._own.session = Session(RProcess(self._simulation.script.scratch))
             self._ending.callback(self._own.session.process.kill)
         try:
             return self._ask(self._own.session, condition, results), len(results.layout_of_each)
@@ -156,11 +158,10 @@ class _Summariser:
 
         prepared = RValue(BoundRole(script, PREPARE, row, {}, ()), {}, seed_of(PREPARE), told=True)
         prepared_slot = prepared.slot_in(session) if PREPARE in self._simulation.roles else 0
-        slots = struct.pack("4i", session.slot_of(script), prepared_slot, row, len(results.names))
-        pieces = [b"summarise", results.numbers.tobytes(), results.layout_of_each.tobytes()]
-        pieces += [*(name.encode() for name in results.names), *results.layouts]
+        slots = packed(session.slot_of(script), prepared_slot, row, len(results.names))
         integers = generator_state(seed_of(SUMMARISE)) + slots
-        return checked(session.process.exchange(integers, pieces, named=True))
+        arrays = results.numbers.tobytes(), results.layout_of_each.tobytes()
+        return session.ask("summarise", integers, *arrays, *results.names, *results.layouts)
 
 
 def _read(stored: Stored, condition: int) -> _Results | None:

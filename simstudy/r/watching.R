@@ -25,9 +25,13 @@ note_warning <- function(warning) {
 # All of the user's code runs through this, so that a traceback can start here.
 run_users <- function(code, variables = globalenv(), around = NULL) eval(code, variables, around)
 
+called_names <- function(calls) {
+  vapply(calls, function(call) if (is.symbol(call[[1L]])) as.character(call[[1L]]) else "", "")
+}
+
 note_traceback <- function(error) {
   calls <- as.list(sys.calls())
-  heads <- vapply(calls, function(call) deparse(call[[1L]], nlines = 1L), "")
+  heads <- called_names(calls)
   first <- max(which(heads == "run_users"), 0L) + 3L  # After it and the two frames of `eval`.
   last <- min(which(heads == ".handleSimpleError" & seq_along(heads) >= first), length(calls)) - 1L
   if (first == 3L || first > last) return()
@@ -60,8 +64,7 @@ note_seed <- function(seed) note("seeds", if (is.null(seed)) "the clock" else pa
 
 # What a package does as it loads, it does again in every R.
 is_loading_package <- function() {
-  heads <- vapply(sys.calls(), function(call) deparse(call[[1L]], nlines = 1L), "")
-  any(heads %in% c("loadNamespace", "attachNamespace", "runHook"))
+  any(called_names(sys.calls()) %in% c("loadNamespace", "attachNamespace", "runHook"))
 }
 
 replace_function <- function(name, value, home = baseenv()) {
