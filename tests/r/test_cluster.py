@@ -17,8 +17,8 @@ Analyse <- function(condition, dat, fixed_objects) {
   if (nzchar(Sys.getenv("SLURM_JOB_ID"))) cat("", file = "in a job")
   c(m = mean(dat))
 }
-Summarise <- function(condition, results, fixed_objects) c(bias = bias(results$m, centre))
-runSimulation(createDesign(n = c(3, 5)), 300, Generate, Analyse, Summarise, seed = 1:2)
+Summarise <- function(condition, results, fixed_objects) c(bias = mean(results$m - centre))
+runSimulation(data.frame(n = c(3, 5)), 300, Generate, Analyse, Summarise, seed = 1:2)
 """
 # The helpers are gone as soon as they are read, so workers can have them only by being sent them.
 HELPERS = """
@@ -28,7 +28,7 @@ unlink("helpers.R")
 """
 
 
-def test_a_script_is_sent_to_the_workers(simdesign, here):
+def test_a_script_is_sent_to_the_workers(stand_in, no_figures, here):
     write(here / "design.R", SCRIPT)
     write(here / "slurm.toml", PROFILE.format(jobs=1, cores=2))
     write(here / "helpers.R", HELPERS)

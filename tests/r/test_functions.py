@@ -12,6 +12,8 @@ import pytest
 from simstudy import InputError, Study, r
 from tests.support import alive, assert_same, cli, started, wait_for, write
 
+pytestmark = pytest.mark.usefixtures("bare_r")
+
 MIXED = """
 offset <- rnorm(1)  # With no seed.
 cat("loaded\\n", file = "loads.log", append = TRUE)
@@ -118,7 +120,7 @@ def test_errors_warnings_and_crashes_are_data(rerun):
     }
     sound <- function(draw) c(x = draw[[1]])
     """
-    results = rerun(study_of(script, ["draw"], ["fails", "sound"]), 9, timeout=4)[0]
+    results = rerun(study_of(script, ["draw"], ["fails", "sound"]), 9, timeout=2)[0]
     failures = results.failures.set_index("replication")
     assert set(failures["method"]) == {"fails"}
     kinds = {1: "RError", 3: "Crash", 4: "Crash", 5: "Timeout", 6: "OutputError"}

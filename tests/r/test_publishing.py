@@ -2,16 +2,20 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
+
 import simstudy
 from tests.publishing.studies import edit, run, verify
 from tests.support import write
 
+pytestmark = pytest.mark.usefixtures("bare_r", "no_figures")
+
 SCRIPT = """
 library(SimDesign)
-Design <- createDesign(n = c(5, 9))
+Design <- data.frame(n = c(5, 9))
 Generate <- function(condition, fixed_objects) rnorm(condition$n)
 Analyse <- function(condition, dat, fixed_objects) c(m = mean(dat))
-Summarise <- function(condition, results, fixed_objects) c(bias = bias(results$m, 0))
+Summarise <- function(condition, results, fixed_objects) c(bias = mean(results$m - 0))
 runSimulation(Design, 20, Generate, Analyse, Summarise, seed = 1:2)
 """
 
@@ -38,8 +42,7 @@ def test_r_functions_travel_with_what_they_source(here, monkeypatch):
     assert verify().verdict == "differs"
 
 
-def test_a_simdesign_script(here, monkeypatch, simdesign, rscript):
-    monkeypatch.setattr("simstudy.report.outputs._draw", lambda *_: [])
+def test_a_simdesign_script(here, stand_in, rscript):
     simstudy.load(write(here / "design.R", SCRIPT)).run(out="out", workers=0)
     simstudy.archive("out", "a.zip")
     shutil.unpack_archive("a.zip", "there")
@@ -47,5 +50,5 @@ def test_a_simdesign_script(here, monkeypatch, simdesign, rscript):
     assert '"SimDesign" = ' in Path("there/install-packages.R").read_text()
     subprocess.run([rscript, "there/install-packages.R"], check=True)  # It has nothing to install.
     assert verify("there/study/out").verdict == "agrees"
-    edit("there/study/design.R", "results$m, 0", "results$m, 1")
+    edit("there/study/design.R", "results$m - 0", "results$m - 1")
     assert "summary.csv" in verify("there/study/out").differences[0]

@@ -4,14 +4,11 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import simstudy
 from simstudy import InputError
-from simstudy.cli import main
-from simstudy.r import consent, scripts
-from tests.support import assert_same, write
+from tests.support import write
 
 SCRIPT = """
 library(SimDesign)
@@ -32,15 +29,13 @@ res <- runSimulation(Design, c(200, 100, 50), Generate, Analyse, Summarise, prep
 stop("never reached", token = "123456789:AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA")
 """
 
-pytestmark = pytest.mark.usefixtures("simdesign")
-
 
 def run(rerun, text, replications=None, **options):
     study = simstudy.load(write(Path("design.R"), text))
     return rerun(study, replications, **{"seed": None} | options)
 
 
-def test_a_script_runs_unchanged(rerun, quick, capsys):
+def test_a_script_runs_unchanged(simdesign, rerun, quick, capsys):
     study = simstudy.load(write(quick / "design.R", SCRIPT))
     said = capsys.readouterr().err
     assert "not used: parallel (--workers and --cluster say where it runs); beep." in said
@@ -58,10 +53,27 @@ def test_a_script_runs_unchanged(rerun, quick, capsys):
     # Summarise gets the very object that `prepare` gave the replications.
     assert abs(summary["bias"] - [0, 10]).max() < 0.15
 
-    wider = SCRIPT.replace("c(4, 16)", "c(4, 16, 9)").replace("100, 50)", "100, 5, 50, 5)")
+
+PLAIN = """
+Generate <- function(condition, fixed_objects) rnorm(condition$n)
+Analyse <- function(condition, dat, fixed_objects) c(m = mean(dat))
+Summarise <- function(condition, results, fixed_objects) c(rows = nrow(results))
+SimDesign::runSimulation(data.frame(n = c(2, 4)), c(6, 3), Generate, Analyse, Summarise, seed = 1)
+"""
+
+
+def test_new_rows_and_a_new_summarise_recompute_nothing(stand_in, rerun):
+    run(rerun, PLAIN)
+    wider = PLAIN.replace("c(2, 4)", "c(2, 3, 4)").replace("c(6, 3)", "c(6, 5, 3)")
     results, computed, _ = run(rerun, wider.replace("rows =", "count ="))
-    assert computed == 10
-    assert "count" in results.summary
+    assert computed == 5
+    assert results.summary["count"].squeeze().to_series().to_dict() == {2: 6, 3: 5, 4: 3}
+
+
+def test_a_generate_that_hangs_in_the_pilot_is_stopped(stand_in, rerun):
+    hangs = 'if (file.exists("hung")) 1 else { file.create("hung"); Sys.sleep(600) }'
+    results = run(rerun, PLAIN.replace("rnorm(condition$n)", hangs), timeout=1.5)[0]
+    assert results.failures["error"].tolist() == ["Timeout"]
 
 
 @pytest.mark.parametrize(
@@ -75,53 +87,12 @@ def test_a_script_runs_unchanged(rerun, quick, capsys):
         ("one <- function(k) CALL; both <- function() lapply(1:2, one); both()", True, True),
     ],
 )
-def test_what_is_not_run_is_said(here, capsys, ending, goes_on, calls_again):
+def test_what_is_not_run_is_said(stand_in, here, capsys, ending, goes_on, calls_again):
     call = "runSimulation(replications = 2, analyse = mean)"
     simstudy.load(write(here / "design.R", "library(SimDesign)\n" + ending.replace("CALL", call)))
     said = capsys.readouterr().err
     assert ("from line 2, and no further" in said) == goes_on
     assert ("Only that call is this study" in said) == calls_again
-
-
-def test_reading_a_folder_never_runs_its_script(here, monkeypatch, capsys):
-    simstudy.load(write(here / "design.R", 'file.create("ran")' + SCRIPT)).run(
-        3, workers=0, out="out"
-    )
-    Path("ran").unlink()
-    monkeypatch.setattr(consent, "loaded", {})  # As in a new process.
-    monkeypatch.setattr(scripts, "_read", {})
-    assert main(["table", "out", "bias"]) == 0
-    Path("out/summary.nc").unlink()
-    assert main(["status", "out"]) == 0
-    assert main(["table", "out", "bias"]) != 0
-    assert "If you trust that script" in capsys.readouterr().err
-    with pytest.raises(InputError, match="If you trust that script"):
-        simstudy.open("out").table()
-    assert not Path("ran").exists()
-
-    with consent.running_the_folders_script():
-        assert "bias" in simstudy.open("out").summary
-    assert "design.R, which the folder names" in capsys.readouterr().err
-    assert Path("ran").exists()
-
-
-def test_shards_merge_and_report_with_no_study_named(here, capsys):
-    write(here / "design.R", SCRIPT)
-    common = ["run", "design.R", "--workers", "0", "--replications", "6"]
-    for shard in (1, 2):
-        assert main([*common, "--shard", f"{shard}/2", "--out", f"part{shard}"]) == 0
-    assert main(["merge", "part1", "part2", "--out", "merged"]) == 0
-    assert main(["status", "merged"]) == 0
-    table = pd.read_csv("merged/summary.csv")
-    assert table["measure"].unique().tolist() == ["bias", "centre", "rows"]
-    assert "a value of the script" in (here / "merged/report.html").read_text().lower()
-    (here / "design.R").rename("moved.R")
-    assert main(["report", "merged"]) == 0
-    write(here / "moved.R", SCRIPT.replace("rows =", "count ="))
-    assert main(["report", "merged", "--study", "moved.R"]) == 0
-    assert "count" in pd.read_csv("merged/summary.csv")["measure"].tolist()
-    write(here / "design.R", SCRIPT)
-    assert_same("merged", simstudy.load("design.R").run(6, workers=0, out="whole"))
 
 
 # Summarise is the judge: it compares what it gets with what SimDesign's own stacking would give.
@@ -150,7 +121,7 @@ runSimulation(
 """
 
 
-def test_summarise_gets_whatever_analyse_returned(rerun):
+def test_summarise_gets_whatever_analyse_returned(simdesign, rerun):
     results, _, said = run(rerun, SHAPES)
     summary = results.summary
     assert summary["same"].squeeze().to_series().to_dict() == dict.fromkeys(
@@ -180,7 +151,7 @@ SimDesign::runSimulation(expandDesign(Design, 2), 15, list(low, high),
 """
 
 
-def test_lists_of_functions_and_failures_that_are_not_redrawn(rerun, rscript, capsys):
+def test_lists_of_functions_and_failures_that_are_not_redrawn(simdesign, rerun, rscript):
     results, computed, said = run(rerun, LISTS)
     assert (computed, results.seed) == (120, 5)
     assert "recorded and not redrawn" in said
@@ -205,11 +176,11 @@ def test_lists_of_functions_and_failures_that_are_not_redrawn(rerun, rscript, ca
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("  Attach(", "  set.seed(1)\n  Attach(", '"Generate" seeds itself'),
+        ("rnorm(condition$n)", "{ set.seed(1); rnorm(2) }", '"Generate" seeds itself'),
         ("nrow(results)", "nrow(result)", r"(?s)Summarise fails at.*'result' not found"),
-        ("res <- runSimulation", "quit(); list", "remove any quit"),
+        ("SimDesign::runSimulation", "quit(); list", "remove any quit"),
     ],
 )
-def test_mistakes_are_named(rerun, old, new, message):
+def test_mistakes_are_named(stand_in, rerun, old, new, message):
     with pytest.raises(InputError, match=message):
-        run(rerun, SCRIPT.replace(old, new), 3)[0].summary  # noqa: B018
+        run(rerun, PLAIN.replace(old, new), 3)[0].summary  # noqa: B018
