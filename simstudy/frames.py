@@ -12,19 +12,19 @@ import pandas as pd
 import xarray as xr
 
 from simstudy import measures
-from simstudy.arrays import BoolArray, FloatArray, IntArray
+from simstudy.arrays import FloatArray
 from simstudy.errors import InputError, real_number, suggest
 from simstudy.report.sources import FrameSource, carrying
+from simstudy.summary.evaluation import evaluate
+from simstudy.summary.frame_cells import FrameCells
 from simstudy.summary.keywords import guarded
 from simstudy.summary.kinds import PROPORTIONS, RELATIVE_PRECISION
 from simstudy.summary.labels import Shares, Vocabulary
-from simstudy.summary.measure import Measure, evaluate
+from simstudy.summary.measure import Measure
 from simstudy.summary.remarks import Remarks, method_remarks
 from simstudy.summary.selection import Recorded, Selection, select
 from simstudy.summary.text_columns import has_labels, with_codes
 from simstudy.summary.tidy import NUMBERS
-
-_MOST_CELLS = 10_000_000
 
 
 def summarise(
@@ -93,61 +93,41 @@ def summarise(
     _check_columns(frame, [*factors, *columns.values(), truth_column, method, replication])
     _check_factors(factors, standard)
 
-    coded = {name: _codes(frame[name], sort=True) for name in factors}
-    coded["method"] = (
-        (np.zeros(len(frame), int), np.array([estimate]))
-        if method is None
-        else _codes(frame[method], sort=False)
-    )
-    shape = tuple(len(labels) for _, labels in coded.values())
-    if np.prod(shape, dtype=float) > _MOST_CELLS:
-        raise InputError(
-            f"summarise: by={factors} makes over {_MOST_CELLS:,} cells. Name only the factors."
-        )
-    cell = np.ravel_multi_index([codes for codes, _ in coded.values()], shape)
-    present, condition = np.unique(cell // shape[-1], return_inverse=True)
-    place = (condition, coded["method"][0], _positions(frame, replication, cell, condition))
+    cells = FrameCells(frame, factors, method, replication, only_method=estimate)
+    if reference is not None and reference not in cells.methods:
+        hint = suggest(str(reference), cells.methods)
+        raise InputError(f'summarise: no method is called "{reference}". {hint}')
 
-    arrays = {name: _spread(frame[name], place) for name in columns.values()}
+    arrays = {name: cells.spread(frame[name]) for name in columns.values()}
     if "estimate" in columns and se is not None:
         arrays[estimate], arrays[se] = _together(arrays[estimate], arrays[se])
     truths = None
     if truth_column is not None:
-        truths = _spread(frame[truth_column], place)
+        truths = cells.spread(frame[truth_column])
     elif truth is not None:
         truths = np.asarray(real_number("summarise: truth", truth))
-    has_rows = np.zeros((len(present), shape[-1], 1, 1), bool)
-    has_rows[place[:2]] = True
-    methods = coded["method"][1].tolist()
-    if reference is not None and reference not in methods:
-        raise InputError(
-            f'summarise: no method is called "{reference}". {suggest(str(reference), methods)}'
-        )
 
-    variables, sources = {}, {}
-    coords = {name: labels for name, (_, labels) in coded.items()}
+    variables, sources, coords = {}, {}, dict(cells.levels)
     for name, measure in standard.items():
         measure = replace(measure, common=common)
-        recorded = _by_method(measure, methods, arrays, truths, has_rows)
-        shares, dims = None, list(coded)
+        recorded = _by_method(measure, cells, arrays, truths)
+        shares, dims = None, list(cells.levels)
         if measure.kind is PROPORTIONS:
             shares = Shares(measure, vocabulary, [arrays[estimate]])
             dims, coords["label"] = [*dims, "label"], np.array(shares.labels)
         result, attrs = _measure(measure, recorded, shares)
         for suffix, part in zip(NUMBERS.values(), result, strict=True):
-            full = np.full((*shape, *part.shape[2:]), 0 if suffix == "_n" else np.nan)
-            full.reshape(-1, *part.shape[1:])[present] = part
-            variables[name + suffix] = xr.Variable(dims, full)
+            blank = 0 if suffix == "_n" else np.nan
+            variables[name + suffix] = xr.Variable(dims, cells.on_grid(part, blank))
         variables[name].attrs = attrs
-        if shares is not None:
-            continue
-        sources[name] = FrameSource(
-            measure,
-            xr.DataArray(variables[name], {dim: coords[dim] for dim in dims}),
-            present,
-            partial(_selections, measure, recorded),
-            is_paired=replication is not None,
-        )
+        if shares is None:
+            sources[name] = FrameSource(
+                measure,
+                xr.DataArray(variables[name], cells.levels),
+                cells.present,
+                partial(_selections, measure, recorded),
+                is_paired=replication is not None,
+            )
     summary = guarded(xr.Dataset(variables, coords, attrs={"factors": json.dumps(factors)}))
     gaps = {name: name for name in standard if not summary[f"{name}_n"].any(factors).all()}
     for remark in method_remarks(summary, gaps, {}):
@@ -250,19 +230,15 @@ def _together(estimates: FloatArray, ses: FloatArray) -> tuple[FloatArray, Float
 
 
 def _by_method(
-    measure: Measure,
-    methods: list[Any],
-    arrays: Mapping[str, FloatArray],
-    truths: FloatArray | None,
-    has_rows: BoolArray,
+    measure: Measure, cells: FrameCells, arrays: Mapping[str, FloatArray], truths: FloatArray | None
 ) -> dict[Any, Recorded]:
     recorded = {}
-    for column, method in enumerate(methods):
+    for column, method in enumerate(cells.methods):
         outputs = {role: arrays[name][:, column] for role, name in measure.outputs.items()}
         given = {} if truths is None else {"truth": truths[:, column] if truths.ndim else truths}
         # A method applies where it has rows, unless it never has what the measure reads.
         able = not any(np.isnan(outputs[role]).all() for role in measure.required)
-        recorded[method] = Recorded(outputs, given, applies=has_rows[:, column] & able)
+        recorded[method] = Recorded(outputs, given, applies=cells.has_rows[:, column] & able)
     return recorded
 
 
@@ -289,39 +265,3 @@ def _selections(
 ) -> Iterator[tuple[Any, Selection]]:
     as_rsimsum = measure.kind is RELATIVE_PRECISION and measure.options["normal"]
     return select(measure, list(recorded), recorded, pair=not as_rsimsum)
-
-
-def _codes(column: pd.Series, *, sort: bool) -> tuple[IntArray, Any]:
-    codes, labels = pd.factorize(column, sort=sort)
-    if (codes < 0).any():
-        raise InputError(
-            f'summarise: column "{column.name}" is blank in {(codes < 0).sum()} rows. '
-            "Give those rows a label, or drop them."
-        )
-    return codes, np.asarray(labels)
-
-
-def _positions(
-    frame: pd.DataFrame, replication: str | None, cell: IntArray, condition: IntArray
-) -> IntArray:
-    """Each row's place along the replications of its condition."""
-    if replication is None:
-        return np.asarray(pd.Series(cell).groupby(cell).cumcount())
-    number, _ = _codes(frame[replication], sort=True)
-    if (repeated := pd.DataFrame({"cell": cell, "number": number}).duplicated()).any():
-        raise InputError(
-            f"summarise: {replication} {frame[replication].iloc[repeated.argmax()]} occurs twice "
-            "for one method and condition. Name every factor in by=, and the methods in method=."
-        )
-    return np.asarray(pd.Series(number).groupby(condition).rank(method="dense") - 1, dtype=int)
-
-
-def _spread(column: pd.Series, place: tuple[IntArray, IntArray, IntArray]) -> FloatArray:
-    """A column as an array shaped (condition, method, 1, replication)."""
-    try:
-        numbers = column.to_numpy(dtype=float, na_value=np.nan)
-    except (TypeError, ValueError) as error:
-        raise InputError(f'summarise: column "{column.name}" must hold numbers: {error}') from None
-    values = np.full([index.max() + 1 for index in place], np.nan)
-    values[place] = numbers
-    return values[:, :, None, :]

@@ -3,7 +3,6 @@
 import os
 import warnings
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -12,21 +11,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
-from simstudy.design.digest import digest, file_digest
+from simstudy.design.digest import digest
 from simstudy.errors import InputError, suggest
 from simstudy.report.sources import StoredSource, carrying
 from simstudy.report.specs import FigureSpec, TableSpec
-from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import describe_runs, missing_shards, mixed_platforms, mixed_versions
 from simstudy.store.store import Store
-from simstudy.summary import counts, upgrade
-from simstudy.summary.estimates import Functions, summarise_store, with_timings
-from simstudy.summary.keywords import guarded
-from simstudy.summary.kinds import CUSTOM
-from simstudy.summary.measure import Measure
-from simstudy.summary.netcdf import read_netcdf
+from simstudy.summarised import Summarised
+from simstudy.summary import counts
+from simstudy.summary.estimates import with_timings
 from simstudy.summary.remarks import method_remarks
-from simstudy.summary.stored import Stored
 from simstudy.summary.tidy import measure_names
 
 if TYPE_CHECKING:
@@ -35,8 +29,6 @@ if TYPE_CHECKING:
     from simstudy.report.description.document import Description
     from simstudy.report.outputs import RunOutputs
     from simstudy.report.tables.model import Table
-
-_SUMMARY_STAMP = "store/summary.stamp"
 
 
 class Failure(NamedTuple):
@@ -47,42 +39,8 @@ class Failure(NamedTuple):
     method: str
 
 
-class Results:
+class Results(Summarised):
     """What `Study.run` and `simstudy.open` return. Each part is read when it is first used."""
-
-    def __init__(
-        self, manifest: Manifest, store: Store, functions: Functions | None = None
-    ) -> None:
-        self._manifest = manifest
-        self.name = manifest.name
-        self.seed = manifest.seed
-        self.folder = store.folder.parent
-        self._stored = Stored(manifest, store)
-        self._functions = functions or {}
-        self._measures: dict[str, Measure] = {}
-        # A SimDesign script's Summarise gives measures whose names are known only once it has run.
-        self._declared = {k: v for k, v in manifest.measures.items() if v["kind"] != "simdesign"}
-        self._summarise = [v for k, v in manifest.measures.items() if k not in self._declared]
-        for name, data in self._declared.items():
-            if current := upgrade.upgraded(self._stored, Measure.from_data(data)):
-                self._measures[name] = current
-
-    @cached_property
-    def summary(self) -> xr.Dataset:
-        """Each measure with its `_mcse` and `_n`, and the counts of replications."""
-        if self._saved_summary is not None:
-            return self._saved_summary
-        if lacking := self._lacking_code():
-            warnings.warn(f"{lacking} They are left out.", stacklevel=3)
-        measures = {name: each for name, each in self._measures.items() if self._computable(name)}
-        summary = summarise_store(self._stored, measures, self._functions, self._counts)
-        for name, saved in self._saved_custom_values.items():
-            summary[name].values = saved.to_numpy()
-        for declared in self._summarise:
-            from simstudy.r.summarising import with_summarise
-
-            summary = with_summarise(summary, self._stored, declared)
-        return summary
 
     @property
     def remarks(self) -> list[str]:
@@ -214,7 +172,7 @@ class Results:
         problems = []
         if force or not are_current(self.folder, stamp):
             problems = write_outputs(self.folder, self._outputs(), stamp, meanwhile=draft)
-            (self.folder / _SUMMARY_STAMP).write_bytes(self._summary_stamp())
+            self._stamp_summary()
         return problems + write_draft(self.folder, draft())
 
     def _report_so_far(self) -> None:
@@ -260,10 +218,6 @@ class Results:
         )
 
     @cached_property
-    def _counts(self) -> dict[str, Any]:
-        return counts.count(self._stored)
-
-    @cached_property
     def _mixed_platforms(self) -> dict[str, str]:
         return mixed_platforms(self._stored.store.platforms(self._stored.writers))
 
@@ -271,50 +225,10 @@ class Results:
     def _tally(self) -> pd.DataFrame:
         return counts.tally_notes(self._stored)
 
-    @cached_property
-    def _saved_summary(self) -> xr.Dataset | None:
-        """summary.nc, if it was made from just the rows and measures that there are now."""
-        with suppress(OSError):
-            if (self.folder / _SUMMARY_STAMP).read_bytes() == self._summary_stamp():
-                return guarded(read_netcdf(self.folder / "summary.nc"))
-        return None
-
-    @cached_property
-    def _saved_custom_values(self) -> dict[str, xr.DataArray]:
-        codeless = {k: each for k, each in self._measures.items() if k not in self._functions}
-        files = self.folder / "summary.nc", self.folder / _SUMMARY_STAMP
-        return upgrade.saved_custom_values(self._stored, codeless, *files)
-
-    def _described_measures(self) -> dict[str, Measure]:
-        of_summarise = Measure(CUSTOM, options={"description": "a value of the script's Summarise"})
-        names = measure_names(self.summary) if self._summarise else []
-        return dict.fromkeys(names, of_summarise) | self._measures
-
     def _table_spec(self, names: str | Sequence[str] | None, options: dict[str, Any]) -> TableSpec:
         from simstudy.report.tables.requests import requested_table
 
         return requested_table(self.summary, self._manifest.tables, names, options)
-
-    def _summary_stamp(self) -> bytes:
-        return digest(self._stored.state, file_digest(self.folder / "summary.nc")).encode()
-
-    def _computable(self, name: str) -> bool:
-        if name not in self._measures:
-            return False
-        if self._measures[name].kind is not CUSTOM:
-            return True
-        return name in self._functions or name in self._saved_custom_values
-
-    def _lacking_code(self) -> str | None:
-        names = [name for name in self._declared if not self._computable(name)]
-        if not names:
-            return None
-        file = self._manifest.file or "FILE"
-        return (
-            f"The saved summary is out of date, and some measures ({', '.join(names)}) need "
-            f'the study\'s code: run `simstudy report "{self.folder}" --study "{file}"`, or pass '
-            "study= to simstudy.open."
-        )
 
 
 def open(folder: str | os.PathLike[str], study: Any = None) -> Results:

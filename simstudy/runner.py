@@ -31,7 +31,7 @@ from simstudy.store.manifest import Manifest
 from simstudy.store.segments import Span
 from simstudy.store.store import Store
 from simstudy.subset import Subset
-from simstudy.summary.measure import Estimate
+from simstudy.summary.formulas import Estimate
 
 if TYPE_CHECKING:
     from simstudy.results import Results

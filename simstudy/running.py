@@ -24,7 +24,7 @@ from simstudy.report.figures import FOR_FIGURES
 from simstudy.runner import Runner
 from simstudy.store.agreements import Agreements
 from simstudy.store.store import Store
-from simstudy.summary.measure import Estimate
+from simstudy.summary.formulas import Estimate
 from simstudy.summary.precision import Precision
 
 if TYPE_CHECKING:

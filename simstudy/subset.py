@@ -12,7 +12,8 @@ from simstudy.design.choices import parse_methods
 from simstudy.errors import InputError
 from simstudy.store.store import Store
 from simstudy.summary.binding import recorder_name
-from simstudy.summary.measure import Estimate, Measure
+from simstudy.summary.formulas import Estimate
+from simstudy.summary.measure import Measure
 from simstudy.words import first_few
 
 

@@ -13,9 +13,9 @@ import xarray as xr
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.report.sources import Source, StoredSource
 from simstudy.summary.averages import centre
+from simstudy.summary.evaluation import scores, sides_of
 from simstudy.summary.kinds import CUSTOM, PROPORTIONS
 from simstudy.summary.labels import Shares
-from simstudy.summary.measure import scores, sides_of
 from simstudy.summary.resampling import on_subsets
 
 _MOST_VALUES = 20_000_000

@@ -28,10 +28,10 @@ from simstudy.report.figures.tools import note_tools
 from simstudy.report.folder import REPORT, OutputFolder
 from simstudy.report.numbers import label_text
 from simstudy.report.run_page import closing_sections, run_page
-from simstudy.report.specs import FigureSpec, TableSpec
+from simstudy.report.specs import AnySpec, FigureSpec, TableSpec
 from simstudy.report.tables.make import make_table
 from simstudy.report.tables.model import Table
-from simstudy.report.view import AnySpec, pieces
+from simstudy.report.view import pieces
 from simstudy.summary.measure import TIMINGS, Measure
 from simstudy.summary.netcdf import write_netcdf
 from simstudy.summary.tidy import tidy

@@ -6,8 +6,9 @@ A batch is timed as a whole, and fails as a whole.
 import numpy as np
 
 from simstudy.arrays import BoolArray, FloatArray
+from simstudy.summary.evaluation import evaluate
 from simstudy.summary.formulas import Arrays, Estimate
-from simstudy.summary.measure import Measure, evaluate
+from simstudy.summary.measure import Measure
 
 
 def by_batch(

@@ -18,18 +18,11 @@ from simstudy.summary.batches import by_batch
 from simstudy.summary.binding import output_dims
 from simstudy.summary.coordinates import labelled_dataset
 from simstudy.summary.counts import mean_seconds
-from simstudy.summary.formulas import Arrays
+from simstudy.summary.evaluation import evaluate
+from simstudy.summary.formulas import Arrays, Estimate
 from simstudy.summary.kinds import CUSTOM, MEAN, PROPORTIONS
 from simstudy.summary.labels import MOST_LABELS, OTHER, Shares
-from simstudy.summary.measure import (
-    BUILT_IN_OUTPUTS,
-    LEFT_OUT,
-    SECONDS,
-    TIMINGS,
-    Estimate,
-    Measure,
-    evaluate,
-)
+from simstudy.summary.measure import BUILT_IN_OUTPUTS, LEFT_OUT, SECONDS, TIMINGS, Measure
 from simstudy.summary.remarks import Remarks
 from simstudy.summary.resampling import Presentation
 from simstudy.summary.slices import Slice, lacking_outputs, methods_of

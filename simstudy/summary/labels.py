@@ -106,7 +106,7 @@ class Shares:
         self._columns = {label: k for k, label in enumerate(self.labels)}
 
     def evaluate(self, arrays: Arrays) -> Estimate:
-        """As `measure.evaluate`, with a last axis for the labels."""
+        """As `evaluation.evaluate`, with a last axis for the labels."""
         roles = ["estimate", "reference"] if self._measure.is_difference else ["estimate"]
         whole = np.broadcast_arrays(*(arrays[role] for role in roles))
         for each in whole:

@@ -15,7 +15,8 @@ import numpy as np
 from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.errors import InputError, suggest
 from simstudy.proportions import wilson_interval
-from simstudy.summary.measure import LEFT_OUT, Estimate
+from simstudy.summary.formulas import Estimate
+from simstudy.summary.measure import LEFT_OUT
 
 _FIRST_PILOT = 200
 _PILOT_SHARE = 1 / 8  # of the run that it asks for

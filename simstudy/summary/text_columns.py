@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from simstudy.arrays import IntArray
 from simstudy.errors import InputError
 from simstudy.store.labels import LabelParser
 from simstudy.summary.labels import Vocabulary
@@ -13,14 +15,15 @@ def has_labels(column: pd.Series) -> bool:
     """Whether it holds labels or sets of them. Words among measurements are a slip."""
     if pd.api.types.is_numeric_dtype(column):
         return False
-    texts = column.dropna().astype(str)
-    is_word = pd.to_numeric(texts, errors="coerce").isna()
-    if pd.api.types.infer_dtype(column) == "boolean" or not is_word.any():
+    if pd.api.types.infer_dtype(column) == "boolean":
         return False
+    counts = column.dropna().astype(str).value_counts(sort=False)
+    texts = counts.index.to_series()
+    n_words = counts[pd.to_numeric(texts, errors="coerce").isna()].sum()
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return True
+        return bool(n_words)
     has_decimals = texts.str.fullmatch(r"\s*-?\d*[.,]\d+([eE][-+]?\d+)?\s*").any()
-    return bool(is_word.mean() > 0.5 and not has_decimals)
+    return bool(n_words > counts.sum() / 2 and not has_decimals)
 
 
 def with_codes(
@@ -34,11 +37,12 @@ def with_codes(
     is_column = isinstance(truth, str) and truth in frame
     frame = frame.copy(deep=False)
     for name in {column, truth} if is_column else {column}:
+        places, values = _distinct(frame[name])
         try:
-            labels = parser.array(frame[name].tolist(), 1)
+            labels = parser.array(values, 1)
         except TypeError as error:
             raise InputError(f'summarise: column "{name}" must hold labels: {error}') from None
-        frame[name] = vocabulary.encode(labels)
+        frame[name] = vocabulary.encode(labels)[places]
     if truth is None or is_column:
         return frame, truth
     try:
@@ -48,3 +52,11 @@ def with_codes(
     # Any other text is taken for a column's name, and reported as mistyped.
     is_mistyped = isinstance(truth, str) and not (frame[column] == code).any()
     return frame, truth if is_mistyped else code
+
+
+def _distinct(column: pd.Series) -> tuple[IntArray, list[Any]]:
+    """Which of some values each row has. Lists and sets cannot be hashed, so each is its own."""
+    if pd.api.types.infer_dtype(column) not in ("string", "categorical"):
+        return np.arange(len(column)), column.tolist()
+    places, values = pd.factorize(column, use_na_sentinel=False)
+    return places, values.tolist()

@@ -9,7 +9,7 @@ from scipy import stats
 
 import simstudy
 from simstudy import InputError, Study, measures
-from simstudy.summary.measure import evaluate
+from simstudy.summary.evaluation import evaluate
 from simstudy.summary.selection import Recorded, select
 
 
@@ -93,7 +93,7 @@ def test_ranks_failures_and_times_in_a_study(tmp_path):
     np.testing.assert_array_equal(summary["failed_n"], summary["n_done"])
     np.testing.assert_array_equal(summary["seconds_n"], summary["n_done"] - summary["n_failed"])
     np.testing.assert_array_equal(own["slower_n"], own["seconds_n"])
-    assert (own[["seconds", "median_time"]].to_array() > 0.0019).all()  # A sleep is never short.
+    assert (own[["seconds", "median_time"]].to_dataarray() > 0.0019).all()  # No sleep is short.
     assert np.isnan(summary["seconds_mcse"][1, 2])  # The oracle was timed once.
     np.testing.assert_allclose(summary["slowness"].sum("method"), [3, 6])
     assert not results.remarks

@@ -7,7 +7,8 @@ import pytest
 from scipy import stats
 
 from simstudy import InputError, measures
-from simstudy.summary.measure import Measure, evaluate
+from simstudy.summary.evaluation import evaluate
+from simstudy.summary.measure import Measure
 
 pytestmark = pytest.mark.filterwarnings("error")
 

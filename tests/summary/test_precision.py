@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from simstudy import InputError, Study, UnfinishedError, measures
-from simstudy.summary.measure import Estimate
+from simstudy.summary.formulas import Estimate
 from simstudy.summary.precision import Precision
 from tests.support import assert_same
 

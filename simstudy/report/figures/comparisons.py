@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.proportions import Z_95
+from simstudy.report.choosing import method_position
 from simstudy.report.figures.panels import ROUND_STEPS, Panels, plain_log_ticks
 from simstudy.report.figures.replication_plots import read_cells, shown_output
 from simstudy.report.figures.scatter import Points, dots
@@ -17,7 +18,7 @@ from simstudy.report.figures.style import COLOURS, GREY
 from simstudy.report.figures.summary_plots import Drawn, Targets, arrange, values_and_margins
 from simstudy.report.sources import Source
 from simstudy.report.specs import FigureSpec
-from simstudy.report.view import View, is_exact, method_position
+from simstudy.report.view import View, is_exact
 
 _MOST_POINTS = 5000  # drawn in one panel; more could not be told apart
 
@@ -107,7 +108,8 @@ class _Replications:
         others, self._own, self._theirs = _pairs(view, spec)
         places = arrange(others, spec)
         self.panels = Panels(others, spec, places["rows"], places["columns"], square=square)
-        self._cells, self.note = read_cells(view, spec, source)
+        self._cells, self._on_reading = read_cells(view, spec, source)
+        self.note = self._on_reading
         self.output, self._values, _ = shown_output(view, spec, source.measure, self._cells)
         self.titles = _titles(view, others, self._theirs, self.output)
         self.reference = _method(view, self._theirs[0])
@@ -120,7 +122,7 @@ class _Replications:
             own, theirs = (self._values[cell][at] for cell, at in zip(pair, common, strict=True))
             finite = np.isfinite(own) & np.isfinite(theirs)
             if finite.sum() > _MOST_POINTS:
-                self.note = f" A panel draws its first {_MOST_POINTS:,}."
+                self.note = f"{self._on_reading} A panel draws its first {_MOST_POINTS:,}."
             yield axes, own[finite], theirs[finite]
 
 

@@ -6,12 +6,13 @@ import numpy as np
 import xarray as xr
 
 from simstudy.arrays import FloatArray
+from simstudy.report.choosing import method_position
 from simstudy.report.covariance import error_parts
 from simstudy.report.figures.summary_plots import check_size
 from simstudy.report.notes import progress_notes
 from simstudy.report.sources import Source, source_of
 from simstudy.report.specs import FigureSpec
-from simstudy.report.view import View, method_position
+from simstudy.report.view import View
 
 
 def from_reference(summary: xr.Dataset, spec: FigureSpec) -> tuple[xr.Dataset, FigureSpec, str]:

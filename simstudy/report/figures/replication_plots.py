@@ -175,7 +175,7 @@ def read_cells(view: View, spec: FigureSpec, source: Source) -> tuple[list[Used]
     for block in source.blocks(numbers):
         for k, (place, used) in enumerate(zip(block.places.tolist(), block.used, strict=True)):
             if len(positions := np.flatnonzero(used.T)) > most:
-                note = f" The first {most:,} values of each cell are drawn."
+                note = f" The first {most:,} values of each cell are used."
             replications, elements = np.divmod(positions[:most], len(used))
             arrays = {role: each[k, elements, replications] for role, each in block.arrays.items()}
             cells[place] = Used(arrays, 1 / used.sum(axis=0)[replications], positions[:most])

@@ -10,12 +10,13 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.design.grid import apart
+from simstudy.report.choosing import select
 from simstudy.report.numbers import is_number, label_text, percent
 from simstudy.report.specs import TableSpec
 from simstudy.report.tables.cells import CellWriter, Entries, Entry, own_pattern, verdict
 from simstudy.report.tables.layout import GAP, TableLayout
 from simstudy.report.tables.model import Table
-from simstudy.report.view import Key, View, is_exact, select
+from simstudy.report.view import Key, View, is_exact
 from simstudy.summary.tidy import dimension_names, factor_names, measure_names
 from simstudy.summary.variation import REMAINDER, UNEXPLAINED, variation
 from simstudy.words import joined

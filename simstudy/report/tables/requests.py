@@ -7,8 +7,8 @@ import xarray as xr
 
 from simstudy.design.choices import parse_choice
 from simstudy.errors import InputError, suggest
+from simstudy.report.choosing import fitted
 from simstudy.report.specs import TableSpec
-from simstudy.report.view import fitted
 from simstudy.summary.tidy import measure_names
 
 

@@ -1,9 +1,14 @@
+<<<<<<< Updated upstream
 """Declarations of tables and figures: plain data, checked before a run."""
+=======
+"""What the declarations of tables and figures share."""
+>>>>>>> Stashed changes
 
 # ruff: noqa: RUF009  (the calls in the defaults return dataclass fields)
 
 import json
 import re
+<<<<<<< Updated upstream
 import string
 import unicodedata
 from collections.abc import Callable, Collection, Mapping
@@ -15,10 +20,21 @@ from simstudy.design.keys import check_keys, is_list, is_number, is_table, is_te
 from simstudy.design.settings import Label
 from simstudy.errors import InputError, suggest
 from simstudy.report.metamodel.formula import Formula
+=======
+import unicodedata
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
+
+from simstudy.design.keys import check_keys, is_list, is_table, is_text, key
+from simstudy.design.settings import Label
+from simstudy.errors import InputError, suggest
+>>>>>>> Stashed changes
 from simstudy.summary.measure import names_of
 
 Names = tuple[str, ...]
 
+<<<<<<< Updated upstream
 _OF_THE_SUMMARY = ("lines", "scatter", "nested_loop", "heatmap", "versus")
 _OF_REPLICATIONS = ("zipper", "distribution", "paired", "bland_altman")
 FIGURE_KINDS = (*_OF_THE_SUMMARY, *_OF_REPLICATIONS)
@@ -65,6 +81,21 @@ def _pair(example: str, accepts: Callable[..., bool]) -> Any:
     )
 
 
+=======
+
+def is_label(value: Any) -> bool:
+    return isinstance(value, Label)
+
+
+def texts_key(expected: str = "a name or a list of names") -> Any:
+    return key(expected, lambda value: is_text(value) or is_list(value, is_text), ())
+
+
+def flag_key(default: bool | None) -> Any:
+    return key("true or false", lambda value: isinstance(value, bool), default)
+
+
+>>>>>>> Stashed changes
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     """What tables and figures have in common. docs/tables-and-figures.md explains each option."""
@@ -74,6 +105,7 @@ class Spec:
     places: ClassVar[Names]
 
     name: str
+<<<<<<< Updated upstream
     rows: Names = _texts()
     columns: Names = _texts()
     split: Names = _texts()
@@ -82,6 +114,16 @@ class Spec:
     select: Mapping[str, Label | list[Label]] = key(
         'a level or a list of levels for each name, as in {n = [10, 50], method = "welch"}',
         lambda value: is_table(value, lambda v: _is_label(v) or (v and is_list(v, _is_label))),
+=======
+    rows: Names = texts_key()
+    columns: Names = texts_key()
+    split: Names = texts_key()
+    largest: Names = texts_key()
+    average: Names = texts_key()
+    select: Mapping[str, Label | list[Label]] = key(
+        'a level or a list of levels for each name, as in {n = [10, 50], method = "welch"}',
+        lambda value: is_table(value, lambda v: is_label(v) or (v and is_list(v, is_label))),
+>>>>>>> Stashed changes
         {},
     )
     labels: Mapping[str, str] = key(
@@ -93,7 +135,11 @@ class Spec:
         {},
     )
     caption: str = key("a text", is_text, "")
+<<<<<<< Updated upstream
     notes: Names = _texts("a text or a list of texts")
+=======
+    notes: Names = texts_key("a text or a list of texts")
+>>>>>>> Stashed changes
 
     @classmethod
     def parse(cls, name: str, options: Mapping[str, Any]) -> Self:
@@ -178,6 +224,7 @@ class Spec:
             self.refuse("different measures cannot be combined by largest or average.")
 
 
+<<<<<<< Updated upstream
 @dataclass(frozen=True, kw_only=True)
 class TableSpec(Spec):
     noun = "table"
@@ -333,6 +380,9 @@ class FigureSpec(Spec):
         one_measure = self.band or self.kind in ("heatmap", *_OF_REPLICATIONS)
         if one_measure and len(self.measure) > 1:
             self.refuse("it can show only one measure. Declare a figure for each.")
+=======
+AnySpec = TypeVar("AnySpec", bound=Spec)
+>>>>>>> Stashed changes
 
 
 def _plain(value: Any) -> Any:
