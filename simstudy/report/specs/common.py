@@ -1,26 +1,9 @@
-<<<<<<< Updated upstream
-"""Declarations of tables and figures: plain data, checked before a run."""
-=======
 """What the declarations of tables and figures share."""
->>>>>>> Stashed changes
 
 # ruff: noqa: RUF009  (the calls in the defaults return dataclass fields)
 
 import json
 import re
-<<<<<<< Updated upstream
-import string
-import unicodedata
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, ClassVar, NoReturn, Self
-
-from simstudy.design.grid import apart
-from simstudy.design.keys import check_keys, is_list, is_number, is_table, is_text, is_whole, key
-from simstudy.design.settings import Label
-from simstudy.errors import InputError, suggest
-from simstudy.report.metamodel.formula import Formula
-=======
 import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
@@ -29,59 +12,10 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 from simstudy.design.keys import check_keys, is_list, is_table, is_text, key
 from simstudy.design.settings import Label
 from simstudy.errors import InputError, suggest
->>>>>>> Stashed changes
 from simstudy.summary.measure import names_of
 
 Names = tuple[str, ...]
 
-<<<<<<< Updated upstream
-_OF_THE_SUMMARY = ("lines", "scatter", "nested_loop", "heatmap", "versus")
-_OF_REPLICATIONS = ("zipper", "distribution", "paired", "bland_altman")
-FIGURE_KINDS = (*_OF_THE_SUMMARY, *_OF_REPLICATIONS)
-MOST_DIGITS = 15
-
-
-def _is_label(value: Any) -> bool:
-    return isinstance(value, Label)
-
-
-def _is_digits(value: Any) -> bool:
-    return is_whole(value, 0) and value <= MOST_DIGITS
-
-
-def _is_bounds(value: Any) -> bool:
-    return (
-        is_table(value, is_number)
-        and set() < set(value) <= {"min", "max"}
-        and value.get("min", -float("inf")) <= value.get("max", float("inf"))
-    )
-
-
-def _is_frame(value: Any) -> bool:
-    return (
-        is_table(value, lambda part: isinstance(part, list))
-        and set(value) == {"columns", "data"}
-        and all(
-            isinstance(row, list) and len(row) == len(value["columns"]) for row in value["data"]
-        )
-    )
-
-
-def _texts(expected: str = "a name or a list of names") -> Any:
-    return key(expected, lambda value: is_text(value) or is_list(value, is_text), ())
-
-
-def _flag(default: bool | None) -> Any:
-    return key("true or false", lambda value: isinstance(value, bool), default)
-
-
-def _pair(example: str, accepts: Callable[..., bool]) -> Any:
-    return key(
-        example, lambda pair: is_list(pair, is_number) and len(pair) == 2 and accepts(*pair), ()
-    )
-
-
-=======
 
 def is_label(value: Any) -> bool:
     return isinstance(value, Label)
@@ -95,7 +29,6 @@ def flag_key(default: bool | None) -> Any:
     return key("true or false", lambda value: isinstance(value, bool), default)
 
 
->>>>>>> Stashed changes
 @dataclass(frozen=True, kw_only=True)
 class Spec:
     """What tables and figures have in common. docs/tables-and-figures.md explains each option."""
@@ -105,16 +38,6 @@ class Spec:
     places: ClassVar[Names]
 
     name: str
-<<<<<<< Updated upstream
-    rows: Names = _texts()
-    columns: Names = _texts()
-    split: Names = _texts()
-    largest: Names = _texts()
-    average: Names = _texts()
-    select: Mapping[str, Label | list[Label]] = key(
-        'a level or a list of levels for each name, as in {n = [10, 50], method = "welch"}',
-        lambda value: is_table(value, lambda v: _is_label(v) or (v and is_list(v, _is_label))),
-=======
     rows: Names = texts_key()
     columns: Names = texts_key()
     split: Names = texts_key()
@@ -123,7 +46,6 @@ class Spec:
     select: Mapping[str, Label | list[Label]] = key(
         'a level or a list of levels for each name, as in {n = [10, 50], method = "welch"}',
         lambda value: is_table(value, lambda v: is_label(v) or (v and is_list(v, is_label))),
->>>>>>> Stashed changes
         {},
     )
     labels: Mapping[str, str] = key(
@@ -135,11 +57,7 @@ class Spec:
         {},
     )
     caption: str = key("a text", is_text, "")
-<<<<<<< Updated upstream
-    notes: Names = _texts("a text or a list of texts")
-=======
     notes: Names = texts_key("a text or a list of texts")
->>>>>>> Stashed changes
 
     @classmethod
     def parse(cls, name: str, options: Mapping[str, Any]) -> Self:
@@ -224,165 +142,7 @@ class Spec:
             self.refuse("different measures cannot be combined by largest or average.")
 
 
-<<<<<<< Updated upstream
-@dataclass(frozen=True, kw_only=True)
-class TableSpec(Spec):
-    noun = "table"
-    places = ("split", "by", "rows", "columns", "largest", "average")
-    _NOT_FOR_FORMULAS = ("rows", "columns", "largest", "cell", "criteria", "percent", "frame")
-
-    measures: Names = _texts()
-    formula: str = key('a formula such as "bias ~ log(n) * rho"', is_text, "")
-    by: Names = _texts()
-    percent: bool | Names = key(
-        "true, false or a list of measures",
-        lambda value: isinstance(value, bool) or is_text(value) or is_list(value, is_text),
-        (),
-    )
-    cell: str = key('a pattern such as "{bias} [{empirical_sd}]"', is_text, "")
-    mcse: bool | None = _flag(None)
-    digits: int | Mapping[str, int] | None = key(
-        f"a whole number from 0 to {MOST_DIGITS}, or one for each measure",
-        lambda value: _is_digits(value) or is_table(value, _is_digits),
-        None,
-    )
-    apa: bool = _flag(False)
-    criteria: Mapping[str, Mapping[str, float]] = key(
-        "limits for each measure, as in {coverage = {min = 0.925, max = 0.975}}",
-        lambda value: is_table(value, _is_bounds),
-        {},
-    )
-    word: bool = _flag(False)
-    frame: Mapping[str, Any] = key(
-        'a DataFrame, or its "columns" and "data"',
-        _is_frame,
-        {},
-    )
-
-    @classmethod
-    def parse(cls, name: str, options: Mapping[str, Any]) -> Self:
-        """In place of the measures, a formula declares a metamodel, and a DataFrame itself."""
-        if is_text(options.get("measures")) and "~" in options["measures"]:
-            options = {**options, "measures": None, "formula": options["measures"]}
-        if is_text(options.get("formula")) and options["formula"]:
-            try:
-                options = {**options, "measures": Formula.parse(options["formula"]).measure}
-            except InputError as error:
-                raise InputError(f'Table "{name}": {error}') from None
-        if hasattr(frame := options.get("measures"), "reset_index"):
-            frame = frame.reset_index(drop=not any(frame.index.names))  # type: ignore[union-attr]
-            data = frame.astype(object).where(frame.notna(), None).to_dict("split", index=False)
-            options = {**options, "measures": None, "frame": data}
-        return super().parse(name, options)
-
-    @property
-    def measure_names(self) -> Names:
-        return tuple(dict.fromkeys(self.measures))
-
-    @property
-    def verdict(self) -> str:
-        """The field of a cell that says whether every criterion is met."""
-        return apart("met", self.measures)
-
-    def _dimensions_used(self) -> Names:
-        return self.placed + (Formula.parse(self.formula).variables if self.formula else ())
-
-    def _check_alone(self) -> None:
-        super()._check_alone()
-        if not self.measures and not self.frame:
-            self.refuse('name what it shows, as in measures = ["bias"].')
-        for option in self._NOT_FOR_FORMULAS if self.formula else ():
-            if getattr(self, option):
-                self.refuse(f"{option} is not for a metamodel. Remove it.")
-        if self.by and not self.formula:
-            self.refuse("by is for a metamodel. Use rows or columns.")
-        for option in ("digits", "criteria", "percent") if self.measures else ():
-            given = getattr(self, option)
-            for name in given if isinstance(given, Mapping | tuple) else ():
-                if name not in self.measures:
-                    hint = suggest(name, self.measures)
-                    self.refuse(f'{option} names "{name}", which is not in measures. {hint}')
-        if self.cell:
-            self._check_cell()
-
-    def _check_cell(self) -> None:
-        if "measure" in self.placed:
-            self.refuse('cell puts the measures in one cell, so "measure" cannot be placed too.')
-        known = [name + end for name in self.measures for end in ("", "_mcse", "_n")]
-        if self.criteria:
-            known.append(self.verdict)
-        try:
-            parts = [
-                part[1:] for part in string.Formatter().parse(self.cell) if part[1] is not None
-            ]
-        except ValueError:
-            parts = []
-        if not parts or any(style or conversion for _, style, conversion in parts):
-            self.refuse(f'cell must name measures in plain braces, as in "{{{known[0]}}}".')
-        for name in (str(part[0]) for part in parts):
-            if name not in known:
-                self.refuse(f'cell names "{name}", which it cannot show. {suggest(name, known)}')
-
-
-@dataclass(frozen=True, kw_only=True)
-class FigureSpec(Spec):
-    noun = "figure"
-    places = ("split", "x", "y", "by", "rows", "columns", "largest", "average")
-    # The kinds that read each option, where not all do.
-    _KINDS: ClassVar[Mapping[str, Names]] = {
-        "x": ("lines", "scatter", "nested_loop", "heatmap", "distribution"),
-        "y": ("heatmap",),
-        "by": ("lines", "scatter", "nested_loop", "versus", "distribution"),
-        "columns": ("lines", "scatter", "heatmap", "versus", *_OF_REPLICATIONS),
-        "band": ("lines",),
-        "log": ("lines", "scatter", "nested_loop", "versus", "distribution"),
-        "largest": _OF_THE_SUMMARY,
-        "average": _OF_THE_SUMMARY,
-        "reference": (*_OF_THE_SUMMARY, "paired", "bland_altman"),
-    }
-
-    kind: str = key(f"one of {', '.join(FIGURE_KINDS)}", FIGURE_KINDS.__contains__, "lines")
-    measure: Names = _texts()
-    x: Names = _texts()
-    y: Names = _texts()
-    by: Names = _texts()
-    reference: Label = key("the name of a method", _is_label, "")
-    band: str = key("the name of a measure", is_text, "")
-    band_width: float = key("a positive number", lambda v: is_number(v) and v > 0, 2)
-    intervals: bool = _flag(True)
-    target: float | None = key("a number", is_number, None)
-    limits: tuple[float, ...] = _pair("[lowest, highest]", lambda low, high: low < high)
-    log: Names = _texts('"x", "y", a measure, or a list of these')
-    share_y: bool = _flag(True)
-    size: tuple[float, ...] = _pair(
-        "[width, height] in inches, from 1 to 50", lambda *size: 1 <= min(size) <= max(size) <= 50
-    )
-
-    @property
-    def measure_names(self) -> Names:
-        return tuple(dict.fromkeys([*self.measure, *([self.band] if self.band else [])]))
-
-    def is_logged(self, measure: str) -> bool:
-        """Whether a measure's values are on a log scale."""
-        return "y" in self.log or (measure in self.log and measure != "x")
-
-    def _check_alone(self) -> None:
-        super()._check_alone()
-        for name in set(self.log) - {"x", "y", *self.measure}:
-            self.refuse(f'"log" names "{name}", but must be "x", "y" or one of its measures.')
-        if not self.measure:
-            self.refuse('name what it shows, as in measure = "bias".')
-        for option, kinds in self._KINDS.items():
-            if getattr(self, option) and self.kind not in kinds:
-                self.refuse(f"{option} is for {', '.join(kinds)} figures, not {self.kind}.")
-        if self.band and self.reference != "":
-            self.refuse("a difference from a reference has no band. Remove one of the two.")
-        one_measure = self.band or self.kind in ("heatmap", *_OF_REPLICATIONS)
-        if one_measure and len(self.measure) > 1:
-            self.refuse("it can show only one measure. Declare a figure for each.")
-=======
 AnySpec = TypeVar("AnySpec", bound=Spec)
->>>>>>> Stashed changes
 
 
 def _plain(value: Any) -> Any:
