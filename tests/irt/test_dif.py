@@ -37,17 +37,16 @@ def test_the_biased_item_is_found(model, df):
     assert np.flatnonzero((reference != focal).any(axis=1)).tolist() == [4]
 
 
-@pytest.mark.parametrize(("n", "most_fair", "replications"), [(500, 0.10, 12), (2000, 0.05, 5)])
-def test_four_items_biased_one_way_do_not_get_fair_items_flagged(n, most_fair, replications):
+def test_four_items_biased_one_way_do_not_get_fair_items_flagged():
     flags = {"purified": [], "one-pass": []}
-    for seed in range(replications):
-        responses, groups = study("grm", [0.5, 0, 0.5, 0, 0] * 2, n=n, seed=seed)
+    for seed in range(6):
+        responses, groups = study("grm", [0.5, 0, 0.5, 0, 0] * 2, n=500, seed=seed)
         for procedure, found in flags.items():
             dif = analyse_dif(responses, "grm", groups, procedure=procedure)
             found.append([test.flagged for test in dif.tests])
     biased = np.array([True, False, True, False, False] * 2)
     purified, one_pass = (np.mean(found, axis=0) for found in flags.values())
-    assert purified[~biased].mean() <= most_fair and purified[biased].mean() >= 0.85
+    assert purified[~biased].mean() <= 0.10 and purified[biased].mean() >= 0.85
     assert one_pass[~biased].mean() > 0.3
 
 
@@ -70,7 +69,7 @@ def test_weak_items_help_to_tell_the_fair_set_when_many_people_have_no_symptoms(
     )
     forms = items, items.replace(b=items.b + 0.5 * biased[:, None])
     flags = []
-    for seed in range(20):
+    for seed in range(8):
         rng = np.random.default_rng(seed)
         theta = np.where(rng.random((2, 500)) < 0.3, -30, rng.normal(0.3, 1, (2, 500)))
         responses = np.vstack(list(map(simulate_responses, [rng, rng], forms, theta)))

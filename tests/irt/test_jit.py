@@ -1,18 +1,25 @@
-import os
 import pickle
+import runpy
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numba
 import pytest
 from numba.core import caching
 
-from simstudy.irt import _kernels
+from simstudy.irt._kernels import jit as jit_module
 from simstudy.irt._kernels.jit import jit
 
 FILES = {
+    # Like the lanes, this is no kernel, and yet goes into the machine code of kernels.
+    "kernels/tool.py": """
+from numba.extending import register_jitable
+
+@register_jitable
+def tool(x):
+    return x + 3
+""",
     "constants.py": "OFFSET = 100",
     "inner.py": """
 from kernels.jit import jit
@@ -23,17 +30,15 @@ def inner():
     return OFFSET + 1000
 """,
     "outer.py": """
-import numpy as np
 from kernels.jit import jit
-from kernels.lanes import load, store
+from kernels.tool import tool
 from inner import inner
 
 @jit
 def outer(x):
-    store(x, 0, load(x, 0) + 3.0)
-    return x[0] + inner()
+    return tool(x) + inner()
 
-print(outer(np.full(64, 5.0)), len(outer.stats.cache_hits))
+print(outer(5), len(outer.stats.cache_hits))
 """,
 }
 
@@ -45,29 +50,32 @@ def edit(path, old, new):
 
 
 @pytest.fixture
-def project(tmp_path):
-    """Kernels in several files, on a copy of the package's own tools."""
-    copy = tmp_path / "kernels"
-    shutil.copytree(Path(_kernels.__file__).parent, copy, ignore=lambda *_: ["__pycache__"])
-    edit(copy / "lanes.py", "simstudy.irt._kernels", "kernels")
-    for name, text in FILES.items():
-        (tmp_path / name).write_text(text, encoding="utf-8")
-    return tmp_path
+def project(here, monkeypatch):
+    """Kernels in several files, on a copy of the package's own `jit`."""
+    (here / "kernels").mkdir()
+    shutil.copy(jit_module.__file__, here / "kernels")
+    for name, text in (FILES | {"kernels/__init__.py": ""}).items():
+        (here / name).write_text(text, encoding="utf-8")
+    monkeypatch.syspath_prepend(here)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    return here
 
 
 def run(project):
-    """The kernel's answer in a new process, and whether it came from the cache."""
-    environment = os.environ | {"NUMBA_CACHE_DIR": ""}
-    printed = subprocess.check_output(
-        [sys.executable, "-B", "outer.py"], cwd=project, env=environment, text=True
-    )
-    return tuple(map(float, printed.split()))
+    """The kernel's answer when every file is imported anew, and whether it came from the cache."""
+    for name in ("inner", "constants", "kernels", "kernels.jit", "kernels.tool"):
+        sys.modules.pop(name, None)
+    outer = runpy.run_path(str(project / "outer.py"), run_name="__main__")["outer"]
+    return outer(5), bool(outer.stats.cache_hits)
 
 
 def test_no_edit_runs_on_an_old_cache(project):
     assert run(project) == (1108, False)
+    assert subprocess.check_output([sys.executable, "-B", "outer.py"]).split() == [b"1108", b"1"]
     assert run(project) == (1108, True)
-    edit(project / "kernels" / "lanes.py", '"fadd"', '"fsub"')
+    edit(project / "kernels" / "tool.py", "x + 3", "x - 3")
     assert run(project) == (1102, False)
     edit(project / "inner.py", "1000", "2000")
     assert run(project) == (2102, False)
@@ -77,15 +85,15 @@ def test_no_edit_runs_on_an_old_cache(project):
 
 def test_a_cache_from_a_version_with_other_modules_does_no_harm(project):
     """0.1.0 left indexes under Numba's own names, which refer to simstudy.irt.lanes."""
-    index = project / "__pycache__" / "outer.outer-7.py{}{}.nbi".format(*sys.version_info)
+    index = project / "__pycache__" / "outer.outer-6.py{}{}.nbi".format(*sys.version_info)
     index.parent.mkdir()
     index.write_bytes(pickle.dumps(numba.__version__) + b"csimstudy.irt.lanes\n_Lanes\n.")
     assert run(project) == (1108, False)
 
     # Numba's own cache does trip over that file.
     edit(project / "outer.py", "@jit", "@__import__('numba').njit(cache=True)")
-    failed = subprocess.run([sys.executable, "outer.py"], cwd=project, capture_output=True)
-    assert b"No module named 'simstudy.irt.lanes'" in failed.stderr
+    with pytest.raises(ModuleNotFoundError, match=r"simstudy\.irt\.lanes"):
+        run(project)
 
 
 def test_a_kernel_runs_where_no_folder_can_hold_its_cache(monkeypatch):

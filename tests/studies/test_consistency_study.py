@@ -16,19 +16,21 @@ DESIGN = (ROOT / "conditions" / "consistency.toml").read_text(encoding="utf-8")
 CELL = ["scenario", "n_items", "n_categories", "n_draws", "group", "weighting"]
 EXACT = pd.read_csv(Path(__file__).with_name("consistency_exact.csv"), index_col=CELL)
 
+shares_the_run = pytest.mark.xdist_group("consistency_study")
+
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    out = tmp_path_factory.mktemp("consistency")
-    assert main(["run", "consistency", "--out", str(out), "--workers", "0"]) == 0
-    return out
+def results(tmp_path_factory):
+    """The whole study, without the tables and figures, which a smaller run checks."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("simstudy.results.Results.report", lambda self, **_: [])
+        return simstudy.load("consistency").run(out=tmp_path_factory.mktemp("out"), workers=0)
 
 
-def marginal(folder, method, measure):
-    rows = pd.read_csv(folder / "summary.csv", low_memory=False).query(
-        "method == @method and measure == @measure"
-    )
-    return rows.dropna(subset="value").set_index(CELL)
+def marginal(results, method, measure):
+    names = {measure: "value", f"{measure}_mcse": "mcse", f"{measure}_n": "n_replications"}
+    own = results.summary[list(names)].sel({"method": method}).rename(names)
+    return own.to_dataframe(dim_order=CELL).dropna(subset="value")
 
 
 def edited(tmp_path, *changes):
@@ -40,16 +42,18 @@ def edited(tmp_path, *changes):
     return ["run", str(path), "--out", str(tmp_path / "out"), "--workers", "0"]
 
 
-def test_the_analytic_values_are_exact(folder):
-    ours = marginal(folder, "analytic", "marginal")
+@shares_the_run
+def test_the_analytic_values_are_exact(results):
+    ours = marginal(results, "analytic", "marginal")
     assert set(ours.index) == set(EXACT.index)
     np.testing.assert_allclose(ours.loc[EXACT.index, "value"], EXACT["analytic"], rtol=0, atol=1e-9)
     assert (ours["mcse"] == 0).all()
 
 
+@shares_the_run
 @pytest.mark.parametrize("measure", ["relative_difference", "empirical_sd"])
-def test_the_simulation_is_within_monte_carlo_error(folder, measure):
-    ours = marginal(folder, "simulation", measure).loc[EXACT.index]
+def test_the_simulation_is_within_monte_carlo_error(results, measure):
+    ours = marginal(results, "simulation", measure).loc[EXACT.index]
     assert (ours["n_replications"] == 500).all()
     varies = EXACT["empirical_sd"] > 1e-4  # under that, a correct run may see no variation at all
     errors = ours["value"] - EXACT[measure]
@@ -60,18 +64,21 @@ def test_the_simulation_is_within_monte_carlo_error(folder, measure):
     assert (errors[~varies].abs() < 1e-4).all()
 
 
-def test_table_1_agrees_with_print_but_for_its_misprinted_column(folder):
+@shares_the_run
+def test_table_1_agrees_with_print_but_for_its_misprinted_column(results):
     printed = pd.read_csv(ROOT / "scripts" / "table1_printed.csv", index_col=CELL[1:4])
     misprinted = printed.index.droplevel("n_items").isin([(2, 250)])
     allowed = {"relative_difference": 0.0008, "empirical_sd": np.where(misprinted, 0.0014, 0.0007)}
     for measure, gap in allowed.items():
-        ours = marginal(folder, "simulation", measure).xs(
+        ours = marginal(results, "simulation", measure).xs(
             ("invariant", "pooled", "uniform"), level=["scenario", "group", "weighting"]
         )
         ours = ours.loc[printed.index]
         assert ((ours["value"] - printed[measure]).abs() < gap + 3 * ours["mcse"]).all()
-    subprocess.run([sys.executable, ROOT / "scripts" / "compare_table1.py", folder], check=True)
-    assert len(pd.read_csv(folder / "tables" / "table1_beside_printed.csv")) == 2 * 11
+    subprocess.run(
+        [sys.executable, ROOT / "scripts" / "compare_table1.py", results.folder], check=True
+    )
+    assert len(pd.read_csv(results.folder / "tables" / "table1_beside_printed.csv")) == 2 * 11
 
 
 def test_tables_and_figures_follow_a_changed_design(tmp_path):
@@ -111,7 +118,7 @@ def test_an_impossible_condition_stops_the_run(tmp_path, capsys, old, new, messa
     assert message in capsys.readouterr().err
 
 
-def test_estimates_from_calibrated_items_stray_less_with_more_people(tmp_path):
+def test_estimates_from_calibrated_items_stray_less_with_more_people(tmp_path, quick):
     for name in ("calibration_error.py", "calibration_error.toml"):
         text = (ROOT / "conditions" / name).read_text(encoding="utf-8")
         text = text.replace("[100, 200, 500, 1000, 2000]", "[100, 2000]").replace(

@@ -12,6 +12,7 @@ def run(name, folder, replications, **settings):
     text = bundled()[name].read_text(encoding="utf-8")
     for setting, value in settings.items():
         text = re.sub(rf"(?m)^{setting} = .*$", f"{setting} = {value}", text)
+    text = re.sub(r'.*level = "(like the rest|guessed|flatter and distinct)".*', "", text)
     (folder / "design.toml").write_text(text, encoding="utf-8")
     simstudy.load(folder / "design.toml").run(replications, out=folder, workers=0)
     assert (folder / "tables" / "flags.md").is_file()
@@ -21,7 +22,7 @@ def run(name, folder, replications, **settings):
 def test_purification_spares_fair_items(tmp_path):
     found = run("dif", tmp_path, 3, share_biased=[0.4], n_per_group=[2000])
     found = found.pivot(index="method", columns="measure", values="value")
-    assert found["error_rate"]["one-pass"] > 0.7 and found["error_rate"]["purified"] <= 0.1
+    assert found["error_rate"]["one-pass"] > 0.7 and found["error_rate"]["purified"] <= 0.05
     assert found["power"]["purified"] == 1
 
 

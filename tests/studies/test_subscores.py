@@ -13,6 +13,7 @@ from simstudy.subscores import shifted_correlations, square_root
 
 ACT = [0.76, 0.81, 0.77, 0.69, 0.78, 0.75]
 CONDITIONS = (files("simstudy.conditions") / "subscores.toml").read_text("utf-8")
+shares_the_run = pytest.mark.xdist_group("subscores_study")
 
 
 def run(folder, replications, *edits):
@@ -21,8 +22,7 @@ def run(folder, replications, *edits):
         assert old in text
         text = text.replace(old, new)
     (folder / "design.toml").write_text(text, encoding="utf-8")
-    simstudy.load(folder / "design.toml").run(replications, out=folder, workers=0)
-    return pd.read_csv(folder / "summary.csv")
+    return simstudy.load(folder / "design.toml").run(replications, out=folder, workers=0)
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +31,7 @@ def folder(tmp_path_factory):
     return folder
 
 
+@shares_the_run
 def test_rates_agree_with_a_separate_program(folder, reference):
     ours = pd.read_csv(folder / "summary.csv").query("measure == 'percent_ns'")
     theirs = pd.read_csv(reference / "studies/subscores_simulated.csv")
@@ -41,6 +42,7 @@ def test_rates_agree_with_a_separate_program(folder, reference):
     assert z.std() < 1.3
 
 
+@shares_the_run
 def test_ns_rises_to_the_papers_null_rate_and_the_exact_rule_flags_most(folder):
     summary = pd.read_csv(folder / "summary.csv").query("measure == 'percent_ns' and alpha == 0.1")
     ns = summary.pivot_table("value", "correlation", "method")
@@ -49,6 +51,7 @@ def test_ns_rises_to_the_papers_null_rate_and_the_exact_rule_flags_most(folder):
     assert 90 < ns.loc[1, "exact"] < ns.loc[1, "point"] < ns.loc[1, "posterior"]
 
 
+@shares_the_run
 def test_table_1_is_as_printed(folder):
     table = pd.read_csv(folder / "tables/table1.csv", index_col=0)
     printed = [
@@ -61,7 +64,7 @@ def test_table_1_is_as_printed(folder):
 
 
 def test_a_changed_design_needs_no_code(tmp_path):
-    summary = run(
+    run(
         tmp_path,
         3,
         ('["English", "Math", "Reading", "Science"]', '["Verbal", "Spatial", "Speed"]'),
@@ -71,6 +74,7 @@ def test_a_changed_design_needs_no_code(tmp_path):
         ('slopes = "lognormal"', 'slopes = "normal"'),
         ("{ from = 0.5, to = 1.0, by = 0.05 }", "[0.3, 0.9]\nn_persons = [40, 200]"),
     )
+    summary = pd.read_csv(tmp_path / "summary.csv")
     assert len(summary) == 2 * 2 * 2 * 3 * 3 * 3
     assert (summary["n_replications"] == 3).all()
     assert "Spatial" in (tmp_path / "tables/flags_alpha_0.05.md").read_text("utf-8")
@@ -83,12 +87,14 @@ def test_guessing_lifts_each_subscales_share_of_right_answers():
     assert shares == pytest.approx(chances + (1 - chances) / 2, abs=0.015)
 
 
-def test_guessing_is_a_factor_whose_level_0_draws_the_papers_data(tmp_path, folder):
+@shares_the_run
+def test_guessing_is_a_factor_whose_level_0_draws_the_papers_data(quick, folder):
     grid = "{ from = 0.5, to = 1.0, by = 0.05 }", "[1.0]\nguessing = [0.0, 0.25]"
-    summary = run(tmp_path, 40, grid).set_index("guessing")
-    papers = pd.read_csv(folder / "summary.csv").query("correlation == 1")
-    assert summary.loc[0.0, "value"].tolist() == papers["value"].tolist()
-    assert summary.loc[0.25, "value"].tolist() != papers["value"].tolist()
+    percents = ["percent_low", "percent_ns", "percent_high"]
+    ours = run(quick, 40, grid).summary[percents].sel(correlation=1.0).to_dataarray()
+    papers = simstudy.open(folder).summary[percents].sel(correlation=1.0).to_dataarray()
+    assert ours.sel(guessing=0.0, drop=True).equals(papers)
+    assert not ours.sel(guessing=0.25, drop=True).equals(papers)
 
 
 def test_a_folder_from_before_guessing_recomputes_nothing(quick, rerun):
