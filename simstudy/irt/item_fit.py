@@ -150,4 +150,5 @@ def _fits(group: Takers) -> Iterator[ScoreFit]:
         yield fit_by_score(group.part(complete, every_item))
     if not complete.all():
         # People who leave blanks are often weaker than their group.
-        yield fit_by_other_answers(group.part(~complete, every_item).with_own_distribution())
+        rest = group.part(~complete, every_item).with_own_distribution(start=group.weights)
+        yield fit_by_other_answers(rest)

@@ -22,6 +22,9 @@ _NEGLIGIBLE_IN_ABILITY = 0.1
 _NEGLIGIBLE_IN_AN_ITEM = 0.015
 _BEYOND_CHANCE = 5.0  # standard errors, since every pair of items is tested
 _FEWEST = 5  # people on each side of a comparison
+# Where rules are seen to govern this share of the items, the test is adaptive. Then they also
+# govern, if too subtly to be seen, any item that was not given to nearly all.
+_ADAPTIVE, _NEARLY_ALL = 0.25, 0.8
 
 
 def selected_by_rule(group: Takers) -> tuple[BoolArray, BoolArray]:
@@ -34,7 +37,12 @@ def selected_by_rule(group: Takers) -> tuple[BoolArray, BoolArray]:
         return np.zeros(len(blank), dtype=bool), np.zeros(len(group.items), dtype=bool)
     shift = _shift_in_other_answers(group)
     items = _follow_ability(group, ~blank) | (shift > _NEGLIGIBLE_IN_AN_ITEM)
-    return blank[:, (shift > 0) & ~items].any(axis=1), items
+    if not items.any():
+        return blank[:, shift > 0].any(axis=1), items
+    items |= shift > 0
+    if items.mean() > _ADAPTIVE:
+        items |= group.n_answers < _NEARLY_ALL * group.counts.sum()
+    return np.zeros(len(blank), dtype=bool), items
 
 
 def _follow_ability(group: Takers, answered: BoolArray) -> BoolArray:

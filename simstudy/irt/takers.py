@@ -66,12 +66,15 @@ class Takers:
         patterns = np.ascontiguousarray(patterns[rows])
         return type(self)(kept, patterns, self.counts[rows], self.nodes, self.weights)
 
-    def with_own_distribution(self) -> Self:
-        """With weights fitted to these people, who may be unlike those that the items came from."""
+    def with_own_distribution(self, start: FloatArray | None = None) -> Self:
+        """With weights fitted to these people, who may be unlike those that the items came from.
+
+        The fit starts from equal weights, unless there is a better guess.
+        """
         rows = slice(None, None, 1 + len(self.patterns) // _MOST_FOR_A_DISTRIBUTION)
         likelihood = posterior(self.patterns[rows], self._logs)[0]
         share = self.counts[rows] / self.counts[rows].sum()
-        weights = np.full(len(self.nodes), 1 / len(self.nodes))
+        weights = np.full(len(self.nodes), 1 / len(self.nodes)) if start is None else start
         for _ in range(_N_STEPS):
             weights = weights * ((share / (likelihood @ weights)) @ likelihood)
         return replace(self, weights=np.maximum(weights, 1e-12))

@@ -199,6 +199,21 @@ def test_only_the_items_that_a_rule_governs_are_left_out():
         assert f"leaves out {len(fit.p) - 7} of {len(fit.p)} items: which items" in fit.notes[0]
 
 
+def test_no_item_of_an_adaptive_test_is_blamed():
+    rng = np.random.default_rng(0)
+    b, people = rng.normal(0, 0.8, 60), np.arange(3000)
+    full = simulate_responses(rng, Items("rasch", b=b), rng.normal(size=3000))
+    responses, level = np.full(full.shape, np.nan), np.zeros(3000)
+    for step in range(1, 16):
+        distance = np.abs(b - level[:, None]) + rng.uniform(0, 1.5, full.shape)
+        item = np.where(np.isnan(responses), distance, np.inf).argmin(axis=1)
+        responses[people, item] = full[people, item]
+        level += (full[people, item] - 0.5) * 4 / (step + 2)
+    fit = item_fit(calibrate(responses, "rasch"))
+    assert np.isnan(fit.p).all()
+    assert "depends on their ability or their other answers" in fit.notes[0]
+
+
 def test_a_rule_that_few_people_met_costs_only_those_people():
     responses = draw(12, 10_000)
     stopped = np.flatnonzero(responses[:, 0] == 0)[:80]
