@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.arrays import FloatArray
-
 _SURVEY_STEPS = 9  # at most, across the range
 _DIGITS = 8
+_COMB, _TO_A_SIDE = (
+    (1 / 16, 1 / 32, 1 / 64),
+    5,
+)  # The spacings on a log scale, and values to each side.
 
 
 @dataclass(frozen=True)
@@ -75,19 +77,33 @@ class Axis:
         below = math.floor(self.value(place) / self.unit)
         return sorted({self._allowed((below + k) * self.unit) for k in (-1, 0, 1, 2)})
 
+    def comb(self, place: float) -> list[float]:
+        """Values to a fifth each side of a place: about 1% apart beside it, and 4% further out."""
+        size = 1.0 if self.is_logarithmic else self.scale(place)
+        values = set(self.neighbours(place))
+        for spacing in (size * each for each in _COMB):
+            values.update(
+                self.lattice(place - _TO_A_SIDE * spacing, place + _TO_A_SIDE * spacing, spacing)
+            )
+        return sorted(values)
+
     def gap(self, place: float) -> float:
         """How far apart the whole values are around a place."""
         below = max(self.low, math.floor(self.value(place) / (self.unit or 1)) * self.unit)
         return float(self.place(below + self.unit) - self.place(below))
 
-    def relative_half_width(
-        self, low: float, crossing: float, high: float, bend: float = 0.0
-    ) -> float:
-        """As a share of the crossing; but near 0, of the curve's bend or a tenth of the range."""
-        values: FloatArray = self.value(np.array([low, crossing, high]))
+    def scale(self, value: float, bend: float = 0.0) -> float:
+        """What a tolerance is a share of: the value; but near 0, about the curve's bend."""
         width = 0.0 if self.is_logarithmic else self.high - self.low
-        floor = np.clip(bend, width / 1000, width / 10)
-        return float((values[2] - values[0]) / 2 / max(abs(values[1]), floor))
+        return max(abs(value), min(max(bend, width / 1000), width / 10))
+
+    def relative_half_width(
+        self, low: float, centre: float, high: float, bend: float = 0.0
+    ) -> float:
+        """Of an interval of places."""
+        return float(
+            (self.value(high) - self.value(low)) / 2 / self.scale(self.value(centre), bend)
+        )
 
     def _allowed(self, value: float) -> float:
         value = float(f"{value:.{_DIGITS}g}")  # The same on every CPU.

@@ -44,9 +44,9 @@ class Curve:
     variance
         Of one replication, on the polynomial's scale.
     misfit
-        The p-value of a test that the curve fits the points.
+        The p-value of a test that the points lie on the curve, and not on teeth around it.
     worst_fitted
-        The values of the setting at a few points that it fits least.
+        The values of the setting at the few points that weigh most in that test.
     """
 
     centre: float
@@ -108,7 +108,7 @@ def spread_of(points: Points) -> float:
 def fit_curve(points: Points, axis: Axis, target: float, sign: int) -> Curve:
     """The curve around the crossing. `sign` is -1 for a falling measure."""
     places = axis.place(points.setting)
-    centre, bend = _first_look(points, axis, target, sign)
+    centre, bend = first_look(points, axis, target, sign)
     reach = min(bend, axis.longest_bend)
     if not points.is_rate:
         reach = _within_even_noise(points, places - centre, reach)
@@ -139,7 +139,7 @@ def _within_even_noise(points: Points, distances: FloatArray, reach: float) -> f
     return reach
 
 
-def _first_look(points: Points, axis: Axis, target: float, sign: int) -> tuple[float, float]:
+def first_look(points: Points, axis: Axis, target: float, sign: int) -> tuple[float, float]:
     """The crossing and the bend of the closest monotone line through the points."""
     places = axis.place(points.setting)
     pooled = optimize.isotonic_regression(sign * points.value, weights=points.n)
@@ -185,13 +185,26 @@ def _fitted(points: Points, places: FloatArray, target: float, sign: int, guess:
         coefficients = covariance @ (powers.T @ (working / variances))
         probits = np.clip(offset + scale * (powers @ coefficients), -4, 4)
 
-    residuals = np.square(working - powers @ coefficients) / variances
-    worst = points.setting[np.argsort(residuals)[-_FEW:]]
-    squares = residuals.sum() + np.square(coefficients / prior).sum()
-    misfit = float(special.chdtrc(max(len(points) - 2, 1), squares))
+    pulls = (working - powers @ coefficients) / variances
+    misfit = _misfit(pulls, powers / variances[:, None], variances, covariance)
+    worst = points.setting[np.argsort(np.abs(pulls))[-_FEW:]]
     variance = target * (1 - target) / (scale * _density(offset)) ** 2 if points.is_rate else 1.0
     variance *= points.count.sum() / points.n.sum()  # Some replications may fail.
     return Curve(*guess[:3], coefficients, covariance, float(variance), misfit, worst)
+
+
+def _misfit(
+    pulls: FloatArray, weighted: FloatArray, variances: FloatArray, covariance: FloatArray
+) -> float:
+    """The score test for a departure of its own at each value, by Satterthwaite's approximation.
+
+    `pulls` are the residuals over their variances, and `weighted` the powers over them.
+    """
+    of_pulls = np.diag(1 / variances) - weighted @ covariance @ weighted.T
+    mean, half_variance = np.trace(of_pulls), np.square(of_pulls).sum()
+    if len(pulls) <= 2 or not mean > 0:
+        return 1.0
+    return float(special.chdtrc(mean**2 / half_variance, pulls @ pulls * mean / half_variance))
 
 
 def _powers(distances: FloatArray) -> FloatArray:

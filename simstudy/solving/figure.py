@@ -20,9 +20,9 @@ from simstudy.report.figures.style import (
     styled,
 )
 from simstudy.report.numbers import label_text
+from simstudy.solving.answer import SOLVED
 from simstudy.solving.question import Question
 from simstudy.solving.rounds import Row
-from simstudy.solving.search import SOLVED
 
 _MOST_PANELS, _COLUMNS = 12, 3
 _POINTS_ON_A_CURVE, _GROUPS = 120, 9

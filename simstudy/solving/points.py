@@ -1,5 +1,6 @@
 """What a measure was at the values that a search has tried, and what that shows without a model."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -7,9 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from simstudy.arrays import FloatArray, IntArray
+from simstudy.arrays import BoolArray, FloatArray, IntArray
 
+CLEAR, CERTAIN = 3.0, 5.0  # standard errors
+SURE = 240  # replications at each value that a verdict rests on
+AMPLE = 30_000  # replications at a value, after which what they do not show is given up
 _BORROWED = 10  # replications
+_BEST_KNOWN = 8  # points
+
+More = Counter[float]  # The further replications that are wanted at each value.
 
 
 class Change(NamedTuple):
@@ -75,10 +82,28 @@ class Points:
         """The SD of one replication's contribution, pooled over the points."""
         return float(np.sqrt(np.average(self.variance, weights=self.n)))
 
+    @property
+    def moves_in_steps(self) -> bool:
+        """Whether the best known points are whole or repeat each other, as medians of counts do."""
+        best = self.value[np.argsort(self.n, kind="stable")[-_BEST_KNOWN:]]
+        are_whole, are_tied = np.mean(best % 1 == 0) >= 0.5, len(set(best)) < len(best) - 1
+        return not self.is_rate and bool(are_whole or are_tied)
+
     def above(self, target: float) -> FloatArray:
         """By how many standard errors each point lies above a target."""
         score, error = self._stabilised
         return _ratio(score - (np.arcsin(np.sqrt(target)) if self.is_rate else target), error)
+
+    def hits(self, target: float) -> BoolArray:
+        """Which points are at a target beyond doubt, as a median of counts can be."""
+        return np.asarray((self.above(target) == 0) & (self.mcse == 0))
+
+    def raised_to(self, counts: IntArray | int) -> More:
+        lacking = (counts - self.count).tolist()
+        return +Counter(dict(zip(self.setting.tolist(), lacking, strict=True)))
+
+    def doubled(self) -> More:
+        return self.raised_to(2 * self.count)
 
     def clearest_changes(self) -> tuple[Change, Change]:
         """The clearest rise and the clearest fall, each with a z of 0 or more."""

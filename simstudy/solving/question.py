@@ -89,15 +89,19 @@ class Question:
         """The whole value beside a crossing on the better side; if neither is, the larger."""
         if not self.axis.unit or math.isnan(crossing):
             return crossing
-        better = 0
-        if measure.is_difference:
-            pass
-        elif measure.kind in _ERRORS:
-            better = -int(np.sign(self.target))
-        elif measure.kind.is_rate and not _ERROR_RATE < self.target < 0.5:
-            better = 1 if self.target >= 0.5 else -1
-        rounded = math.floor if better * sign < 0 else math.ceil
+        rounded = math.floor if _better_side(measure, self.target) * sign < 0 else math.ceil
         return rounded(round(crossing / self.axis.unit, 9)) * self.axis.unit
+
+
+def _better_side(measure: Measure, target: float) -> int:
+    """1 if values above a target meet it, -1 if those below do, and 0 if that is not known."""
+    if measure.is_difference:
+        return 0
+    if measure.kind in _ERRORS:
+        return -int(np.sign(target))
+    if measure.kind.is_rate and target >= 0.5:
+        return 1
+    return -1 if measure.kind.is_rate and target <= _ERROR_RATE else 0
 
 
 def _own_values(setting: str, grid: Grid, defaults: Mapping[str, Setting]) -> list[Any]:

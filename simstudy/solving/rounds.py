@@ -3,22 +3,27 @@
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from simstudy.arrays import BoolArray, IntArray
+from simstudy.arrays import BoolArray, FloatArray, IntArray
 from simstudy.design.choices import parse_choice
 from simstudy.design.grid import Exclusion, apply_to_settings
 from simstudy.errors import InputError
 from simstudy.runner import Runner
-from simstudy.solving.points import Points
+from simstudy.solving.answer import Answer
+from simstudy.solving.grain import grain
+from simstudy.solving.points import More, Points
 from simstudy.solving.question import Question
-from simstudy.solving.search import Answer, More, Search
+from simstudy.solving.search import Search
 from simstudy.store.manifest import Manifest
 from simstudy.summary import counts, kinds
-from simstudy.summary.estimates import summarise_store
+from simstudy.summary.estimates import free_dims, summarise_store
+from simstudy.summary.remarks import method_remarks
+from simstudy.summary.slices import Slice
 from simstudy.summary.stored import Stored
 
 
@@ -37,9 +42,9 @@ class Row:
     condition: int
     method: str
     element: dict[str, Any]
-    search: Generator[More, Points, Answer]
-    asked: More = field(default_factory=Counter)
+    asked: More
     answer: Answer | None = None
+    search: Generator[More, Points, Answer] = field(init=False)
     points: Points = field(init=False)
     n_done: IntArray = field(init=False)
     n_failed: IntArray = field(init=False)
@@ -68,11 +73,9 @@ class Rounds:
 
     def run(self) -> list[Row]:
         conditions = range(len(self._question.others))
-        survey = next(self._search.run())
-        self._compute(
-            [Row(k, m, {}, self._search.run(), survey) for k in conditions for m in self._methods]
-        )
-        summary = self._summary(self._runner.counts, None)
+        survey = self._search.survey()
+        self._compute([Row(k, m, {}, survey) for k in conditions for m in self._methods])
+        summary = self._summary(self._stored(self._runner.counts), None)
         rows = [row for k in conditions for m in self._methods for row in self._rows(summary, k, m)]
         summaries = dict.fromkeys(self._methods, (summary, self._runner.counts))
         while True:
@@ -83,7 +86,7 @@ class Rounds:
                 return rows
             self._compute(going)
             for methods, sizes in self._alike_in_size(rows, {row.method for row in going}):
-                found = self._summary(sizes, None if self._are_joint else methods)
+                found = self._summary(self._stored(sizes), None if self._are_joint else methods)
                 summaries |= dict.fromkeys(methods, (found, sizes))
 
     def manifest(self) -> Manifest:
@@ -97,6 +100,12 @@ class Rounds:
             methods[name] = replace(method, cells=cells)
         return replace(manifest, methods=methods)
 
+    def remarks(self) -> list[str]:
+        """What a run would say of how the measure treats each method."""
+        name, stored = self._question.measure, Stored(self.manifest(), self._runner.store)
+        summary = self._summary(stored, None).sel({"method": self._methods})
+        return method_remarks(summary, {name: name}, {})
+
     def _rows(self, summary: xr.Dataset, condition: int, method: str) -> Iterable[Row]:
         """One for each element that has a value somewhere in the survey, or whose method fails."""
         places = [self._places[condition, value] for value in self._question.axis.survey()]
@@ -108,8 +117,26 @@ class Rounds:
         for index in np.argwhere(has_value):
             labels = zip(values.dims[2:], index, strict=True)
             element = {str(dim): summary[dim].to_numpy().tolist()[k] for dim, k in labels}
-            search = self._search.run()
-            yield Row(condition, method, element, search, next(search))
+            row = Row(condition, method, element, Counter())
+            row.search = self._search.run(partial(self._grain, row))
+            row.asked = next(row.search)
+            yield row
+
+    def _grain(self, row: Row, value: float, other: float) -> float:
+        return grain(self._outputs(row, value), self._outputs(row, other))
+
+    def _outputs(self, row: Row, value: float) -> dict[str, FloatArray]:
+        """What a row's method gave the measure at one of its values, by role."""
+        stored, measure = self._stored(self._runner.counts), self._measure
+        window = {}
+        for dim in free_dims(stored, measure):
+            k = list(stored.labels[dim]).index(row.element[dim])
+            window[dim] = slice(k, k + 1)
+        places = [self._places[row.condition, value]]
+        part = Slice(stored, places, row.asked[value], window, list(measure.over))
+        outputs = part.outputs(measure, row.method)
+        # Pooled elements may repeat each other, so the first stands for all.
+        return {role: values[..., 0, :].ravel() for role, values in outputs.items()}
 
     def _advance(self, rows: list[Row], summary: xr.Dataset, sizes: IntArray) -> None:
         """Tell each of a method's searches what it asked for, and hear what it wants next."""
@@ -177,11 +204,12 @@ class Rounds:
             for group in groups.values()
         ]
 
-    def _summary(self, sizes: IntArray, methods: tuple[str, ...] | None) -> xr.Dataset:
-        runner = self._runner
-        stored = Stored(replace(runner.manifest, replications=sizes), runner.store)
+    def _stored(self, sizes: IntArray) -> Stored:
+        return Stored(replace(self._runner.manifest, replications=sizes), self._runner.store)
+
+    def _summary(self, stored: Stored, methods: tuple[str, ...] | None) -> xr.Dataset:
         measure = self._measure if methods is None else replace(self._measure, methods=methods)
-        functions = runner.blueprint.binding.functions
+        functions = self._runner.blueprint.binding.functions
         return summarise_store(
             stored, {self._question.measure: measure}, functions, counts.count(stored)
         )

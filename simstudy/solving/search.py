@@ -3,46 +3,47 @@
 It surveys the range, settles what it can without a model (the direction, and whether the target is
 in range), and then samples near the crossing in plans that each triple its replications. The
 tolerance decides only where in a plan it stops, so a tighter one repeats the path and goes on.
+Where a smooth curve cannot be trusted, `direct` ends the search without one.
 """
 
 import math
 from collections import Counter
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from typing import NamedTuple
+from enum import Enum
 
 import numpy as np
 
 from simstudy.arrays import FloatArray
+from simstudy.solving.answer import ABOVE, BELOW, NO_VALUES, NOT_MONOTONE, SOLVED, Answer
 from simstudy.solving.axis import Axis
 from simstudy.solving.curve import Curve, fit_curve, linked, spread_of
-from simstudy.solving.points import Change, Points
-
-SOLVED, BELOW, ABOVE, NOT_MONOTONE = "solved", "below range", "above range", "not monotone"
-NO_VALUES = ""
+from simstudy.solving.direct import Direct
+from simstudy.solving.points import AMPLE, CERTAIN, CLEAR, SURE, Change, More, Points
 
 _FIRST = 30  # replications at a new value
-_SURE = 240  # at each value that a verdict of no solution rests on
 _TREND = 1920  # at each end, to tell on which side of the range a crossing lies
-_FLAT = 30_000  # at each end, before a measure with no trend is given up
-_SUSPECT, _CLEAR, _CERTAIN = 2.0, 3.0, 5.0  # standard errors
 _STEEP = 2.0  # SDs of a replication, from one point to the next
 _PORTIONS = 24  # of a plan
 _KNOWN_SLOPE = 6.0  # standard errors. With less, stopping would favour a slope that is too steep.
-_MISFIT, _CERTAIN_MISFIT = 0.005, 1e-5  # p-values
+_DOUBTFUL_FIT, _MISFIT, _CERTAIN_MISFIT = 0.1, 0.005, 1e-5  # p-values
+_SECOND_LOOK = 2  # A doubtful fit gets about this many times what the tolerance needs.
 _COARSE = 0.3  # bends from one whole value to the next
 _AT_AN_END = 4  # How much finer than the tolerance it looks, to tell if a crossing is in range.
+_FINEST_GAP = 0.004  # beside values at which the measure has none, as a relative half-width
+_FINE_GRAIN = 0.5  # SEs of a rate at its crossing
 
-More = Counter[float]  # The further replications that are wanted at each value.
+# The `grain` of the outputs at one value of the setting, against those at another.
+Grain = Callable[[float, float], float]
 
 
-class Answer(NamedTuple):
-    status: str
-    low: float = math.nan
-    crossing: float = math.nan
-    high: float = math.nan
-    sign: int = 1
-    is_precise: bool = True
+class _NoCurve(Enum):
+    """The verdict that the search must end without a curve."""
+
+    FITS = 0
+
+
+_Verdict = Answer | More | _NoCurve
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,9 @@ class Search:
     tolerance: float
     most: int
 
-    def run(self) -> Generator[More, Points, Answer]:
+    def run(self, grain: Grain) -> Generator[More, Points, Answer]:
         """Yields what it wants next, and is sent all its points so far."""
-        tried = yield Counter(dict.fromkeys(self.axis.survey(), _FIRST))
+        tried = yield self.survey()
         while True:
             if len(points := tried.usable) < 2:
                 if not (more := self._towards_the_unusable(tried)):
@@ -66,95 +67,125 @@ class Search:
             rise, fall = points.clearest_changes()
             sign = _direction(points, rise, fall)
             verdict = self._without_a_model(tried, rise, fall, sign)
-            if isinstance(verdict, Answer):
-                return verdict
-            if verdict and tried.count.sum() + verdict.total() > self.most:
+            if isinstance(verdict, Counter) and not self._can_afford(tried, verdict):
                 return Answer(NOT_MONOTONE, is_precise=False)
-            if verdict:
-                tried = yield verdict
-                continue
-
-            curve = fit_curve(points, self.axis, self.target, sign)
-            if _is_in_a_gap(tried, centre := self.axis.value(curve.centre)):
-                verdict = self._beside_a_gap(tried, centre)
-            elif curve.misfit < _MISFIT:
-                verdict = self._despite_a_misfit(points, curve, min(rise, fall), sign)
+            if not verdict:
+                tried, verdict = yield from self._along_a_curve(tried, sign, grain)
             if isinstance(verdict, Answer):
                 return verdict
+            if isinstance(verdict, _NoCurve):
+                in_steps = tried.usable.moves_in_steps or bool(tried.usable.hits(self.target).any())
+                direct = Direct(self.axis, self.target, self.tolerance, self.most, sign, in_steps)
+                return (yield from direct.run(tried))
             if verdict:
                 tried = yield verdict
-                continue
 
-            portion = max(_FIRST // 2, 2 * int(tried.count.sum()) // _PORTIONS)
-            plan = curve.best_values(self._usable_axis(tried), portion, _PORTIONS)
-            while plan and curve.misfit >= _MISFIT:
-                if _is_in_a_gap(tried, self.axis.value(curve.centre)):
-                    break
-                used = int(tried.count.sum())
-                wanted = min(used * (self._shortfall(curve, used) - 1), self.most - used)
-                if wanted <= 0 or used + portion > self.most:
-                    return self._answer(curve, sign, is_precise=wanted <= 0 < self.most - used)
-                count = min(math.ceil(wanted / portion), (self.most - used) // portion)
-                tried = yield Counter({k: n * portion for k, n in Counter(plan[:count]).items()})
-                if plan := plan[count:]:
-                    curve = fit_curve(tried.usable, self.axis, self.target, sign)
+    def survey(self) -> More:
+        return Counter(dict.fromkeys(self.axis.survey(), _FIRST))
 
-    def _without_a_model(
-        self, tried: Points, rise: Change, fall: Change, sign: int
-    ) -> Answer | More:
+    def _along_a_curve(
+        self, tried: Points, sign: int, grain: Grain
+    ) -> Generator[More, Points, tuple[Points, _Verdict]]:
+        """Follow one plan, to its end or to a verdict. Returns that with the points by then."""
+        curve = fit_curve(tried.usable, self.axis, self.target, sign)
+        portion = max(_FIRST // 2, 2 * int(tried.count.sum()) // _PORTIONS)
+        plan = curve.best_values(self._usable_axis(tried), portion, _PORTIONS)
+        while True:
+            if _is_in_a_gap(tried, centre := self.axis.value(curve.centre)):
+                return tried, self._beside_a_gap(tried, centre)
+            if curve.misfit < _MISFIT or tried.usable.hits(self.target).any():
+                return tried, self._despite_a_misfit(tried, curve) or _NoCurve.FITS
+            used = int(tried.count.sum())
+            wanted = min(used * (self._shortfall(curve, used) - 1), self.most - used)
+            if wanted <= 0 or used + portion > self.most:
+                answer = self._answer(curve, sign, is_precise=wanted <= 0 < self.most - used)
+                return tried, self._unless_rough(answer, tried, curve, grain)
+            count = min(math.ceil(wanted / portion), (self.most - used) // portion)
+            tried = yield Counter({k: n * portion for k, n in Counter(plan[:count]).items()})
+            if not (plan := plan[count:]):
+                return tried, Counter()
+            curve = fit_curve(tried.usable, self.axis, self.target, sign)
+
+    def _despite_a_misfit(self, tried: Points, curve: Curve) -> More:
+        """Replications that would wash out a fluke; none if it can be no fluke."""
+        more = tried[np.isin(tried.setting, curve.worst_fitted)].doubled()
+        is_certain = curve.misfit < _CERTAIN_MISFIT or tried.usable.hits(self.target).any()
+        return more if not is_certain and self._can_afford(tried, more) else Counter()
+
+    def _unless_rough(self, answer: Answer, tried: Points, curve: Curve, grain: Grain) -> _Verdict:
+        """Teeth that are too small to spoil the fit may still be larger than the interval.
+
+        They come from counts. A rate jumps whenever one of their few outcomes changes sides.
+        """
+        points = tried.usable
+        if answer.status == SOLVED and points.moves_in_steps:
+            return _NoCurve.FITS
+        if answer.status == SOLVED and points.is_rate:
+            second, first = points.setting[np.argsort(points.n, kind="stable")[-2:]]
+            error = math.sqrt(self.target * (1 - self.target) / points.n.sum())
+            if grain(first, second) > _FINE_GRAIN * error:
+                return _NoCurve.FITS
+        is_overspent = self._shortfall(curve, int(tried.count.sum())) < 1 / _SECOND_LOOK
+        if curve.misfit < _DOUBTFUL_FIT and not is_overspent:
+            return self._despite_a_misfit(tried, curve) or answer
+        return answer
+
+    def _can_afford(self, tried: Points, more: More) -> bool:
+        return not more or tried.count.sum() + more.total() <= self.most
+
+    def _without_a_model(self, tried: Points, rise: Change, fall: Change, sign: int) -> _Verdict:
         """A verdict, or the replications that one needs; or none, if a curve is to be fitted."""
         points = tried.usable
-        if min(rise.z, fall.z) >= _CLEAR:
+        if min(rise.z, fall.z) >= CLEAR:
             involved = points[[*rise[1:], *fall[1:]]]
-            if min(rise.z, fall.z) >= _CERTAIN:
-                return _made_sure(involved) or Answer(NOT_MONOTONE)
-            return _doubled(points[[*min(rise, fall)[1:]]])
+            if min(rise.z, fall.z) >= CERTAIN:
+                return involved.raised_to(SURE) or Answer(NOT_MONOTONE)
+            return points[[*min(rise, fall)[1:]]].doubled()
 
         beyond = sign * points.above(self.target)
         for status, shortfalls in {ABOVE: -beyond, BELOW: beyond[::-1]}.items():
-            if shortfalls[-1] >= _CLEAR and (shortfalls > -_CLEAR).all():
+            if shortfalls[-1] >= CLEAR and (shortfalls > -CLEAR).all():
                 end = -1 if status == ABOVE else 0
-                if more := self._towards_the_unusable(tried) or _made_sure(points):
+                if more := self._towards_the_unusable(tried) or points.raised_to(SURE):
                     return more
-                if shortfalls[-1] < _CERTAIN:
-                    return _doubled(points[[end]])
+                if shortfalls[-1] < CERTAIN:
+                    return points[[end]].doubled()
                 if points.setting[end] != tried.setting[end]:
                     return Answer(NO_VALUES)
                 return _out_of_range(points, status, max(rise, fall), sign)
 
-        if max(rise.z, fall.z) < _CLEAR:
+        if max(rise.z, fall.z) < CLEAR:
             ends = points[[0, -1]]
-            if ends.count.min() >= _FLAT or not points.mcse.any():
-                return _made_sure(points) or Answer(NOT_MONOTONE, is_precise=False)
-            return _made_sure(points) or _doubled(ends)
+            if ends.count.min() >= AMPLE or not points.mcse.any():
+                return points.raised_to(SURE) or Answer(NOT_MONOTONE, is_precise=False)
+            return points.raised_to(SURE) or ends.doubled()
 
         first, last = _bracket(beyond)
         low, high = points.setting[[first, last]]
         if last == first + 1 and ((low < tried.setting) & (tried.setting < high)).any():
             return self._beside_a_gap(tried, (low + high) / 2)
-        if verdict := self._across_a_steep_part(points[first : last + 1], sign):
+        if points.hits(self.target).any():
+            return _NoCurve.FITS
+        if verdict := self._across_a_steep_part(points[first : last + 1]):
             return verdict
         # A second crossing would show as a point that is not clearly on the side where it belongs.
-        expected = np.sign(np.arange(len(points)) - (first + last) / 2)
-        is_outside = np.abs(np.arange(len(points)) - (first + last) / 2) > (last - first) / 2
-        is_doubtful = is_outside & (expected * beyond < 1) & (points.count < points.count.max())
-        return _doubled(points[is_doubtful & np.isin(points.setting, self.axis.survey())])
+        places = np.arange(len(points))
+        expected = np.select([places < first, places > last], [-1, 1])
+        is_doubtful = (
+            (expected != 0) & (expected * beyond < 1) & (points.count < points.count.max())
+        )
+        return points[is_doubtful & np.isin(points.setting, self.axis.survey())].doubled()
 
-    def _across_a_steep_part(self, bracket: Points, sign: int) -> Answer | More | None:
+    def _across_a_steep_part(self, bracket: Points) -> _Verdict:
         """Bisect where noise is too slight to matter, as for an exact or a jumping measure."""
         values = linked(bracket.value, bracket.is_rate)
-        is_exact = not bracket.is_rate and not bracket.mcse.any()
-        if is_exact and len(hits := bracket.setting[bracket.above(self.target) == 0]):
-            return Answer(SOLVED, hits[0], hits[0 if sign > 0 else -1], hits[-1], sign)
         if len(bracket) > 2 or abs(values[-1] - values[0]) <= _STEEP * spread_of(bracket):
-            return None
-        low, high = bracket.setting.tolist()
+            return Counter()
         start, stop = self.axis.place(bracket.setting)
-        crossing = self._interpolated(bracket)
-        is_narrow = self.axis.relative_half_width(start, crossing, stop) <= self.tolerance
-        middle = self.axis.between(low, high)
+        is_narrow = self.axis.relative_half_width(start, stop, stop) <= self.tolerance
+        middle = self.axis.between(*bracket.setting)
         if middle is None or (is_narrow and not self.axis.unit):
-            return _made_sure(bracket) or Answer(SOLVED, low, self.axis.value(crossing), high, sign)
+            return bracket.raised_to(SURE) or _NoCurve.FITS
         return Counter({middle: _FIRST})
 
     def _beside_a_gap(self, tried: Points, value: float) -> Answer | More:
@@ -162,45 +193,9 @@ class Search:
         points = tried.usable
         after = int(np.searchsorted(points.setting, value))
         edges = points[max(after - 1, 0) : after + 1]
-        doubtful = edges[np.abs(edges.above(self.target)) < _CLEAR]
-        more = self._towards_the_unusable(tried) or _doubled(doubtful)
-        is_affordable = tried.count.sum() + more.total() <= self.most
-        return more if more and is_affordable else Answer(NO_VALUES)
-
-    def _despite_a_misfit(
-        self, points: Points, curve: Curve, turn: Change, sign: int
-    ) -> Answer | More:
-        if 2 * points.count.sum() < self.most:
-            # A saw-toothed curve does not fit, and is to be shown up as not monotone.
-            if turn.z >= _SUSPECT:
-                return _doubled(points[[turn.first, turn.second]])
-            if curve.misfit > _CERTAIN_MISFIT:  # More replications wash out a fluke.
-                return _doubled(points[np.isin(points.setting, curve.worst_fitted)])
-        return self._narrowed(points, sign)
-
-    def _narrowed(self, points: Points, sign: int) -> Answer | More:
-        """Where no smooth curve fits, as at a jump: close in from both sides, with no model."""
-        first, last = _bracket(sign * points.above(self.target))
-        bracket = points[first : last + 1]
-        low, high = bracket.setting[[0, -1]].tolist()
-        start, stop = self.axis.place(bracket.setting[[0, -1]])
-        crossing = self._interpolated(bracket[[0, -1]])
-        is_precise = self.axis.relative_half_width(start, crossing, stop) <= self.tolerance
-        more = _doubled(bracket[1:-1])
-        for pair in (bracket.setting[:2], bracket.setting[-2:]):
-            if (middle := self.axis.between(*pair)) is not None:
-                more[middle] = int(bracket.count.max())
-        if is_precise or not more or points.count.sum() + more.total() > self.most:
-            return Answer(
-                SOLVED, low, self.axis.value(crossing), high, sign, is_precise or not more
-            )
-        return more
-
-    def _interpolated(self, ends: Points) -> float:
-        """The place where a line between two points meets the target."""
-        first, last, target = linked(np.array([*ends.value, self.target]), ends.is_rate)
-        share = np.clip((target - first) / (last - first), 0, 1) if last != first else 0.5
-        return float(np.interp(share, [0, 1], self.axis.place(ends.setting)))
+        doubtful = edges[np.abs(edges.above(self.target)) < CLEAR]
+        more = self._towards_the_unusable(tried) or doubtful.doubled()
+        return more if more and self._can_afford(tried, more) else Answer(NO_VALUES)
 
     def _shortfall(self, curve: Curve, used: int) -> float:
         """How many times its present replications the search needs."""
@@ -212,8 +207,8 @@ class Search:
         ratio = self.axis.relative_half_width(low, crossing, high, curve.reach) / tolerance
         # Between whole values that are far apart, no replications can tell the curve's shape.
         is_coarse = self.axis.gap(crossing) > _COARSE * curve.reach
-        if is_coarse and used > _FLAT and ratio > 1:
-            return 1.0
+        if is_coarse and used > AMPLE and ratio > 1:
+            return 0.0
         return max(ratio, _KNOWN_SLOPE / curve.slope_z) ** 2
 
     def _answer(self, curve: Curve, sign: int, *, is_precise: bool) -> Answer:
@@ -232,7 +227,7 @@ class Search:
         more: More = Counter()
         for k in np.flatnonzero(usable[1:] != usable[:-1]):
             start, stop = self.axis.place(tried.setting[k : k + 2])
-            is_wide = self.axis.relative_half_width(start, stop, stop) > _AT_AN_END * 0.001
+            is_wide = self.axis.relative_half_width(start, stop, stop) > _FINEST_GAP
             if is_wide and (middle := self.axis.between(*tried.setting[k : k + 2])) is not None:
                 more[middle] = _FIRST
         return more
@@ -246,7 +241,7 @@ class Search:
 
 def _direction(points: Points, rise: Change, fall: Change) -> int:
     """A rate with no clear trend, such as a power of 1 throughout, is taken to rise."""
-    if points.is_rate and max(rise.z, fall.z) < _CLEAR:
+    if points.is_rate and max(rise.z, fall.z) < CLEAR:
         return 1
     return 1 if rise.z >= fall.z else -1
 
@@ -254,10 +249,10 @@ def _direction(points: Points, rise: Change, fall: Change) -> int:
 def _out_of_range(points: Points, status: str, change: Change, sign: int) -> Answer | More:
     """The target is met nowhere. Only a trend tells on which side of the range it would be."""
     ends = points[[0, -1]]
-    if change.z >= _CERTAIN or ends.clearest_changes()[0 if sign > 0 else 1].z >= _CLEAR:
+    if change.z >= CERTAIN or ends.clearest_changes()[0 if sign > 0 else 1].z >= CLEAR:
         return Answer(status, sign=sign)
     if ends.mcse.any() and ends.count.min() < _TREND:
-        return _more(ends, np.minimum(ends.count, _TREND - ends.count))
+        return ends.raised_to(np.minimum(2 * ends.count, _TREND))
     if points.is_rate:  # It is taken to rise.
         return Answer(status if sign > 0 else {ABOVE: BELOW, BELOW: ABOVE}[status])
     return Answer(NOT_MONOTONE, is_precise=False)
@@ -273,17 +268,5 @@ def _is_in_a_gap(tried: Points, value: float) -> bool:
 
 def _bracket(beyond: FloatArray) -> tuple[int, int]:
     """The last point that is clearly short of the target, and the first that is clearly past it."""
-    last = min(np.flatnonzero(beyond[1:] >= _CLEAR) + 1, default=len(beyond) - 1)
-    return int(max(np.flatnonzero(beyond[:last] <= -_CLEAR), default=0)), int(last)
-
-
-def _doubled(points: Points) -> More:
-    return _more(points, points.count)
-
-
-def _made_sure(points: Points) -> More:
-    return _more(points, _SURE - points.count)
-
-
-def _more(points: Points, counts: Iterable[int]) -> More:
-    return +Counter(dict(zip(points.setting.tolist(), map(int, counts), strict=True)))
+    last = min(np.flatnonzero(beyond[1:] >= CLEAR) + 1, default=len(beyond) - 1)
+    return int(max(np.flatnonzero(beyond[:last] <= -CLEAR), default=0)), int(last)

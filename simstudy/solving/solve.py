@@ -45,7 +45,9 @@ def solve(runner: Runner, question: Question, exclude: Sequence[Exclusion]) -> S
         )
 
     measure = blueprint.binding.measures[question.measure]
-    solved = Solved(blueprint.name, manifest.seed, folder, question, measure, rows)
+    solved = Solved(
+        blueprint.name, manifest.seed, folder, question, measure, rows, rounds.remarks()
+    )
     store = runner.store.scan()
     facts = {
         "Range": f"{question.setting} from {question.axis.low:g} to {question.axis.high:g}",

@@ -1,7 +1,7 @@
 """What `Study.solve` returns, and the files that it writes."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,9 +16,9 @@ from simstudy.report.figures.tools import note_tools
 from simstudy.report.folder import OutputFolder
 from simstudy.report.page import Page
 from simstudy.report.tables.model import Table
+from simstudy.solving.answer import ABOVE, BELOW, NO_VALUES, NOT_MONOTONE, SOLVED
 from simstudy.solving.question import Question
 from simstudy.solving.rounds import Row
-from simstudy.solving.search import ABOVE, BELOW, NO_VALUES, NOT_MONOTONE, SOLVED
 from simstudy.summary.keywords import guarded
 from simstudy.summary.measure import Measure
 
@@ -52,7 +52,9 @@ class Solved:
         question: Question,
         measure: Measure,
         rows: list[Row],
+        on_methods: Sequence[str] = (),
     ) -> None:
+        self._on_methods = on_methods
         self.name, self.seed, self.folder = name, seed, folder
         self._question, self._measure, self._rows = question, measure, rows
         self._keys = [
@@ -112,9 +114,10 @@ class Solved:
 
     @cached_property
     def remarks(self) -> list[str]:
-        """A sentence for each kind of row that needs a second look."""
+        """A sentence for each kind of row that needs a second look, and a run's on the methods."""
         counts = Counter(text for row in self._rows for text in self._doubts(row))
-        return [f"In {n:,} of {len(self._rows):,} row(s), {text}" for text, n in counts.items()]
+        on_rows = [f"In {n:,} of {len(self._rows):,} row(s), {text}" for text, n in counts.items()]
+        return [*on_rows, *self._on_methods]
 
     def table(self) -> Table:
         """A table to print or `.save()`."""
@@ -194,7 +197,10 @@ class Solved:
                 "search over a wider range reuses the replications."
             )
         elif answer.status == NOT_MONOTONE and answer.is_precise:
-            yield f"the measure both rises and falls with {setting}. The figure shows where."
+            yield (
+                f"the measure both rises and falls with {setting}, as the power of an exact test "
+                "does. The figure shows where. Run the values that matter as a grid."
+            )
         elif answer.status == NOT_MONOTONE:
             yield f"the measure shows no clear trend with {setting}, so no crossing can be placed."
         elif answer.status == NO_VALUES and len(row.points.usable) > 1:
@@ -206,10 +212,8 @@ class Solved:
             yield "the measure has too few values to search by."
         elif not answer.is_precise:
             yield "the interval is wider than the tolerance. Raise max_replications."
-        if (
-            max(row.n_failed.sum(), (row.n_done - row.points.n).sum())
-            > _MANY_FAILURES * row.n_done.sum()
-        ):
+        n_unused = max(row.n_failed.sum(), (row.n_done - row.points.n).sum())
+        if n_unused > _MANY_FAILURES * row.n_done.sum():
             yield (
                 f"over {_MANY_FAILURES:.0%} of the replications failed or gave no value, and the "
                 "answer rests on the others. points.csv says where."

@@ -1,35 +1,28 @@
 """The search alone, on curves whose crossing is known."""
 
 from collections import Counter
-from functools import cache
 
 import numpy as np
 import pytest
-from scipy import optimize, special, stats
+from scipy import special
 
 from simstudy.solving.axis import Axis
-from simstudy.solving.points import Points
-from simstudy.solving.search import Search
-
-
-def t_test(effect):
-    @cache
-    def power(n):
-        df, shift = 2 * n - 2, effect * np.sqrt(n / 2)
-        critical = stats.t.isf(0.025, df)
-        tails = stats.nct.sf(critical, df, shift) + stats.nct.sf(critical, df, -shift)
-        return float(np.clip(np.nan_to_num(tails, nan=1), 0, 1))
-
-    return power
+from simstudy.solving.grain import grain
+from tests.solving.known import (
+    MEDIANS,
+    SMOOTH,
+    TOOTHED,
+    flags,
+    search,
+    simulate,
+    simulate_medians,
+    simulate_teeth,
+    t_test,
+)
 
 
 def hump(height):
     return lambda n: height * np.exp(-(np.log(n / 100) ** 2) / 3)
-
-
-def flags(rng, rate, count):
-    hits = rng.binomial(count, rate)
-    return hits, hits
 
 
 def squares(rng, mean, count):
@@ -37,59 +30,43 @@ def squares(rng, mean, count):
     return draws.sum(), np.square(draws).sum()
 
 
-def search(curve, axis, target, rng, *, draw=flags, tolerance=0.02, most=10**6):
-    """The answer, and the replications at each value."""
-    steps = Search(axis, target, tolerance, most).run()
-    more, counts, sums = next(steps), Counter(), {}
-    while True:
-        counts.update(more)
-        for value, count in more.items():
-            sums[value] = sums.get(value, 0) + np.array(draw(rng, curve(value), count))
-        values = sorted(counts)
-        n = np.array([counts[each] for each in values])
-        mean, square = np.array([sums[each] for each in values]).T / n
-        mcse = np.sqrt(np.maximum(square - mean**2, 0) / (n - 1))
-        try:
-            more = steps.send(Points.of(values, n, mean, mcse, n, target))
-        except StopIteration as end:
-            return end.value, counts
-
-
-def simulate(curve, axis, target, times, **options):
-    """Coverage, and the mean squared error over its bound for a rate."""
-    rng = np.random.default_rng(1)
-    truth = optimize.brentq(lambda x: curve(x) - target, axis.low, axis.high)
-    slope = (curve(truth * 1.001) - curve(truth * 0.999)) / (0.002 * truth)
-    covers, ratios = [], []
-    for _ in range(times):
-        answer, counts = search(curve, axis, target, rng, **options)
-        bound = target * (1 - target) / counts.total() / slope**2
-        covers.append(answer.low <= truth <= answer.high)
-        ratios.append((answer.crossing - truth) ** 2 / bound)
-    return np.mean(covers), np.mean(ratios)
-
-
-# scripts/solve_accuracy.py runs these many more times.
-RATES = {
-    "t-test, effect 0.2": (t_test(0.2), Axis(10, 1000, 1), 0.8),
-    "t-test, effect 0.5": (t_test(0.5), Axis(10, 1000, 1), 0.8),
-    "t-test, effect 0.8": (t_test(0.8), Axis(10, 1000, 1), 0.8),
-    "a crossing at 6": (t_test(1.8), Axis(2, 100, 1), 0.8),
-    "near the upper end": (t_test(0.5), Axis(10, 66, 1), 0.8),
-    "near the lower end": (t_test(0.5), Axis(60, 5000, 1), 0.8),
-    "95% power": (t_test(0.5), Axis(10, 1000, 1), 0.95),
-    "skewed": (lambda n: 1 - np.exp(-((n / 100) ** 0.6)), Axis(5, 5000, 1), 0.8),
-    "falling": (lambda n: np.exp(-n / 60), Axis(3, 500, 1), 0.3),
-    "an effect size": (lambda d: special.ndtr(4 * d - 1.96), Axis(0.0, 2.0), 0.8),
-}
-
-
 def test_intervals_cover_and_the_error_is_near_its_bound():
-    found = {name: simulate(*problem, times=200) for name, problem in RATES.items()}
-    assert min(coverage for coverage, _ in found.values()) > 0.9  # Each has an SE of .015.
-    coverage, ratio = np.mean(list(found.values()), axis=0)
-    assert 0.93 < coverage < 0.97
-    assert ratio < 1.25
+    names = (
+        "t-test, effect 0.2",
+        "a crossing at 6",
+        "near the upper end",
+        "an effect size",
+        "skewed",
+    )
+    coverages, ratios, _ = np.transpose([simulate(*SMOOTH[name], times=200) for name in names])
+    assert coverages.min() > 0.9  # Each has an SE of .015.
+    assert 0.93 < coverages.mean() < 0.97
+    assert ratios.mean() < 1.25
+
+
+def test_no_interval_misses_a_crossing_of_an_exact_test():
+    tests = [test for name, test in TOOTHED.items() if "0.44" not in name]  # That one is slow.
+    refused, missed, _ = np.transpose([simulate_teeth(test, 5) for test in tests])
+    assert (refused[:5] == 1).all()  # Each of the binomial tests crosses several times.
+    assert missed.mean() < 0.05
+
+
+def test_large_teeth_are_found_from_rejections_alone():
+    test = TOOTHED["binomial, 0.01 against 0.03"]  # Its last dip comes 13% after it first crosses.
+    assert simulate_teeth(test, 30, sees_p_values=False)[0] > 0.9
+
+
+def test_only_outputs_that_repeat_and_move_have_a_grain():
+    def of(own, other):
+        return grain({"p": np.array(own), "df": np.full(4, 9)}, {"p": other, "df": [11]})
+
+    assert of([0.1, 0.1, 0.1, 0.3, np.nan], [0.2]) == 0.5  # 3 of the 6 pairs
+    assert of([0.1, 0.2, 0.3], [0.4]) == 0
+    assert of([0, 1, 1], [1, 0]) == 0
+
+
+def test_an_interval_holds_the_whole_stretch_where_a_median_is_at_the_target():
+    assert np.mean([simulate_medians(*each, times=5)[0] for each in MEDIANS.values()]) >= 0.9
 
 
 def test_intervals_cover_for_a_skewed_measure_that_is_no_rate():

@@ -68,18 +68,20 @@ def test_every_condition_and_method_is_solved_and_written():
 @pytest.mark.usefixtures("no_files")
 class TestSolving:
     def test_it_resumes_and_a_tighter_tolerance_reuses_everything(self, capsys):
-        loose = solve(z_study(), tolerance=0.04)
+        study = z_study({"n": [7], "effect": [0.5]})
+        loose = solve(study, tolerance=0.1)
         first = n_computed(capsys.readouterr().err)
-        pd.testing.assert_frame_equal(solve(z_study(), tolerance=0.04).frame, loose.frame)
+        pd.testing.assert_frame_equal(solve(study, tolerance=0.1).frame, loose.frame)
         assert n_computed(capsys.readouterr().err) == 0
-        tight = solve(z_study())
+        tight = solve(study, tolerance=0.04)
         second = n_computed(capsys.readouterr().err)
-        pd.testing.assert_frame_equal(solve(z_study(), out="fresh").frame, tight.frame)
-        assert first + second == n_computed(capsys.readouterr().err)
+        pd.testing.assert_frame_equal(solve(study, tolerance=0.04, out="fresh").frame, tight.frame)
+        assert first + second == n_computed(capsys.readouterr().err) > first
 
     def test_an_answer_depends_on_neither_the_workers_nor_the_rest_of_the_study(self):
-        alone = solve(z_study({"n": [7], "effect": [0.5]}, ["half"]), out="alone").frame
-        among = solve(z_study(), workers=2).frame
+        study = z_study({"n": [7], "effect": [0.5]}, ["half"])
+        alone = solve(study, tolerance=0.06, out="alone").frame
+        among = solve(z_study(), tolerance=0.06, workers=2).frame
         pd.testing.assert_frame_equal(among.tail(1).reset_index(drop=True), alone)
 
     def test_a_method_is_not_run_at_the_crossing_of_another(self, capsys):
@@ -246,6 +248,45 @@ class TestAwkwardStudies:
         frame = solve(study, measure="gap", target=-0.11).frame.set_index("method")
         assert frame.loc["shrunk", "value"] == 46
         assert frame.loc["shrunk", "crossing"] == pytest.approx(5 / 0.11, abs=0.01)
+
+    @pytest.mark.parametrize("is_simulated", [True, False])
+    def test_the_power_of_an_exact_test_is_not_monotone(self, is_simulated):
+        """It reaches 0.8 at n = 158, and is below that again as late as 168."""
+        study = simstudy.Study("binomial", batch_size=2000 if is_simulated else None)
+
+        def simulated(rng, batch_size, n=10):
+            p = stats.binom.sf(np.arange(n + 1) - 1, n, 0.5)
+            return {"p": p[rng.binomial(n, 0.6, batch_size)]}
+
+        def exact(n=10):
+            return {"p": stats.binom.sf(stats.binom.isf(0.05, n, 0.5), n, 0.6)}
+
+        study.method(simulated if is_simulated else exact)
+        study.measure("power", measures.rejection_rate() if is_simulated else measures.mean("p"))
+        solved = solve(study, tolerance=0.04)
+        assert solved.frame["status"].tolist() == ["not monotone"]
+        assert solved.frame["value"].isna().all()
+
+    def test_a_stretch_at_the_target_lies_in_the_interval(self):
+        study = simstudy.Study("groups")
+        study.method(lambda n=10: {"estimate": n // 20}, name="count")
+        study.measure("groups", measures.mean())
+        row = solve(study, measure="groups", target=3).frame.iloc[0]
+        assert row[["low", "value", "high"]].tolist() == [59, 60, 80]
+
+    def test_words_among_numbers_get_a_remark(self, capsys):
+        study = simstudy.Study("words")
+
+        @study.method
+        def test(rng, n=10):
+            p = special.ndtr(-rng.normal(0.5 * n**0.5))
+            return {"p": "NA" if rng.random() < 0.02 else p}
+
+        study.measure("power", measures.rejection_rate())
+        solved = solve(study, tolerance=0.2)
+        n_used = solved.frame["n_replications"].item()
+        assert f"of its {n_used:,} values" in solved.remarks[0]
+        assert 'gives text, such as "NA"' in capsys.readouterr().err
 
     def test_a_reference_gets_no_row(self):
         study = z_study({"n": [10], "effect": [0.5]})
