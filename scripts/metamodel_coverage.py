@@ -58,10 +58,18 @@ def repeated(study):
     study.measure("y", measures.mean())
 
 
-def stretched(study):
+def stretched(lack_of_fit=0.0):
     """The levels of z share their data, so its coefficient has little Monte Carlo error."""
-    study.method(lambda noise, x, z: {"estimate": 1 + 2 * x + z + (1 + 0.3 * z) * noise}, name="a")
-    study.measure("y", measures.mean())
+
+    def add_to(study):
+        @study.method
+        def a(noise, copy, x, z):
+            miss = np.random.default_rng([copy, x, z]).normal()
+            return {"estimate": 1 + 2 * x + z + lack_of_fit * miss + (1 + 0.3 * z) * noise}
+
+        study.measure("y", measures.mean())
+
+    return add_to
 
 
 def rare(study):
@@ -92,7 +100,8 @@ CASES = {
     "Lack of fit that grows along x": (own_noise, line(0.1, 3), 8, 3, *BOTH),
     "Lack of fit, and one stream": (one_stream, line(0.1), 4, 3, *BOTH),
     "Conditions that share results": (unread_z, repeated, 6, 5, "y ~ x", [1, 2]),
-    "Levels that share their data": (unread_z, stretched, 4, 2, "y ~ x + z", [1, 2, 1]),
+    "Levels that share their data": (unread_z, stretched(), 4, 2, "y ~ x + z", [1, 2, 1]),
+    "The same, with lack of fit": (unread_z, stretched(0.03), 4, 2, "y ~ x + z", [1, 2, 1]),
     "Rates from 0.005 to 0.035": (own_noise, rare, 4, 6, "y ~ x", [0.005, 0.01]),
     "log(rmse)": (own_noise, spread, 4, 3, "log(y) ~ x", [0, 0.2]),
     "A custom measure, and one stream": (one_stream, custom, 4, 1, "y ~ x", [1, 2]),

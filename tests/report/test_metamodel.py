@@ -101,7 +101,7 @@ def test_without_monte_carlo_error_it_is_least_squares_with_hc2_errors():
     rng = np.random.default_rng(1)
     x, y, each = np.column_stack([np.ones(9), rng.normal(size=9)]), rng.normal(size=9), np.arange(9)
     fit = regress(
-        x, y, np.zeros((9, 1)), np.zeros(9), units=each, groupings=[each], error_df=np.inf
+        x, y, np.zeros((9, 1)), np.zeros(9), units=each, groupings=[[each]], error_df=np.inf
     )
     inverse = np.linalg.pinv(x)
     residuals, leverage = y - x @ inverse @ y, np.diag(x @ inverse)
@@ -114,7 +114,7 @@ def test_with_independent_errors_the_estimates_are_paule_and_mandels():
     rng = np.random.default_rng(2)
     x, se = np.column_stack([np.ones(15), rng.normal(size=15)]), rng.uniform(0.2, 2, 15)
     y, each = rng.normal(size=15) * np.hypot(se, 1), np.arange(15)
-    fit = regress(x, y, np.diag(se), se**2, units=each, groupings=[each], error_df=np.inf)
+    fit = regress(x, y, np.diag(se), se**2, units=each, groupings=[[each]], error_df=np.inf)
     roots = 1 / np.hypot(se, fit.lack_of_fit)
     estimate, squares, *_ = np.linalg.lstsq(roots[:, None] * x, roots * y)
     np.testing.assert_allclose(fit.estimate, estimate)
@@ -132,9 +132,27 @@ def test_intervals_cover(lack_of_fit, shared):
         values = draws.mean(axis=1) + lack_of_fit * rng.normal(size=12) / 40**0.5
         errors = (draws - draws.mean(axis=1, keepdims=True)) / np.sqrt(40 * 39)
         variances = smoothed_variances(np.linalg.norm(errors, axis=1), np.full(12, 40), x)
-        fit = regress(x, values, errors, variances, units=each, groupings=[each], error_df=39)
+        fit = regress(x, values, errors, variances, units=each, groupings=[[each]], error_df=39)
         covered.append(np.abs(fit.estimate) < stdtrit(fit.df, 0.975) * fit.se)
     assert 0.92 < np.mean(covered) < 0.995
+
+
+@pytest.mark.parametrize("lack_of_fit", [0, 0.1])
+def test_a_factor_whose_levels_share_their_data_has_a_true_se(tmp_path, lack_of_fit):
+    grid = {"copy": range(60), "x": range(4), "z": [0, 1]}
+    study = simstudy.Study("stretched", grid=grid, batch_size=50)
+    study.step(lambda rng, batch_size, copy, x: rng.normal(size=batch_size), name="noise")
+
+    @study.method
+    def stretched(noise, copy, x, z):
+        miss = lack_of_fit * np.random.default_rng([copy, x, z]).normal()
+        return {"estimate": x + z + miss + (1 + 0.3 * z) * noise}
+
+    study.measure("y", measures.mean())
+    z = coefficients(run(study, tmp_path), "y ~ x + z", by="copy").loc["z"]
+    sd = np.sqrt((0.3**2 / 50 + 2 * lack_of_fit**2) / 4)
+    assert np.sqrt(np.square(z["se"]).mean()) == pytest.approx(sd, rel=0.25)
+    assert ((z["low"] < 1) & (z["high"] > 1)).mean() > 0.88
 
 
 def test_rare_events_do_not_drag_the_estimate_down(tmp_path):

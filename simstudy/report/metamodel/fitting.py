@@ -1,6 +1,7 @@
 """Fit a formula to the cells of a view."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,14 @@ from simstudy.report.metamodel.regression import (
     independent_columns,
     regress,
     smoothed_variances,
+    sums_by,
 )
 from simstudy.report.numbers import is_number, label_text
 from simstudy.report.sources import StoredSource
 from simstudy.report.view import View
 from simstudy.summary.tidy import factor_names
 
+_SHARED = 1.3  # How much more the sum of errors varies than if they were independent.
 # Each scale's function, and its slope.
 _SCALES: dict[str, tuple[Any, Any]] = {
     "log": (np.log, lambda v: 1 / v),
@@ -91,13 +94,17 @@ class Cells:
         # A rate's variance follows from its mean. Any other may depend on all the dimensions.
         predictors = [x, *(() if self._is_rate else self._main_effects(rows))]
         noisy = mcse > 0
+        nested = [conditions, *self._sharing_data(rows, conditions)]
+        groupings = [nested]
+        if places.max() > conditions.max():
+            groupings.append([_ids(groups, elements) for groups in nested])
         fit = regress(
             x,
             self._values[rows],
             _with_unseen_errors(self._errors[rows], mcse, units),
             smoothed_variances(mcse, n, np.column_stack(predictors)),
             units=units,
-            groupings=[conditions] if places.max() == conditions.max() else [conditions, places],
+            groupings=groupings,
             error_df=min(self._error_df, np.median(n[noisy]) - 1) if noisy.any() else np.inf,
         )
         numbers[:, kept] = fit[:3]
@@ -111,6 +118,22 @@ class Cells:
             for k in others:
                 dropped.setdefault(self.terms[k], []).append(self.terms[term])
         return Model(Fit._make([*numbers, fit.lack_of_fit]), aliases, dropped, len(rows))
+
+    def _sharing_data(self, rows: IntArray, conditions: IntArray) -> Iterator[IntArray]:
+        """For each factor whose levels' errors go together, groups that hold all its levels."""
+        view = self._view
+        firsts = rows[np.unique(conditions, return_index=True)[1]]
+        factors = [name for name in factor_names(view.selected) if name in view.varying]
+        errors = self._errors[firsts]
+        for factor in factors:
+            groups: IntArray = np.zeros(len(firsts), np.intp)
+            for other in factors:
+                if other != factor:
+                    groups = _ids(groups, view.codes(other)[firsts])
+            if 1 < groups.max() + 1 < len(firsts):
+                together = np.square(sums_by(errors, groups)).sum()
+                if together > _SHARED * np.square(errors).sum():
+                    yield groups[conditions]
 
     def _on_scale(self, formula: Formula) -> tuple[FloatArray, FloatArray]:
         values, mcse = (self._view.cells[name].to_numpy() for name in ("value", "mcse"))

@@ -16,6 +16,7 @@ from simstudy.arrays import FloatArray, IntArray
 
 _NEGLIGIBLE, _ROUNDING = 1e-9, 1e-13
 _MOST_ROUNDS = 20
+_QUIETER = 2  # Wider groups have fewer degrees of freedom, so they must gain this much.
 
 
 class Fit(NamedTuple):
@@ -75,7 +76,7 @@ def regress(
     variances: FloatArray,
     *,
     units: IntArray,
-    groupings: Sequence[IntArray],
+    groupings: Sequence[Sequence[IntArray]],
     error_df: float,
 ) -> Fit:
     """Fit the model. The columns of `x` must be independent.
@@ -90,7 +91,7 @@ def regress(
         An id for each cell. Cells that only repeat each other share one.
     groupings
         Ways to group the cells whose lack of fit may be alike. For each coefficient, the one that
-        gives the largest SE counts.
+        gives the largest SE counts. Each is followed by wider groups that may stand in for it.
     error_df
         The degrees of freedom behind `errors`.
     """
@@ -106,7 +107,7 @@ def regress(
 
     total, df = np.full(x.shape[1], -1.0), np.zeros(x.shape[1])
     for groups in groupings:
-        seen, expected, residual_df = _sandwich(q, to_coefficients, residuals, groups)
+        seen, expected, residual_df = _quietest(q, to_coefficients, residuals, groups)
         variance = monte_carlo + np.maximum(seen - expected, 0)
         # Satterthwaite's rule, for the share that the residuals decide and for the rest.
         share = np.minimum(seen / np.maximum(variance, np.finfo(float).tiny), 1)
@@ -140,7 +141,7 @@ def _lack_of_fit(
         basis = roots[:, None] * q
         from_errors = np.square(roots) @ squares - np.square(basis.T @ errors).sum()
         whole = np.square(roots).sum()
-        per_spread = whole - np.square(_sums(basis, units)).sum()
+        per_spread = whole - np.square(sums_by(basis, units)).sum()
         if per_spread <= _NEGLIGIBLE * whole and np.isinf(spread):
             return np.nan
         previous, spread = spread, max((seen - from_errors) / per_spread, 0.0)
@@ -150,13 +151,32 @@ def _lack_of_fit(
     return float(spread)
 
 
+def _quietest(
+    q: FloatArray, to_coefficients: FloatArray, residuals: FloatArray, nested: Sequence[IntArray]
+) -> FloatArray:
+    """For each coefficient, the `_sandwich` of the groups in which Monte Carlo error hides least.
+
+    Where levels share their data, most of that error cancels in their contrast. It cancels in the
+    residuals too, but only within a group that holds all those levels.
+    """
+    best = _sandwich(q, to_coefficients, residuals, nested[0])
+    noise, whole = best[1] / np.sqrt(best[2]) / _QUIETER, best[3].copy()
+    for groups in nested[1:]:
+        _, expected, df, shown = wider = _sandwich(q, to_coefficients, residuals, groups)
+        # A group that decides a coefficient alone shows nothing of its lack of fit.
+        is_better = (expected / np.sqrt(df) < noise) & (shown > 0.99 * whole)
+        best[:, is_better] = wider[:, is_better]
+        noise[is_better] = (expected / np.sqrt(df))[is_better]
+    return best[:3]
+
+
 def _sandwich(
     q: FloatArray, to_coefficients: FloatArray, residuals: FloatArray, groups: IntArray
-) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Bell and McCaffrey's cluster-robust variances, with their degrees of freedom.
+) -> FloatArray:
+    """Bell and McCaffrey's cluster-robust variances, shaped (4, term).
 
-    The first is that of the residuals themselves, which are the first column. The second is what
-    Monte Carlo error alone would make it.
+    The rows are the variance from the residuals themselves, which are the first column; what Monte
+    Carlo error alone would make it; its degrees of freedom; and what errors of variance 1 would.
     """
     n_terms = q.shape[1]
     seen, expected, trace, square = np.zeros((4, n_terms))
@@ -182,7 +202,7 @@ def _sandwich(
             overlap += fitted.transpose(1, 2, 0) @ fitted.transpose(1, 0, 2)
     square += np.square(overlap).sum(axis=(1, 2))
     df = np.divide(trace**2, square, out=np.ones(n_terms), where=square > 0)
-    return seen, expected, np.maximum(df, 1)
+    return np.array([seen, expected, np.maximum(df, 1), trace])
 
 
 def _sum_of_squares(loadings: FloatArray, errors: FloatArray) -> FloatArray:
@@ -192,7 +212,7 @@ def _sum_of_squares(loadings: FloatArray, errors: FloatArray) -> FloatArray:
     return np.asarray(np.square(loadings.mT @ errors).sum(axis=(0, 2)))
 
 
-def _sums(values: FloatArray, ids: IntArray) -> FloatArray:
+def sums_by(values: FloatArray, ids: IntArray) -> FloatArray:
     sums = np.zeros((ids.max() + 1, *values.shape[1:]))
     np.add.at(sums, ids, values)
     return sums
