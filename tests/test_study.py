@@ -71,8 +71,8 @@ def test_what_draws_nothing_is_stored_once_and_is_exact():
     study.measure("spread", measures.empirical_sd())
     summary = run(study).summary.sel({"method": "theory"})
     assert summary["mean"].to_numpy().tolist() == [1 / 3, 1 / 5]
-    assert (summary[["mean_mcse", "spread", "spread_mcse"]].to_array() == 0).all()
-    assert (summary[["mean_n", "n_done"]].to_array() == 1).all()
+    assert (summary[["mean_mcse", "spread", "spread_mcse"]].to_dataarray() == 0).all()
+    assert (summary[["mean_n", "n_done"]].to_dataarray() == 1).all()
 
 
 def test_a_fixed_step_is_drawn_once_for_each_value_of_its_settings():

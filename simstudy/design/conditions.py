@@ -1,7 +1,7 @@
 """The table of a study's conditions. It can grow, and a condition keeps its place in it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -63,9 +63,12 @@ class Conditions:
     def same_as(self, other: "Conditions") -> bool:
         return self.factors == other.factors and np.array_equal(self.positions, other.positions)
 
-    def describe(self, position: Position) -> str:
+    def labels(self, position: Iterable[int]) -> dict[str, Label]:
         pairs = zip(self.factors.items(), position, strict=True)
-        return ", ".join(f"{name}={labels[k]}" for (name, labels), k in pairs)
+        return {name: labels[k] for (name, labels), k in pairs}
+
+    def describe(self, position: Position) -> str:
+        return ", ".join(f"{name}={label}" for name, label in self.labels(position).items())
 
     def union(self, other: "Conditions") -> tuple["Conditions", list[int]]:
         """These, then the new ones of a table with the same factors; and where its rows went."""
