@@ -3,7 +3,6 @@
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from functools import wraps
 from typing import Any
 
@@ -54,7 +53,7 @@ class Refresher:
             return
         if not self._knows_the_load:
             self._allow_for_load()
-        n_bytes = self._stored_bytes()
+        n_bytes = max(self._store.bytes_on_disk(), 1)
         expected = self._fixed_seconds + self._seconds_per_byte * n_bytes
         allowed = SHARE * (began - runner.began) - self.spent
         if expected <= allowed and began + expected < runner.dispatcher.deadline:
@@ -121,13 +120,6 @@ class Refresher:
             return function(*arguments, **keywords)
 
         return limited
-
-    def _stored_bytes(self) -> int:
-        total = 1
-        with suppress(OSError):  # Another run may join some segments meanwhile.
-            for path in self._store.segments_folder.glob("[!.]*.parquet"):
-                total += path.stat().st_size
-        return total
 
 
 def _slowdown() -> float:

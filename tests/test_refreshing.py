@@ -127,9 +127,8 @@ def simulated(monkeypatch, tmp_path, cost, hours, measure_seconds=0.0, load=1):
         dispatcher=SimpleNamespace(deadline=3600 * hours),
     )  # fmt: skip
     monkeypatch.setattr("simstudy.results.Results", Partial)
-    monkeypatch.setattr(Refresher, "_stored_bytes", lambda self: 1000 * now[0])
-    monkeypatch.setattr(refreshing, "Store", lambda _: SimpleNamespace(
-        scan=lambda: None))  # fmt: skip
+    store = SimpleNamespace(scan=lambda: None, bytes_on_disk=lambda: 1000 * now[0])
+    monkeypatch.setattr(refreshing, "Store", lambda _: store)
     monkeypatch.setattr(refreshing, "_slowdown", lambda: load)
     refresher = Refresher(runner, lambda: now[0])
     while now[0] < 3600 * hours:
