@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import posixpath
-import shlex
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,12 +20,12 @@ from simstudy.publishing.environment import requirements
 from simstudy.publishing.layout import Layout, Sources, find_sources
 from simstudy.publishing.outputs import recorded_outputs
 from simstudy.publishing.privacy import paths_held
-from simstudy.publishing.subject import Subject, find_study_file, is_of_a_search
+from simstudy.publishing.subject import Subject, find_study_file
+from simstudy.report.description.drafts import DRAFT, NEWER_DRAFT
 from simstudy.report.folder import RECORD
 from simstudy.solving import asked as questions
 from simstudy.store.provenance import describe_moves
 from simstudy.store.store import Store
-from simstudy.summary.stored import Stored
 from simstudy.words import first_few
 
 # Nothing else in a folder is packed: a cluster leaves its logs, job scripts and keys there.
@@ -100,13 +99,11 @@ def archive(
     versions = Workers(subject.blueprint.design.program, Options(), Path(folder)).versions
     listed_data = {layout.place(path): data and path.is_file() for path in sources.data}
     remarks = list(_remarks(sources, versions))
-    places = instructions.Places(layout.working, layout.results, layout.place(sources.file))
     pins, wheels = requirements(sources.libraries | versions.keys())
-    rerun = _rerun(subject) if sources.is_first else None
     texts = {
-        "README.md": instructions.readme(manifest, places, versions, listed_data, remarks, rerun),
+        "README.md": instructions.readme(sources, layout, versions, listed_data, remarks),
         "requirements.txt": pins,
-        f"{layout.results}/store/manifest.json": _manifest_for(store, places),
+        f"{layout.results}/store/manifest.json": _manifest_for(store, layout),
     }
     if packages := instructions.r_packages(versions):
         texts[instructions.R_SCRIPT] = instructions.r_script(packages)
@@ -125,8 +122,8 @@ def archive(
 
 
 def _check_unchanged(subject: Subject) -> None:
-    changes = [*subject.edits.items(), *((m, "its settings changed") for m in subject.strangers)]
-    for method, why in changes:
+    if changes := subject.edits or dict.fromkeys(subject.strangers, "its settings changed"):
+        method, why = next(iter(changes.items()))
         raise InputError(
             f"The folder's results of \"{method}\" are not this study's: {why} since they were "
             "stored. Undo that, or run the study again; add --keep if the change was harmless."
@@ -142,10 +139,7 @@ def _texts_without_secrets(sources: Sources) -> dict[Path, str]:
 
 
 def _remarks(sources: Sources, versions: Mapping[str, str]) -> Iterator[str]:
-    store = sources.subject.store
-    stored = Stored(sources.subject.manifest, store)
-    records = [record for record in store.records if record.writer in stored.writers]
-    if moves := describe_moves(records, versions):
+    if moves := describe_moves(sources.subject.records, versions):
         yield f"The packages are those installed now, which have changed since the run: {moves}."
     if sources.subject.lacking:
         yield "The run is unfinished."
@@ -156,23 +150,10 @@ def _remarks(sources: Sources, versions: Mapping[str, str]) -> Iterator[str]:
         yield f"The run read {first_few(missing)}, which was no longer there when this was packed."
 
 
-def _rerun(subject: Subject) -> str:
-    """The command and options that give the folder's results."""
-    manifest, asked = subject.manifest, questions.read_question(subject.store)
-    if asked is not None and is_of_a_search(manifest, asked):
-        low, high, unit = asked.axis
-        ends = [str(int(end) if unit else float(end)) for end in (low, high)]
-        options = ["solve", asked.setting, "--between", *ends, "--tolerance", str(asked.tolerance)]
-        options += ["--target", f"{asked.measure}={asked.target}", "--seed", str(asked.seed)]
-        options += ["--max-replications", str(asked.max_replications)]
-        return shlex.join(options + (["--multiple-of", str(unit)] if unit > 1 else []))
-    return f"run --seed {manifest.seed} --replications {manifest.replications.max()}"
-
-
-def _manifest_for(store: Store, places: instructions.Places) -> str:
+def _manifest_for(store: Store, layout: Layout) -> str:
     """As it is, but with the study's file named from its new place."""
     data = json.loads(store.manifest_path.read_bytes())
-    data["file"] = posixpath.relpath(places.study, f"{places.results}/store")
+    data["file"] = posixpath.relpath(layout.study, f"{layout.results}/store")
     return json.dumps(data, separators=(",", ":"))
 
 
@@ -180,7 +161,7 @@ def _of_the_run(store: Store) -> list[str]:
     folder = store.folder.parent
     paths = [*store.segments, *(path for each in _OF_THE_STORE for path in store.folder.glob(each))]
     names = {path.relative_to(folder).as_posix() for path in paths}
-    names |= {RECORD, "methods.md", "methods.new.md"}
+    names |= {RECORD, DRAFT, NEWER_DRAFT}
     names |= {*recorded_outputs(folder, "run"), *recorded_outputs(folder, "solve")}
     return sorted(name for name in names if (folder / name).is_file())
 

@@ -5,51 +5,36 @@ import platform
 import shlex
 from collections.abc import Mapping, Sequence
 from posixpath import relpath
-from typing import NamedTuple
 
-from simstudy.store.manifest import Manifest
+from simstudy.publishing.layout import Layout, Sources
+from simstudy.publishing.subject import Subject, is_of_a_search
+from simstudy.solving.asked import read_question
 
 R_SCRIPT, DATA_LIST = "install-packages.R", "data-files.sha256"
 _R_PACKAGE = "R package "
 
 
-class Places(NamedTuple):
-    """Within the archive: where commands are run, the results, and the study's file."""
-
-    working: str
-    results: str
-    study: str
-
-
 def readme(
-    manifest: Manifest,
-    places: Places,
+    sources: Sources,
+    layout: Layout,
     versions: Mapping[str, str],
     data: Mapping[str, bool],
     remarks: Sequence[str],
-    rerun: str | None,
 ) -> str:
-    """`data` says of each data file whether it is included.
-
-    `rerun` is a command with options, or None where only the script itself reaches the study.
-    """
-
-    def from_working(place: str) -> str:
-        return shlex.quote(relpath(place, places.working))
-
+    """`data` says of each data file whether it is included."""
+    manifest, overview = sources.subject.manifest, sources.subject.manifest.overview()
     python = ".".join(platform.python_version_tuple()[:2])
-    if rerun is None:
-        anew = [f"mv {from_working(places.results)} packed", f"python {from_working(places.study)}"]
-    else:
-        command, _, options = rerun.partition(" ")
-        anew = [f"simstudy {command} {from_working(places.study)} {options} --out rerun"]
-    overview = manifest.overview()
+    results, study = (relpath(each, layout.working) for each in (layout.results, layout.study))
+    if sources.is_first:
+        anew = [["simstudy", *_rerun(sources.subject, study), "--out", "rerun"]]
+    else:  # Only the script itself reaches the study.
+        anew = [["mv", results, "packed"], ["python", study]]
     lines = [
         f"# {manifest.name}",
         "",
         f"A Monte Carlo simulation study with its results. Conditions: {overview['Conditions']}. "
         f"Replications: {overview['Replications']}. Methods: {overview['Methods']}. Seed: "
-        f"{manifest.seed}. The study is `{places.study}`, with its results in `{places.results}`.",
+        f"{manifest.seed}. The study is `{layout.study}`, with its results in `{layout.results}`.",
         "",
         "## Rebuild the environment and verify",
         "",
@@ -61,8 +46,8 @@ def readme(
         ". env/bin/activate",
         "python -m pip install -r requirements.txt",
         *([f"Rscript {R_SCRIPT}"] if r_packages(versions) else []),
-        f"cd {shlex.quote(places.working)}",
-        f"simstudy verify {from_working(places.results)}",
+        f"cd {shlex.quote(layout.working)}",
+        f"simstudy verify {shlex.quote(results)}",
         "```",
         "",
         f"On Windows, begin with `py -{python} -m venv env` and `env\\Scripts\\activate`. simstudy "
@@ -74,7 +59,7 @@ def readme(
         "everything anew:",
         "",
         "```sh",
-        *anew,
+        *map(shlex.join, anew),
         "```",
     ]
     if "R" in versions:
@@ -94,6 +79,25 @@ def readme(
     if remarks:
         lines += ["", "## Remarks", "", *(f"- {each}" for each in remarks)]
     return "\n".join([*lines, ""])
+
+
+def _rerun(subject: Subject, study: str) -> list[str]:
+    """The words of the command that gives the folder's results."""
+    manifest, asked = subject.manifest, read_question(subject.store)
+    if asked is not None and is_of_a_search(manifest, asked):
+        low, high, unit = asked.axis
+        ends = [int(end) if unit else end for end in (low, high)]
+        words = ["solve", study, asked.setting, "--between", *ends, "--tolerance", asked.tolerance]
+        words += ["--target", f"{asked.measure}={asked.target}"]
+        words += ["--max-replications", asked.max_replications]
+        words += ["--multiple-of", int(unit)] if unit > 1 else []
+    elif precision := manifest.about.get("precision"):
+        words = ["run", study, *(f"--mcse={k}={aim}" for k, aim in precision["targets"].items())]
+        words += ["--min-replications", precision["minimum"]]
+        words += ["--max-replications", precision["maximum"]]
+    else:
+        words = ["run", study, "--replications", manifest.replications.max()]
+    return list(map(str, [*words, "--seed", manifest.seed]))
 
 
 def r_packages(versions: Mapping[str, str]) -> dict[str, str]:

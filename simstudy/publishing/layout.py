@@ -115,12 +115,15 @@ class Layout:
     ----------
     moved
         The places of those that cannot: modules go beside the study, where it looks first.
+    working, results, study
+        The places of the folder that commands are run in, the results, and the study's file.
     """
 
     root: Path
     moved: dict[Path, str]
     working: str
     results: str
+    study: str
 
     @classmethod
     def of(cls, sources: Sources, results: Path) -> "Layout":
@@ -152,6 +155,7 @@ class Layout:
             moved,
             working=within(Path.cwd(), _PROJECT),
             results=within(results, f"{_PROJECT}/results/{results.name}"),
+            study=within(sources.file),
         )
 
     def place(self, path: Path) -> str:

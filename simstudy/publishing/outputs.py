@@ -1,8 +1,6 @@
 """Make a folder's summary, tables and figures again elsewhere, and compare them with its own."""
 
-import json
 import tempfile
-from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -12,13 +10,14 @@ from simstudy.errors import InputError
 from simstudy.publishing.contents import COMPARABLE, difference_between
 from simstudy.publishing.subject import Subject
 from simstudy.publishing.verification import Verification
+from simstudy.report.figures.tools import noted_tools
 from simstudy.report.folder import OutputFolder
+from simstudy.report.outputs import run_folder
 from simstudy.results import Results
 from simstudy.summary.stored import Stored
 from simstudy.words import first_few
 
-_SUMMARIES = ("summary.nc", "summary.csv")
-_LISTED_BY_0_1_0 = "store/outputs.json"
+_FOLDERS = {"tables/": "table file(s)", "figures/": "figure file(s)"}
 
 
 class Recomputed(Results):
@@ -39,17 +38,12 @@ class Recomputed(Results):
 
 def recorded_outputs(folder: Path, command: str) -> set[str]:
     """The files that a command is on record as having written in a folder."""
-    listed_then: list[str] = []
-    if command == "run":
-        with suppress(OSError, ValueError):
-            listed_then = json.loads((folder / _LISTED_BY_0_1_0).read_bytes())
-            listed_then += [*_SUMMARIES, "report.html"]
-    return OutputFolder(folder, command, unrecorded=listed_then).earlier
+    return (run_folder(folder) if command == "run" else OutputFolder(folder, command)).earlier
 
 
 def has_run_outputs(folder: Path) -> bool:
-    paths = (folder / name for name in _SUMMARIES)
-    return bool(recorded_outputs(folder, "run")) or any(path.exists() for path in paths)
+    summaries = (folder / name for name in ("summary.nc", "summary.csv"))
+    return bool(recorded_outputs(folder, "run")) or any(map(Path.exists, summaries))
 
 
 def check_run_outputs(subject: Subject, found: Verification) -> set[str]:
@@ -89,10 +83,11 @@ def _was_cut_short(subject: Subject) -> bool:
 
 
 def compare_outputs(folder: Path, remade: Path, command: str, found: Verification) -> set[str]:
+    """Compare a command's files with those made again, and return the names that are dealt with."""
     recorded, made = recorded_outputs(folder, command), recorded_outputs(remade, command)
-    # Since 0.1.0, the wording and the decimals of tables have changed.
-    is_early = (folder / _LISTED_BY_0_1_0).exists() and not _has_a_record(folder)
-    same, settled = [], set()
+    # 0.1.0 listed its files elsewhere. The wording and the decimals of its tables were different.
+    is_early = bool(recorded) and not OutputFolder(folder, command).earlier
+    same, settled, redrawn = [], set(), []
     for name in sorted(made | recorded):
         ours, theirs = remade / name, folder / name
         is_comparable = ours.suffix in COMPARABLE
@@ -103,6 +98,8 @@ def compare_outputs(folder: Path, remade: Path, command: str, found: Verificatio
             continue
         elif ours.read_bytes() == theirs.read_bytes():
             same.append(name)
+        elif name.startswith("figures/"):
+            redrawn.append(name)
         elif not is_comparable:
             continue
         elif difference := difference_between(theirs, ours, numbers_only=is_early):
@@ -111,20 +108,31 @@ def compare_outputs(folder: Path, remade: Path, command: str, found: Verificatio
             same.append(name)
         settled.add(name)
     if same:
-        kinds = {"tables/": "table file(s)", "figures/": "figure file(s)"}
-        parts = [name for name in same if "/" not in name]
-        for start, kind in kinds.items():
-            if count := sum(name.startswith(start) for name in same):
-                parts.append(f"{count:,} {kind}")
         what = "numbers" if is_early else "content"
-        found.checked.append(
-            f"Made again from the store, with the same {what}: {', '.join(parts)}."
-        )
+        found.checked.append(f"Made again from the store, with the same {what}: {_in_brief(same)}.")
+    if redrawn:
+        _judge_figures(redrawn, noted_tools(folder, command), noted_tools(remade, command), found)
     return settled
 
 
-def _has_a_record(folder: Path) -> bool:
-    return bool(OutputFolder(folder, "run").earlier)
+def _judge_figures(
+    names: list[str], then: dict[str, str], now: dict[str, str], found: Verification
+) -> None:
+    """Figures that come out otherwise have been changed, unless other tools drew them."""
+    if then == now:
+        found.differences += [f"{name} is not the figure that the store gives." for name in names]
+        return
+    moved = first_few(tool for tool in now if then.get(tool) != now[tool])
+    why = f"these differ here: {moved}" if then else "those are not on record"
+    found.left_out.append(f"{first_few(names)}, which only the tools of the run draw alike ({why})")
+
+
+def _in_brief(names: list[str]) -> str:
+    parts = [name for name in names if "/" not in name]
+    for start, kind in _FOLDERS.items():
+        if count := sum(name.startswith(start) for name in names):
+            parts.append(f"{count:,} {kind}")
+    return ", ".join(parts)
 
 
 def other_files(folder: Path, settled: set[str]) -> list[str]:

@@ -1,8 +1,8 @@
 """Recompute a sample of stored replications, spread over all cells."""
 
 import math
-from collections.abc import Sequence
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, zip_longest
 
 from simstudy.design.cells import Cell
 from simstudy.engine.reuse.rechecking import Difference, Rechecker, Verdict
@@ -11,7 +11,6 @@ from simstudy.engine.reuse.sampling import (
     Claim,
     Sampler,
     StoredBlock,
-    first_of_each,
     in_turn,
 )
 from simstudy.engine.schedule.progress import duration, say
@@ -68,7 +67,7 @@ class Recomputation:
 
     def run(self, sample: int | None) -> None:
         subject, found = self._subject, self._found
-        chosen = {method: self._choose(method, sample) for method in self._claims}
+        chosen = self._choose(sample)
         seconds = sum(self._cost(block.claim) for block in chain(*chosen.values()))
         if seconds > 2 * USUAL_SECONDS:
             say(
@@ -76,6 +75,7 @@ class Recomputation:
                 "--sample N sets its size."
             )
         verdicts = {}
+        unedited = {job.cell: cell for cell, job in subject.jobs.items()}
         with self._runner as runner:
             for method, blocks in chosen.items():
                 rechecker = Rechecker(
@@ -84,7 +84,7 @@ class Recomputation:
                     runner.dispatcher,
                     method,
                     outputs_only=bool(subject.edits),
-                    unedited={job.cell: cell for cell, job in subject.jobs.items()},
+                    unedited=unedited,
                 )
                 rechecker.replay(blocks, to_the_end=True)
                 verdicts[method] = rechecker.verdict
@@ -97,32 +97,33 @@ class Recomputation:
                 "it. A method, a level, a constant or a default has changed since the run."
             )
 
-    def _choose(self, method: str, sample: int | None) -> list[StoredBlock]:
-        """A method's share: one block of each cell first, then failures, then evenly."""
-        claims, size = self._claims[method], self._program.block_size(method)
-        every = list(chain(*self._claims.values()))
+    def _choose(self, sample: int | None) -> dict[str, list[StoredBlock]]:
+        """By method: a block of each cell in turn, until the sample is large or slow enough."""
+        by_method = [self._blocks_of_each_cell(method) for method in self._claims]
+        cells = [cell for turn in zip_longest(*by_method) for cell in turn if cell is not None]
         if sample is None:
             wanted = _SAMPLE_AFTER_AN_EDIT if self._subject.edits else _USUAL_SAMPLE
-            affordable = USUAL_SECONDS / max(sum(map(self._cost, every)), 1e-9)
-            turns = min(wanted / size / len(every), affordable)
-            n_blocks = len(claims) * max(1, math.ceil(turns))
+            fewest_blocks, most_seconds = len(cells), USUAL_SECONDS
         else:
-            n_blocks = math.ceil(self._shares(sample)[method] / size)
-        sampler = Sampler(claims, size, None)
-        successes, failures = sampler.successes(), sampler.failures()
-        firsts = first_of_each([chain(*pair) for pair in zip(successes, failures, strict=True)])
-        rest = in_turn([in_turn(pair) for pair in zip(failures, successes, strict=True)])
-        return list(islice(chain(firsts, rest), n_blocks))
+            wanted, fewest_blocks, most_seconds = sample, len(by_method), math.inf
+        chosen: dict[str, list[StoredBlock]] = {method: [] for method in self._claims}
+        n_rows, seconds = 0, 0.0
+        for n_blocks, block in enumerate(in_turn(cells), 1):
+            chosen[block.claim.job.cell.method].append(block)
+            n_rows += self._n_shown(block)
+            seconds += self._cost(block.claim)
+            if n_blocks >= fewest_blocks and (n_rows >= wanted or seconds >= most_seconds):
+                break
+        return chosen
 
-    def _shares(self, sample: int) -> dict[str, int]:
-        """By its cells; and what a method with few replications cannot use goes to the others."""
-        sizes = {m: sum(claim.n_rows for claim in own) for m, own in self._claims.items()}
-        n_cells, shares = len(self._counts), {}
-        for method in sorted(sizes, key=lambda name: sizes[name] / len(self._claims[name])):
-            own = len(self._claims[method])
-            shares[method] = min(max(1, math.ceil(sample * own / n_cells)), sizes[method])
-            sample, n_cells = sample - shares[method], n_cells - own
-        return shares
+    def _blocks_of_each_cell(self, method: str) -> list[Iterator[StoredBlock]]:
+        """Those that succeeded and those that failed, by turns."""
+        sampler = Sampler(self._claims[method], self._program.block_size(method), None)
+        return list(map(in_turn, zip(sampler.successes(), sampler.failures(), strict=True)))
+
+    def _n_shown(self, block: StoredBlock) -> int:
+        """How many of a block's replications the folder shows."""
+        return min(block.span.stop, self._counts[block.claim.job.cell]) - block.span.start
 
     def _cost(self, claim: Claim) -> float:
         return claim.seconds(self._program.block_size(claim.job.cell.method))
@@ -130,12 +131,9 @@ class Recomputation:
     def _account(self, verdicts: Sequence[Verdict]) -> None:
         subject, found = self._subject, self._found
         blocks = [block for verdict in verdicts for block in verdict.compared]
-        n_done = sum(
-            min(block.span.stop, self._counts[block.claim.job.cell]) - block.span.start
-            for block in blocks
-        )
-        shown = [subject.store.spans(cell, 0, count) for cell, count in subject.counts.items()]
-        n_stored = sum(span.stop - span.start for span in chain(*shown))
+        n_done = sum(map(self._n_shown, blocks))
+        shown = list(chain(*subject.spans.values()))
+        n_stored = sum(span.stop - span.start for span in shown)
         differing = [each for v in verdicts for each in (*v.differences, *v.other_cpu)]
         largest = max(
             (gap for v in verdicts for name, gap in v.largest.items() if name not in v.unsteady),
@@ -156,11 +154,7 @@ class Recomputation:
             f"Replications: {n_done:,} of {n_stored:,} recomputed, {self._spread(blocks)}. "
             f"{outcome}."
         )
-        n_lost = sum(
-            len(where)
-            for _, where, note in read_notes(list(chain(*shown)))
-            if note.error in NEVER_REPLAYED
-        )
+        n_lost = sum(len(at) for _, at, note in read_notes(shown) if note.error in NEVER_REPLAYED)
         if n_lost:
             found.left_out.append(f"{n_lost:,} replication(s) stored as a timeout or a crash")
 
@@ -180,6 +174,7 @@ class Recomputation:
     def _judge(self, method: str, verdict: Verdict) -> None:
         subject, found = self._subject, self._found
         differing = [*verdict.differences, *verdict.other_cpu]
+        unexplained = [each for each in verdict.differences if not self._has_moved(each)]
         edit = subject.edits.get(method)
         self.unsteady |= verdict.unsteady
         if verdict.unsteady:
@@ -187,15 +182,13 @@ class Recomputation:
             found.left_out.append(f'what does not repeat from call to call in "{method}" ({names})')
         if differing and (lacking := self._lacking_files(method, verdict)):
             found.obstacles.append(f'"{method}" {lacking}')
-        elif differing and not edit and (verdict.other_cpu or self._moved(differing)):
-            if unexplained := [each for each in verdict.differences if not self._moved([each])]:
-                found.differences.append(f'"{method}": {unexplained[0].text}.')
-            else:
-                self.excused[method] = differing
+        elif differing and not edit and not unexplained:
+            self.excused[method] = differing
         elif differing:
             why = f" Since the run, {edit}." if edit else ""
+            first = (unexplained or differing)[0]
             more = f", and {len(differing) - 1:,} more differ" if len(differing) > 1 else ""
-            found.differences.append(f'"{method}": {differing[0].text}{more}.{why}')
+            found.differences.append(f'"{method}": {first.text}{more}.{why}')
         elif not verdict.compared or (verdict.unsteady and not verdict.steady):
             found.obstacles.append(f'"{method}" has no result that can be repeated.')
         elif edit:
@@ -207,7 +200,8 @@ class Recomputation:
         subject = self._subject
         cells = (cell for cell in subject.jobs if cell.method == method)
         read = {name for cell in cells for name in subject.store.files_read(cell)}
-        if missing := sorted(subject.missing_files & read):
+        locate = self._program.folder.locate
+        if missing := sorted(name for name in read if not locate(name).is_file()):
             return f"needs {first_few(missing)}, which is missing. Ask the author for it."
         if verdict.not_found and method not in subject.edits:
             return (
@@ -216,13 +210,12 @@ class Recomputation:
             )
         return None
 
-    def _moved(self, differences: Sequence[Difference]) -> bool:
-        """Whether any of these are differences of value, in rows that other libraries computed."""
-        writers = {each.span.segment.writer for each in differences if each.span}
-        records = [record for record in self._subject.store.records if record.writer in writers]
-        return any(
+    def _has_moved(self, difference: Difference) -> bool:
+        """Whether it is a difference of value, in rows that other libraries computed."""
+        return difference.span is not None and any(
             _may_draw_otherwise(name, then, self.versions.get(name, then))
-            for record in records
+            for record in self._subject.store.records
+            if record.writer == difference.span.segment.writer
             for name, then in record.versions.items()
         )
 

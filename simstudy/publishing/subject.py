@@ -18,19 +18,21 @@ from simstudy.solving.asked import Asked, read_question
 from simstudy.solving.axis import Axis
 from simstudy.solving.question import Question
 from simstudy.store.manifest import Manifest
+from simstudy.store.provenance import RunRecord
+from simstudy.store.segments import Span
 from simstudy.store.store import Store
 from simstudy.study import Study
 from simstudy.words import first_few
 
 
-def find_study_file(manifest: Manifest, given: Folder | None, in_python: str = "") -> Folder:
+def find_study_file(manifest: Manifest, given: Folder | None) -> Folder:
     """The file that was given, or else the one that the folder names."""
     if given is not None:
         return given
     if manifest.file is None:
         raise InputError(
             "The run had no study file, as in a notebook. Save the study's code in a .py file, and "
-            f"give that with --study{in_python}."
+            "give that with --study. `simstudy.verify` also takes the study itself, as study=."
         )
     if Path(manifest.file).is_file():
         return manifest.file
@@ -86,12 +88,22 @@ class Subject:
         return counts
 
     @cached_property
+    def spans(self) -> dict[Cell, list[Span]]:
+        """The stored replications among those."""
+        return {cell: self.store.spans(cell, 0, count) for cell, count in self.counts.items()}
+
+    @cached_property
+    def records(self) -> list[RunRecord]:
+        """Of the runs that stored them."""
+        writers = {span.segment.writer for spans in self.spans.values() for span in spans}
+        return [record for record in self.store.records if record.writer in writers]
+
+    @cached_property
     def lacking(self) -> Counter[str]:
-        """For each unfinished method, how many of those are not stored."""
+        """For each unfinished method, how many replications are not stored."""
         lacking = Counter[str]()
         for cell, count in self.counts.items():
-            spans = self.store.spans(cell, 0, count)
-            lacking[cell.method] += count - sum(span.stop - span.start for span in spans)
+            lacking[cell.method] += count - sum(span.stop - span.start for span in self.spans[cell])
         return +lacking
 
     @cached_property
@@ -107,23 +119,15 @@ class Subject:
         return {cell: today[cell[:2]] for cell in self.counts if cell[:2] in today}
 
     @cached_property
-    def changed_files(self) -> set[str]:
-        return set(Changes(self.blueprint.design, self.store).files())
-
-    @cached_property
-    def missing_files(self) -> set[str]:
-        folder = self.blueprint.design.program.folder
-        return {name for name in self.store.files if not folder.locate(name).is_file()}
-
-    @cached_property
     def edits(self) -> dict[str, str]:
         """For each method whose code or data are not those of the run, what has changed."""
         changes, edits = Changes(self.blueprint.design, self.store), {}
+        changed_files = set(changes.files())
         for cell, job in self.jobs.items():
             is_known = cell.fingerprint in self.store.fingerprints(job.cell)
             if not is_known and not changes.may_be_harmless(job, cell.fingerprint):
                 edits[cell.method] = changes.explain(cell.method, cell.fingerprint)
-            elif read := self.changed_files & self.store.files_read(cell):
+            elif read := changed_files & self.store.files_read(cell):
                 edits[cell.method] = f"{first_few(sorted(read))} changed"
         return edits
 
@@ -159,7 +163,10 @@ class Chosen(NamedTuple):
 
 
 def choose_subject(store: Store, manifest: Manifest, studies: Iterable[Study]) -> Chosen:
-    """Of the studies that a script runs, or the stages of one, that which made a folder."""
+    """Of the studies that a script runs, or the stages of one, that which made a folder.
+
+    If none fits as it is, one of the folder's name is taken to have been edited.
+    """
     asked, names = read_question(store), []
     edited, namesake = None, None
     for study in studies:

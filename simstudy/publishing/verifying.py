@@ -22,7 +22,6 @@ from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import describe_moves
 from simstudy.store.store import Store
 from simstudy.study import Study
-from simstudy.summary.stored import Stored
 from simstudy.version import VERSION
 from simstudy.words import first_few
 
@@ -54,9 +53,9 @@ def verify(
         sample = whole_number("sample", sample, 1, _LARGEST_SAMPLE)
     (options := Options(workers=workers)).check()
     store = Store(Path(folder))
-    manifest, asked = store.read_manifest(), read_question(store)
+    manifest = store.read_manifest()
     if not isinstance(study, Study):
-        study = find_study_file(manifest, study, ", or pass study= to simstudy.verify")
+        study = find_study_file(manifest, study)
     file = study.file if isinstance(study, Study) else study
     source = Path(file).name if file else "a study in memory"
     found = Verification(
@@ -67,22 +66,9 @@ def verify(
         _check_segments(store, found)
         if (chosen := _load(store, manifest, study, found)) is None:
             return found
-        study, subjects, settled = chosen.study, [chosen.subject], set[str]()
+        subjects, settled = _check_outputs(chosen, found)
         if any(record.discarded for record in store.records) and workers is None:
             options = options.in_one_sandbox()  # Its workers would share a scratch file.
-
-        if has_run_outputs(store.folder.parent):
-            settled |= check_run_outputs(subjects[0], found)
-        elif asked is None:
-            found.left_out.append("a summary or tables, as the folder has none")
-        if asked is not None:
-            from simstudy.publishing.solutions import check_solution
-
-            tried, files = check_solution(store, study, asked, found)
-            settled |= files
-            if tried is not None and not tried.manifest.conditions.same_as(manifest.conditions):
-                subjects.append(tried)
-        _describe_coverage(subjects[0], study if asked is None else None, found)
         replays = [_check_replications(each, sample, options, found) for each in subjects]
     found.checked.append(_describe_platform(subjects, replays[0]))
     if others := other_files(store.folder.parent, settled):
@@ -115,6 +101,25 @@ def _check_segments(store: Store, found: Verification) -> None:
         found.checked.append(f"Store: {len(store.segments):,} segment(s) match their digests.")
 
 
+def _check_outputs(chosen: Chosen, found: Verification) -> tuple[list[Subject], set[str]]:
+    """Of a run and of a search. Returns the results behind them, and the files dealt with."""
+    study, subject = chosen.study, chosen.subject
+    subjects, settled, asked = [subject], set[str](), read_question(subject.store)
+    if has_run_outputs(subject.store.folder.parent):
+        settled |= check_run_outputs(subject, found)
+    elif asked is None:
+        found.left_out.append("a summary or tables, as the folder has none")
+    if asked is not None:
+        from simstudy.publishing.solutions import check_solution
+
+        tried, files = check_solution(subject.store, study, asked, found)
+        settled |= files
+        if tried is not None and not tried.manifest.conditions.same_as(subject.manifest.conditions):
+            subjects.append(tried)
+    _describe_coverage(subject, study if asked is None else None, found)
+    return subjects, settled
+
+
 def _check_replications(
     subject: Subject, sample: int | None, options: Options, found: Verification
 ) -> Recomputation:
@@ -145,16 +150,13 @@ def _describe_coverage(subject: Subject, study: Study | None, found: Verificatio
 
 
 def _describe_platform(subjects: Sequence[Subject], replays: Recomputation) -> str:
-    store = subjects[0].store
-    writers = {writer for each in subjects for writer in Stored(each.manifest, store).writers}
-    records = [record for record in store.records if record.writer in writers]
-    moves = describe_moves(records, replays.versions)
-    libraries = (
-        f"Versions that differ from the run's: {moves}" if moves else "Versions: as in the run"
-    )
-    then, now = store.platforms(writers), sorted(replays.cpus)
-    if not records:
-        libraries = "Versions: not on record"
+    records = [record for subject in subjects for record in subject.records]
+    if moves := describe_moves(records, replays.versions):
+        libraries = f"Versions that differ from the run's: {moves}"
+    else:
+        libraries = "Versions: as in the run" if records else "Versions: not on record"
+    writers = {record.writer for record in records}
+    then, now = subjects[0].store.platforms(writers), sorted(replays.cpus)
     if not now:
         return f"{libraries}."
     if then == now:

@@ -1,13 +1,13 @@
 """What a folder's figures were drawn with. The same tools draw a figure again to the byte."""
 
 import json
-import platform
 import zlib
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 from simstudy.atomic import replacing
+from simstudy.cpu import kind_of_cpu
 from simstudy.design.digest import digest
 from simstudy.version import VERSION
 
@@ -41,7 +41,7 @@ def _present_tools() -> dict[str, str]:
     families = (font_manager.FontProperties(family=[each]) for each in rcParams["font.family"])
     fonts = [Path(font_manager.findfont(each)) for each in families]
     return {
-        "platform": f"{platform.system()} {platform.machine()}",
+        "platform": kind_of_cpu([]),  # A PDF shows the last digits of a summary.
         "simstudy": VERSION,
         **{name: metadata.version(name) for name in _LIBRARIES},
         "FreeType": ft2font.__freetype_version__,
