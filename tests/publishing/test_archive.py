@@ -11,11 +11,18 @@ from pathlib import Path
 import pytest
 
 import simstudy
+from simstudy.cli import main
 from simstudy.publishing.environment import requirements
 from tests.publishing.studies import STUDY, edit, run, verify
 from tests.support import cli, write
 
 pytestmark = pytest.mark.usefixtures("no_figures")
+
+
+@pytest.fixture(autouse=True)
+def no_packages(monkeypatch):
+    """To list them and build the wheel takes longer than all the rest of an archive."""
+    monkeypatch.setattr("simstudy.publishing.archiving.requirements", lambda _: ("", {}))
 
 
 def contents(path):
@@ -44,7 +51,8 @@ def test_data_are_listed_and_included_only_when_asked_for(project):
     assert contents("b.zip").keys() - packed.keys() == {"study/scale.txt"}
 
 
-def test_only_the_runs_own_files_are_packed_and_held_paths_are_told(project):
+def test_only_the_runs_own_files_are_packed_and_held_paths_are_told(project, monkeypatch):
+    monkeypatch.setattr("simstudy.publishing.archiving.requirements", requirements)
     for name in (
         "out/cluster/tls.key",
         "out/logs/job.sh",
@@ -68,6 +76,7 @@ def test_only_the_runs_own_files_are_packed_and_held_paths_are_told(project):
         "study/helper.py",
     } <= packed.keys()
     ours = ["README.md", "requirements.txt", "study/out/store/manifest.json"]
+    assert b"numpy==" in packed["requirements.txt"]
     for place in (project, sys.prefix, Path(simstudy.__file__).parents[1], "://"):
         assert [name for name in ours if str(place).encode() in packed[name]] == []
     assert any(each.startswith("tracebacks") and "means.py" in each for each in told.paths)
@@ -127,19 +136,11 @@ def test_a_scattered_project_verifies_with_the_original_gone(here, monkeypatch):
         """,
     )
     monkeypatch.chdir(home)
-    path = {"PYTHONPATH": str(here / "on_the_path")}
-    cli(
-        "run",
-        "code/design.toml",
-        "--replications",
-        5,
-        "--workers",
-        0,
-        "--out",
-        here / "far out",
-        **path,
-    )
-    cli("archive", here / "far out", here / "a.zip", "--data", **path)
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(here / "on_the_path")
+        simstudy.load("code/design.toml").run(5, workers=0, out=here / "far out")
+    # In new processes, which have imported none of the modules yet.
+    cli("archive", here / "far out", here / "a.zip", "--data", PYTHONPATH=str(here / "on_the_path"))
     names = contents(here / "a.zip").keys()
     assert {"study/data/at load.txt", "study/lib/beside.py", "study/code/far.py"} <= names
     assert "study/code/tools/unused.py" not in names
@@ -160,7 +161,9 @@ def test_a_scattered_project_verifies_with_the_original_gone(here, monkeypatch):
         ("code", "data/x.txt", 'Path(__file__).parents[1] / "data" / "x.txt"'),
     ],
 )
-def test_data_are_found_again_however_their_path_is_typed(here, monkeypatch, working, data, typed):
+def test_data_are_found_again_however_their_path_is_typed(
+    here, quick, monkeypatch, working, data, typed
+):
     write(here / "first" / data, "5")
     text = f"""
         from pathlib import Path
@@ -181,7 +184,9 @@ def test_data_are_found_again_however_their_path_is_typed(here, monkeypatch, wor
     assert verify().verdict == "agrees"
 
 
-def test_data_at_an_absolute_path_are_told_and_their_path_is_not_added(project, tmp_path_factory):
+def test_data_at_an_absolute_path_are_told_and_their_path_is_not_added(
+    project, quick, tmp_path_factory
+):
     far = write(tmp_path_factory.mktemp("far") / "scale.txt", "3")
     run(STUDY.replace('Path(__file__).parent / "scale.txt"', repr(str(far))), "other")
     told = simstudy.archive("other", "a.zip")
@@ -191,7 +196,7 @@ def test_data_at_an_absolute_path_are_told_and_their_path_is_not_added(project, 
     assert far.parent.name.encode() not in contents("a.zip")["data-files.sha256"]
 
 
-def test_a_bundled_study(here):
+def test_a_bundled_study(quick):
     simstudy.load("ttest").run(1000, out="out", workers=0)
     simstudy.archive("out", "a.zip")
     shutil.unpack_archive("a.zip", "unpacked")
@@ -202,6 +207,22 @@ def test_a_bundled_study(here):
         "/gone/conditions/ttest.toml",
     )
     assert verify("out", 2).verdict == "agrees"
+
+
+def test_the_readme_reruns_to_the_same_precision(quick):
+    text = """
+        import simstudy
+        study = simstudy.Study("sized", grid={"scale": [1, 2]})
+        study.method(lambda rng, scale: {"x": rng.normal(0, scale)}, name="draw")
+        study.measure("mean", simstudy.measures.mean("x"))
+        """
+    counts = run(text, mcse={"mean": 0.15}, min_replications=50).status["n_done"].tolist()
+    simstudy.archive("out", "a.zip")
+    readme = contents("a.zip")["README.md"].decode()
+    command = re.search(r"^simstudy (run .*)", readme, re.MULTILINE)[1]
+    assert main([*shlex.split(command), "--workers", "0"]) == 0
+    assert counts[0] < counts[1]
+    assert simstudy.open("rerun").status["n_done"].tolist() == counts
 
 
 def test_simstudy_is_carried_and_never_named():

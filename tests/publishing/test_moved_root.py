@@ -19,7 +19,7 @@ def draw(rng, n):
 """
 
 
-@pytest.mark.usefixtures("no_figures")
+@pytest.mark.usefixtures("quick")
 def test_a_project_under_another_name_is_not_edited(here, monkeypatch):
     write(here / "thesis/code/shifted.py", STUDY)
     write(here / "thesis/shift.txt", "1")

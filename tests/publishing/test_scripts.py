@@ -1,19 +1,21 @@
 """Scripts as people write them: in stages, with two studies, in a function, saving their tables."""
 
+import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.cli import main
 from tests.publishing.studies import edit, snapshot, verify
 from tests.publishing.test_archive import contents
-from tests.support import cli, write
+from tests.support import write
 
-pytestmark = pytest.mark.usefixtures("here", "no_figures")
+pytestmark = pytest.mark.usefixtures("quick", "no_spare")
 
 START = """
 from __future__ import annotations
@@ -53,8 +55,10 @@ if __name__ == "__main__":
 
 
 def execute(text, *arguments):
-    write(Path("script.py"), text)
-    subprocess.run([sys.executable, "script.py", *arguments], check=True, capture_output=True)
+    """As `python script.py` does, but in this process."""
+    script = write(Path("script.py").absolute(), text)
+    with mock.patch.object(sys, "argv", [script.name, *arguments]):
+        runpy.run_path(str(script), run_name="__main__")
 
 
 def test_each_stage_and_study_of_a_script_is_found_and_nothing_is_written(here):
@@ -106,7 +110,7 @@ def test_a_changed_row_that_no_replication_used_shows_after_a_move(here, monkeyp
 
 
 def test_a_study_that_only_main_builds():
-    main = """
+    rest = """
 def main():
     import argparse
     parser = argparse.ArgumentParser()
@@ -116,7 +120,7 @@ def main():
 if __name__ == "__main__":
     main()
 """
-    execute(START + main, "--count", "12")
+    execute(START + rest, "--count", "12")
     found = verify()
     assert (found.verdict, found.n_recomputed) == ("agrees", 24)
     edit("script.py", "default=5", "required=True")
@@ -158,4 +162,4 @@ def test_files_that_no_hook_sees_are_packed_and_missed(here, monkeypatch):
     assert verify().verdict == "agrees"
     Path("../data/shift.txt").unlink()
     assert "shift.txt, which is missing" in verify().obstacles[0]
-    cli("verify", "out", status=3)
+    assert main(["verify", "out"]) == 3

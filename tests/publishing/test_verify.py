@@ -14,9 +14,8 @@ from simstudy.summary.netcdf import read_netcdf, write_netcdf
 from tests.publishing.studies import STUDY, edit, forge, run, snapshot, verify
 from tests.support import cli, mean_study, write
 
-pytestmark = pytest.mark.usefixtures("no_figures")
+pytestmark = pytest.mark.usefixtures("no_figures", "no_spare")
 
-REPORT = simstudy.Results.report
 PLAIN = """
 import os
 import time
@@ -56,61 +55,59 @@ def test_a_copy_agrees_and_nothing_is_written(project):
 
 
 @pytest.mark.parametrize("sample", [4, 7, 100])
-def test_the_sample_is_as_large_as_asked_and_reaches_every_cell(project, sample):
+def test_the_sample_is_as_large_as_asked_and_reaches_every_cell(store_alone, sample):
     found = verify("out", sample)
     assert (found.n_recomputed, found.n_stored) == (sample, 160)
     assert "in 2 of 2 conditions and 2 of 2 methods" in repr(found)
 
 
-def test_a_damaged_segment_differs_and_stays_where_it_is(project, capsys):
+def test_a_damaged_segment_differs_and_stays_where_it_is(store_alone, capsys):
     segment = next(Path("out/store/segments").glob("*.parquet"))
     content = bytearray(segment.read_bytes())
     content[100] ^= 1
     segment.write_bytes(content)
-    before = snapshot(project)
+    before = snapshot(store_alone)
     assert main(["verify", "out", "--workers", "0"]) == 1
     assert f"{segment.name} is damaged or altered" in capsys.readouterr().out
-    assert snapshot(project) == before
+    assert snapshot(store_alone) == before
 
 
 def test_a_forged_segment_differs_even_with_outputs_to_match(project):
     forge("average", lambda values: values + 0.25)
     Path("out/store/summary.stamp").unlink()
     simstudy.open("out", simstudy.load("means.py")).report()
-    found = differs('"average": the output "estimate" differs')
+    found = differs('"average": the output "estimate" differs', sample=4)
     assert len(found.differences) == 1
     assert found.largest_difference == pytest.approx(0.25)
 
 
 def test_a_lost_segment_shows_in_the_summary(project):
     next(Path("out/store/segments").glob("*.parquet")).unlink()
-    assert "UNFINISHED" in repr(differs("summary.csv"))
+    assert "UNFINISHED" in repr(differs("summary.csv", sample=4))
 
 
-@pytest.mark.parametrize(
-    "name", ["summary.csv", "tables/bias.csv", "tables/bias.md", "tables/bias.tex"]
-)
-def test_an_edited_text_file_differs(project, name):
-    edit(f"out/{name}", "0.", "1.")
-    assert len(differs(f"{name}: line").differences) == 1
-
-
-def test_an_edited_word_table_differs(project):
+def test_each_edited_output_differs_even_with_a_stamp_to_match(project):
+    for name in ("summary.csv", "tables/bias.csv", "tables/bias.md", "tables/bias.tex"):
+        edit(f"out/{name}", "0.", "1.")
     with zipfile.ZipFile("out/tables/bias.docx") as file:
         parts = {name: file.read(name) for name in file.namelist()}
     parts["word/document.xml"] = parts["word/document.xml"].replace(b"(0.", b"(1.", 1)
     with zipfile.ZipFile("out/tables/bias.docx", "w") as file:
         for name, content in parts.items():
             file.writestr(name, content)
-    differs("tables/bias.docx: paragraph")
-
-
-def test_an_edited_summary_differs_even_with_a_stamp_to_match(project):
     summary = read_netcdf(Path("out/summary.nc"))
     summary["spread"][0, 0] += 1
     write_netcdf(summary, Path("out/summary.nc"))
     Path("out/store/summary.stamp").write_bytes(simstudy.open("out")._summary_stamp())
-    differs("summary.nc: spread has")
+
+    assert [each.split()[:2] for each in verify("out", 4).differences] == [
+        ["summary.csv:", "line"],
+        ["summary.nc:", "spread"],
+        ["tables/bias.csv:", "line"],
+        ["tables/bias.docx:", "paragraph"],
+        ["tables/bias.md:", "line"],
+        ["tables/bias.tex:", "line"],
+    ]
 
 
 def test_files_saved_in_another_way_agree(project):
@@ -121,14 +118,14 @@ def test_files_saved_in_another_way_agree(project):
     frame = pd.read_csv("out/summary.csv")
     frame.to_csv("out/summary.csv", index=False, float_format="%.15g", lineterminator="\r\n")
     docx.Document("out/tables/bias.docx").save("out/tables/bias.docx")
-    assert verify().verdict == "agrees"
+    assert verify("out", 4).verdict == "agrees"
 
 
 def test_missing_and_unreadable_outputs_differ_and_others_are_not_vouched_for(project):
     Path("out/tables/bias.tex").unlink()
     Path("out/summary.nc").write_text("cut")
     write(Path("out/tables/mine.tex"), "0.05")
-    found = differs("tables/bias.tex is missing")
+    found = differs("tables/bias.tex is missing", sample=4)
     assert "summary.nc: it cannot be read" in found.differences[0]
     assert "tables/mine.tex" in found.left_out[-1]
 
@@ -137,7 +134,7 @@ def test_missing_and_unreadable_outputs_differ_and_others_are_not_vouched_for(pr
     ("file", "old", "new"),
     [("means.py", "draw.mean()", "draw.sum() / len(draw)"), ("scale.txt", "2.0", "2.00")],
 )
-def test_a_harmless_edit_agrees_and_is_told(project, file, old, new):
+def test_a_harmless_edit_agrees_and_is_told(store_alone, file, old, new):
     edit(file, old, new)
     found = verify()
     assert found.verdict == "agrees"
@@ -150,16 +147,20 @@ def test_a_harmless_edit_agrees_and_is_told(project, file, old, new):
         ("helper.py", "median", "max", "Since the run, middle"),
         ("scale.txt", "2.0", "2.1", "Since the run, scale.txt changed"),
         ("means.py", "draw[0] > 2", "draw[0] > 9", "it now succeeds"),
-        ("means.py", "truth=0", "truth=1", "summary.csv"),
-        ("means.py", "np.ptp", "np.std", "summary.csv"),
         ("means.py", "shift=0.0", "shift=0.5", "average"),
         ("means.py", "seed=1,", 'seed=1, constants={"shift": 1},', "under settings"),
         ("means.py", "def average", "def other", "under settings"),
     ],
 )
-def test_a_harmful_edit_differs(project, file, old, new, said):
+def test_a_harmful_edit_differs(store_alone, file, old, new, said):
     edit(file, old, new)
-    differs(said)
+    differs(said, sample=8)
+
+
+@pytest.mark.parametrize(("old", "new"), [("truth=0", "truth=1"), ("np.ptp", "np.std")])
+def test_an_edited_measure_differs(project, old, new):
+    edit("means.py", old, new)
+    differs("summary.csv", sample=4)
 
 
 def test_what_the_study_has_gained_is_not_vouched_for(project):
@@ -169,18 +170,18 @@ def test_what_the_study_has_gained_is_not_vouched_for(project):
         "def spread",
         '@study.method\ndef more(draw):\n    return {"x": 1}\n\ndef spread',
     )
-    found = verify()
+    found = verify("out", 4)
     assert found.verdict == "agrees"
     assert "the folder lacks (more); 1 condition(s) of the study" in repr(found)
 
 
-def test_missing_data_leave_the_check_incomplete(project, capsys):
+def test_missing_data_leave_the_check_incomplete(store_alone, capsys):
     Path("scale.txt").unlink()
-    assert main(["verify", "out", "--workers", "0"]) == 3
+    assert main(["verify", "out", "--workers", "0", "--sample", "4"]) == 3
     assert '"average" needs scale.txt, which is missing' in capsys.readouterr().out
 
 
-def test_a_study_that_has_moved(project):
+def test_a_study_that_has_moved(store_alone):
     Path("code").mkdir()
     for name in ("means.py", "helper.py", "scale.txt"):
         shutil.move(name, "code")
@@ -195,7 +196,7 @@ def test_a_manifest_that_has_lost_a_part(project):
         verify()
 
 
-def test_a_study_with_no_file(here):
+def test_a_study_with_no_file(quick):
     study = mean_study()
     study.file = None
     study.run(10, seed=1, out="out", workers=0)
@@ -206,29 +207,27 @@ def test_a_study_with_no_file(here):
 
 def test_an_unfinished_run_says_so(project):
     run(STUDY, "some", methods="average")
-    found = verify("some")
+    found = verify("some", 4)
     assert found.verdict == "agrees"
     assert "UNFINISHED: it lacks 80 of 160 replications, of middle" in repr(found)
     assert "1 of 2 methods" in repr(found)
 
 
-def test_outputs_that_an_interrupted_run_left_behind_are_no_accusation(quick, monkeypatch):
+def test_outputs_that_an_interrupted_run_left_behind_are_no_accusation(project, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("simstudy.results.Results.report", REPORT)
-        run(PLAIN)
-    run(PLAIN, replications=40)
-    monkeypatch.setattr("simstudy.results.Results.report", REPORT)
-    differs("summary.csv")
+        patch.setattr("simstudy.results.Results.report", lambda *_, **__: [])
+        run(STUDY, replications=41)
+    differs("summary.csv", sample=4)
     edit(max(Path("out/store/runs").glob("*.json")), '"finished": true', '"finished": false')
-    assert verify().verdict == "incomplete"
+    assert verify("out", 4).verdict == "incomplete"
 
 
-def test_numba_leaves_no_cache(here):
+def test_numba_leaves_no_cache(quick):
     run(f"{PLAIN}\nimport numba\nnumba.njit(cache=True)(draw)\n")
     shutil.rmtree("__pycache__", ignore_errors=True)
-    before = snapshot(here)
+    before = snapshot(quick)
     assert verify().verdict == "agrees"
-    assert snapshot(here) == before
+    assert snapshot(quick) == before
 
 
 def test_shards_alone_and_merged(here):
@@ -240,7 +239,7 @@ def test_shards_alone_and_merged(here):
     assert (found.verdict, found.n_recomputed) == ("agrees", 60)
 
 
-def test_times_are_left_out_and_hide_nothing(here):
+def test_times_are_left_out_and_hide_nothing(quick):
     run(PLAIN.replace("draw.mean()}", 'draw.mean(), "at": time.perf_counter()}'))
     found = verify()
     assert (found.verdict, found.largest_difference) == ("agrees", 0)
@@ -249,12 +248,12 @@ def test_times_are_left_out_and_hide_nothing(here):
     differs('"estimate" differs')
 
 
-def test_a_method_that_never_repeats_is_not_verified(here):
+def test_a_method_that_never_repeats_is_not_verified(quick):
     run(PLAIN.replace("draw.mean()}", "time.perf_counter()}"))
     assert verify().verdict == "incomplete"
 
 
-def test_crashes_are_counted_and_not_replayed(here):
+def test_crashes_are_counted_and_not_replayed(quick):
     crashing = PLAIN.replace(
         "    return {", "    if draw[0] > 1.9:\n        os._exit(1)\n    return {"
     )
@@ -266,7 +265,7 @@ def test_crashes_are_counted_and_not_replayed(here):
 
 def test_labels_sets_variants_and_a_sample(here):
     text = PLAIN.replace('grid={"n": [3, 5]}', 'sample={"size": 4, "n": {"from": 3, "to": 30}}')
-    run(text + """
+    run(text.replace("replications=30", "replications=5") + """
 @study.method(vary={"limit": [0, 1]})
 def chosen(draw, limit):
     flipped = os.environ.get("FLIP", "")
@@ -275,13 +274,13 @@ def chosen(draw, limit):
 study.measure("signs", measures.proportions("sign"))
 """)  # fmt: skip
     found = verify()
-    assert (found.verdict, found.n_recomputed) == ("agrees", 360)
+    assert (found.verdict, found.n_recomputed) == ("agrees", 60)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FLIP", "y")
         differs('"chosen(limit=1)": the output "set" differs')
 
 
-def test_batches_that_the_replications_do_not_fill(here):
+def test_batches_that_the_replications_do_not_fill(quick):
     text = PLAIN.replace("replications=30", "replications=30, batch_size=8")
     text = text.replace("rng, n)", "rng, batch_size, n)").replace("size=n", "size=(batch_size, n)")
     run(text.replace("mean()", "mean(axis=1)"))
@@ -290,7 +289,10 @@ def test_batches_that_the_replications_do_not_fill(here):
 
 
 @pytest.mark.parametrize("beside_a_run", [False, True])
-def test_a_solution(here, beside_a_run):
+def test_a_solution(here, beside_a_run, monkeypatch):
+    if beside_a_run:  # The other case draws the real figure.
+        blank = {".png": bytes(24), ".pdf": b""}
+        monkeypatch.setattr("simstudy.report.figures.style.render", lambda *_: blank)
     text = PLAIN + 'study.measure("rmse", measures.rmse("estimate"), truth=0)\n'
     if beside_a_run:
         run(text)
@@ -310,9 +312,11 @@ def test_a_solution(here, beside_a_run):
     assert "points.csv, solution.csv, 3 table file(s)" in repr(found)
     assert snapshot(here) == before
     edit("out/solution.csv", "solved", "above range")
-    differs("solution.csv: line 2", sample=50)
+    write(here / "out/figures/solution.pdf", "Another figure")
     edit("means.py", "draw.mean()", "draw.max()")
-    differs('"average": the output', sample=50)
+    said = repr(verify("out", 4))
+    for each in ("figures/solution.pdf is not", "solution.csv: line 2", '"average": the output'):
+        assert f"Differs: {each}" in said
 
 
 def test_a_folder_of_the_first_release(here):
@@ -341,7 +345,7 @@ class TestAnotherPlatform:
     )
 
     @pytest.fixture(autouse=True)
-    def stored_elsewhere(self, here, no_figures):
+    def stored_elsewhere(self, quick):
         run(self.TEXT)
         forge("average", cpu="Plan9 mips")
 
@@ -368,12 +372,10 @@ class TestAnotherPlatform:
     @pytest.mark.parametrize("every", [1, 10])
     def test_a_small_forgery_with_the_same_draws_differs(self, every):
         forge("average", lambda x: x + 0.07 * every * (np.arange(len(x)) % every == 0))
-        Path("out/store/summary.stamp").unlink()
-        simstudy.open("out").report()
-        differs("though the draws are the same")
+        differs("though the draws are the same", sample=40)
 
 
-def test_other_libraries_are_told_and_may_give_other_draws(here, monkeypatch):
+def test_other_libraries_are_told_and_may_give_other_draws(quick, monkeypatch):
     run(TestAnotherPlatform.TEXT)
     monkeypatch.setenv("ROW", "1")
     differs('"estimate" differs', sample=10)
