@@ -134,14 +134,14 @@ def test_a_line_passes_over_levels_that_are_not_its_own_but_not_over_failures(ma
     np.testing.assert_equal(new.get_data(), [[1, 2, 4, 5], [1, np.nan, np.nan, 5]])
 
 
-def test_a_line_of_differences_passes_over_levels_that_the_reference_lacks(tmp_path):
+def test_a_line_of_differences_passes_over_levels_that_the_reference_lacks(quick):
     study = simstudy.Study("tuned", {"penalty": [1, 2, 3]})
     study.method(lambda rng: {"estimate": 5.0}, name="plain")
     study.method(
         lambda penalty: {"estimate": penalty}, name="ridge", when=lambda penalty: penalty != 2
     )
     study.measure("mean", simstudy.measures.mean())
-    results = study.run(4, seed=1, out=tmp_path, workers=0)
+    results = study.run(4, seed=1, out=quick, workers=0)
     figure = results.figure("lines", "mean", x="penalty", reference="ridge")
     np.testing.assert_array_equal(figure.axes[0].lines[0].get_data(), [[1, 3], [4, 2]])
     assert "unfinished" not in figure.caption

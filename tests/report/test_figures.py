@@ -55,6 +55,11 @@ def test_measures_get_panels_with_scales_of_their_own(summary):
     assert bias.get_ylim()[1] < 0.1 < 0.8 < coverage.get_ylim()[0]
 
 
+def test_a_pdf_embeds_its_font_once_though_it_has_minus_signs(summary):
+    report.figure(summary, "lines", "bias").savefig(pdf := io.BytesIO(), format="pdf")
+    assert pdf.getvalue().count(b"/FontFile2") == 1
+
+
 def test_labels_stay_text_and_the_users_settings_are_untouched(make_summary):
     before = dict(mpl.rcParams)
     names = ["_first", r"$\nosuch$ & 5%"]

@@ -13,8 +13,10 @@ fcntl = pytest.importorskip("fcntl")
 WITH_NO_ROOM = """
 import pathlib, resource, sys
 import numpy as np, xarray as xr
+from simstudy.summary.lazy_dask import defer_dask
 from simstudy.summary.netcdf import write_netcdf
 
+defer_dask()
 resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 try:
     write_netcdf(xr.Dataset({k: ("i", np.arange(5e3)) for k in "abc"}), pathlib.Path(sys.argv[1]))

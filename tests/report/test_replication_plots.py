@@ -49,9 +49,9 @@ def results(request, tmp_path_factory):
     study.measure("gap", measures.difference(reference="hasty"), where="kept")
     study.measure("error", measures.bias(truth="effects"), methods=both)
     study.measure("width", measures.interval_width(), methods=["honest"])
-    study.figure("none", "lines", "error", select={"scale": 9})  # saves drawing the defaults
     out = tmp_path_factory.mktemp("plots")
-    return study.run(replications=60, seed=1, out=out, workers=0)
+    study.run(replications=60, seed=1, out=out, workers=0, shard="1/1")  # A shard has no report.
+    return simstudy.open(out)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import simstudy
 from simstudy import measures
 
 
-def test_paired_differences_of_roots_in_a_study(tmp_path):
+def test_paired_differences_of_roots_in_a_study(quick):
     """`wide` has twice the errors and SEs of `narrow`, so each difference is `narrow`'s value."""
     study = simstudy.Study("twice", batch_size=100)
     study.step(lambda rng, batch_size: rng.gamma(2, size=batch_size), name="x")
@@ -14,10 +14,9 @@ def test_paired_differences_of_roots_in_a_study(tmp_path):
     for name, measure in kinds.items():
         study.measure(name, measure)
         study.measure(f"{name}_gap", measures.difference(measure, reference="narrow"))
-    study.run(400, seed=1, out=tmp_path, workers=0)
+    study.run(400, seed=1, out=quick, workers=0)
 
-    (tmp_path / "summary.nc").unlink()  # so that the stored measures are read
-    summary = simstudy.open(tmp_path).summary
+    summary = simstudy.open(quick).summary  # from the stored measures, as none was saved
     narrow, wide = (summary.sel({"method": name}) for name in ("narrow", "wide"))
     for name in kinds:
         for end in ("", "_mcse", "_n"):

@@ -152,3 +152,17 @@ def test_a_method_without_a_column_keeps_its_other_measures_and_is_named(tests):
 def test_a_p_value_at_alpha_rejects():
     frame = pd.DataFrame({"p": [0.1, 0.11, np.nan]})
     assert summarise(frame, p="p", level=0.9)["rejection_rate"] == 0.5
+
+
+def test_conditions_may_number_their_replications_apart():
+    frame = pd.DataFrame(
+        {
+            "n": [1, 1, 1, 1, 1, 2, 2, 2, 2],
+            "method": [*"aabbb", *"abba"],
+            "replication": [5, 90, 90, 7, 5, 1000, 7, 1000, 7],
+            "estimate": [1.0, 2, 4, 50, 2, 10, 25, 13, 20],
+        }
+    )
+    summary = summarise(frame, method="method", by="n", reference="a")
+    assert summary["difference"].to_numpy().tolist() == [[0, 1.5], [0, 4]]
+    assert summary["mean_n"].to_numpy().tolist() == [[2, 3], [2, 2]]

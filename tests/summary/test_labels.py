@@ -161,6 +161,7 @@ def picked(tmp_path_factory):
     return selection_study().run(60, seed=1, out=tmp_path_factory.mktemp("pick"), workers=0)
 
 
+@pytest.mark.xdist_group("picked")
 def test_shares_are_those_of_the_replications(picked):
     summary, kept = picked.summary, picked.replications.load()
     assert summary["label"].to_numpy().tolist() == [*NAMES, "big", "small"]
@@ -193,6 +194,7 @@ def test_shares_are_those_of_the_replications(picked):
     xr.testing.assert_identical(simstudy.open(picked.folder).summary, summary)
 
 
+@pytest.mark.xdist_group("picked")
 def test_merged_shards_give_the_same(picked, tmp_path):
     study = selection_study()
     for k in (1, 2):
@@ -274,6 +276,7 @@ def test_messages_fill_neither_the_store_nor_the_summary(tmp_path):
     assert 'such as "fine", for 1,800 of its 1,800 values of message' in no_numbers
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_message_that_never_repeats_does_not_make_a_run_stale(tmp_path):
     def choose(rng):
         return {"model": rng.choice(["a", "b"]), "message": f"done at {time.time_ns()}"}

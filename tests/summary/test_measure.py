@@ -1,6 +1,7 @@
 import json
 import pickle
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pytest
@@ -49,7 +50,8 @@ BUILT_IN = {
 EVERY = {**BUILT_IN, "custom": measures.custom(median_bias)}
 
 
-def draw(measure, shape, missing=0.0, seed=0):
+@lru_cache(3)
+def outputs(shape, missing, seed):
     """Skewed estimates that share an error within a replication, as items share a sample."""
     rng = np.random.default_rng(seed)
     shared = rng.gamma(6, 0.25, (*shape[:-2], 1, shape[-1])) - 0.5
@@ -62,17 +64,24 @@ def draw(measure, shape, missing=0.0, seed=0):
     }
     for values in arrays.values():
         values[rng.random(shape) < missing] = np.nan
+    return arrays, 0.5 * estimate + rng.normal(0, 0.5, shape)
+
+
+def draw(measure, shape, missing=0.0, seed=0):
+    """Copies of the outputs that a measure reads."""
+    arrays, baseline = outputs(shape, missing, seed)
     if "baseline" in measure.options:
-        arrays["baseline"] = 0.5 * estimate + rng.normal(0, 0.5, shape)
+        arrays = arrays | {"baseline": baseline}
         lost = np.isnan(arrays["estimate"] + arrays["reference"])  # as `select` pairs them
         arrays = {role: np.where(lost, np.nan, values) for role, values in arrays.items()}
     roles = [*measure.outputs] or ["estimate"]
     if measure.reference:
-        roles += ["reference"] + ["reference_se"] * ("se" in roles)
+        roles += ["reference", "reference_se"] if "se" in roles else ["reference"]
     roles += arrays.keys() & {"baseline"}
-    return {role: arrays[role] for role in roles} | {"truth": np.float64(0.9)}
+    return {role: arrays[role].copy() for role in roles} | {"truth": np.float64(0.9)}
 
 
+@pytest.mark.xdist_group("measure")
 @pytest.mark.parametrize(("pooled", "missing"), [(1, 0.0), (1, 0.2), (3, 0.2)])
 @pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "bias_eliminated_coverage"])
 def test_monte_carlo_se_is_the_spread_over_repeated_studies(name, pooled, missing):

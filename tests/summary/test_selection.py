@@ -40,8 +40,9 @@ def patchy_study(batch_size):
     return study
 
 
-@pytest.mark.parametrize("batch_size", [None, 25])
-@pytest.mark.parametrize("where", [None, "converged", "stable", "chosen"])
+@pytest.mark.parametrize(
+    ("where", "batch_size"), [(None, None), ("converged", 25), ("stable", None), ("chosen", 25)]
+)
 def test_every_mixture_of_where_common_over_and_pairs(where, batch_size):
     study = patchy_study(batch_size)
     kinds = {

@@ -6,6 +6,8 @@ import pytest
 
 from simstudy import InputError, Study, measures, summarise
 
+pytestmark = pytest.mark.usefixtures("quick")
+
 
 def study_with(text, usual=float):
     """In two conditions, `odd` gives the text in every fourth replication."""
