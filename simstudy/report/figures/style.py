@@ -1,7 +1,7 @@
 """The look of every figure, and how figures are saved."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -50,7 +50,7 @@ _STYLE: dict[Any, Any] = {
         for key, value in {"labelsize": 7.5, "major.size": 2.5, "major.width": 0.6}.items()
     },
 }
-_UNDATED = {".pdf": {"CreationDate": None}, ".svg": {"Date": None}}
+_METADATA = {".pdf": {"CreationDate": None}, ".png": None}  # for each of a figure's files
 
 
 @contextmanager
@@ -86,18 +86,14 @@ def png_bytes(figure: matplotlib.figure.Figure, dpi: int = DPI) -> bytes:
     return image.getvalue()
 
 
-def save_figure(
-    figure: matplotlib.figure.Figure, stem: Path, suffixes: Sequence[str] = (".pdf", ".png")
-) -> bytes:
-    """Write `stem` with each suffix added, and return the PNG for use in a page."""
-    contents = render(figure, suffixes)
+def save_figure(figure: matplotlib.figure.Figure, stem: Path) -> bytes:
+    """Write `stem` as a PDF and as a PNG, and return the PNG for use in a page."""
+    contents = render(figure)
     write_files(stem, contents)
-    return contents.get(".png") or png_bytes(figure)
+    return contents[".png"]
 
 
-def render(
-    figure: matplotlib.figure.Figure, suffixes: Sequence[str] = (".pdf", ".png")
-) -> dict[str, bytes]:
+def render(figure: matplotlib.figure.Figure) -> dict[str, bytes]:
     """The contents of a figure's files, by suffix.
 
     The same figure always gives the same bytes. Its layout is worked out once, and then fixed.
@@ -109,9 +105,9 @@ def render(
             figure.set_dpi(DPI)
             engine.execute(figure)
             figure.set_layout_engine(None)
-        for suffix in suffixes:
+        for suffix, metadata in _METADATA.items():
             file = io.BytesIO()
-            figure.savefig(file, format=suffix[1:], dpi=DPI, metadata=_UNDATED.get(suffix))
+            figure.savefig(file, format=suffix[1:], dpi=DPI, metadata=metadata)
             contents[suffix] = file.getvalue()
     return contents
 
