@@ -16,6 +16,7 @@ MEASURES = {
     "sets": measures.proportions("selected"),
     "sets, paired": measures.difference(measures.proportions("selected"), reference="m0"),
     "accuracy": measures.accuracy("selected", truth="support"),
+    "medians, paired": measures.difference(measures.median(), reference="m0"),
     "rank": measures.rank(truth=0),
     "seconds": measures.seconds(),
     "failure_rate": measures.failure_rate(),
@@ -39,14 +40,15 @@ def main():
             study.method(analyse, name=f"m{k}")
         study.measure("accuracy", MEASURES["accuracy"])
         with tempfile.TemporaryDirectory() as folder:
-            stored = study.run(replications, seed=1, out=folder, workers=0, shard="1/1")._stored
+            study.run(replications, seed=1, out=folder, workers=0, shard="1/1")
             for name, measure in MEASURES.items():
                 seconds = []
                 for _ in range(2):  # The first may import a library.
+                    stored = simstudy.open(folder)._stored  # It has met no labels yet.
                     began = time.process_time()
                     summarise_store(stored, {name: measure}, {}, {})
                     seconds.append(time.process_time() - began)
-                print(f"{3 * n_conditions * replications:>10,} rows  {name:<13} {seconds[1]:.3f} s")
+                print(f"{3 * n_conditions * replications:>10,} rows  {name:<15} {seconds[1]:.3f} s")
 
 
 if __name__ == "__main__":
