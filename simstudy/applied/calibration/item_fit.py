@@ -16,7 +16,7 @@ from simstudy.irt.takers import Takers
 from simstudy.report.page import Page
 
 _MOST_NAMED = 5
-_ENOUGH_USED = 0.5  # of the people
+_ENOUGH_USED = 0.5  # of the answers
 _MOST_PAIRS = 20_000  # in the table: every pair of 200 items
 
 
@@ -31,7 +31,7 @@ class ItemChecks:
     notes: tuple[str, ...]
     """What could not be checked, and why."""
     is_partial: bool
-    """Whether S-X2 left out so many people that it may have missed an item."""
+    """Whether S-X2 left out so many answers that it may have missed an item."""
 
     @property
     def remarks(self) -> tuple[str, ...]:
@@ -99,7 +99,7 @@ class ItemChecks:
             said.append("No two items clearly have much more in common than the model allows.")
         report.bullets([*said, *self.notes])
         report.paragraph(
-            "An item is named if, among people with the same summed score, its answers typically "
+            "An item is named if, among people of like ability, its answers typically "
             f"differ from the model's by {100 * GAP_THAT_MATTERS:.0f} percentage points or more, "
             "and S-X2 rules out chance. Q3 is the correlation of two items' residuals, and a pair "
             f"is named if it is {EXCESS_THAT_MATTERS} or more above the mean. item_fit.csv and "
