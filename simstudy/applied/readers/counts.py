@@ -12,6 +12,7 @@ from simstudy.arrays import IntArray
 from simstudy.errors import InputError
 
 _COUNT_NAMES = re.compile(r"freq(uency|uencies|s)?|counts?|n|f?weights?|wt|w")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
 _LARGEST_COUNT = 10**9
 _ROWS_COMPARED = 5000
 
@@ -24,6 +25,11 @@ def read_counts(column: SheetColumn) -> IntArray:
         f", but --weights takes numbers of people: whole numbers from 0 to {_LARGEST_COUNT:,}. "
         "Sampling weights would give wrong standard errors.",
     )
+    if any(label.isdigit() for label in column.labels):  # so these are no decimals
+        column.refuse(
+            np.array([bool(_THOUSANDS.fullmatch(label)) for label in column.labels]),
+            ", written as if in thousands. Save the counts with no separator between the digits.",
+        )
     if not values.any():
         raise InputError(f"{column.place} holds only zeros, so there are no people.")
     return values.astype(np.int64)[column.codes]

@@ -215,3 +215,10 @@ def test_an_item_whose_formulas_failed_is_not_left_out(rows):
     table.loc[rows, "tired"] = "#REF!"
     with pytest.raises(InputError, match=r'"tired".*formula'):
         read(table)
+
+
+@pytest.mark.parametrize("thousand", ["1,000", "1.000"])
+def test_a_thousand_people_are_not_taken_for_one(thousand):
+    with pytest.raises(InputError, match="as if in thousands"):
+        read(SCORES.assign(n=["2"] * 199 + [thousand]), weights="n")
+    assert read(SCORES.assign(n=thousand), weights="n").weights.sum() == 200
