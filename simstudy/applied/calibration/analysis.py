@@ -26,6 +26,7 @@ from simstudy.applied.readers.options import Reading, ReadingKeywords
 from simstudy.applied.readers.parameters import with_reversals
 from simstudy.applied.readers.reader import TableSource
 from simstudy.applied.readers.responses import read_responses
+from simstudy.applied.threads import one_blas_thread
 from simstudy.console import printable
 from simstudy.errors import InputError
 from simstudy.irt.calibration import calibrate
@@ -87,19 +88,21 @@ def fit(
     if (freed := sample.choose(free)) and group is None:
         raise InputError("--free lets items differ by group. Add --group, the column of groups.")
     arguments = sample.calibration_arguments(model, reference, declared)
-    calibration = calibrate(**arguments, free=freed, latent=key(latent))
-    populations = populations_of(calibration.groups)
-    statistics, fit_notes = fit_frame({"fitted": calibration})
+    with one_blas_thread():
+        calibration = calibrate(**arguments, free=freed, latent=key(latent))
+        populations = populations_of(calibration.groups)
+        statistics, fit_notes = fit_frame({"fitted": calibration})
+        items = items_frame(populations, scales_of(calibration), calibration, {})
+        scores, checks = scores_frame(sample, populations), ItemChecks.of_calibration(calibration)
     against, doubts = reversed_items(sample.responses)
     warnings = [against, *report.fit_warnings(statistics)]
-    items = items_frame(populations, scales_of(calibration), calibration, {})
     return FittedModel(
         items=with_reversals(items, sample.responses.reversed_from),
-        scores=scores_frame(sample, populations),
+        scores=scores,
         summed_scores=summed_scores_frame(populations),
         fit=statistics,
         distribution=distribution_frame(populations),
-        checks=ItemChecks.of_calibration(calibration),
+        checks=checks,
         warnings=tuple(filter(None, warnings)),
         notes=(*sample.notes(), *doubts, *calibration.notes, *fit_notes),
         calibration=calibration,

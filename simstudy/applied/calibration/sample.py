@@ -74,13 +74,10 @@ class Respondents:
 
     def _models(self, model: str | Sequence[str]) -> list[str]:
         """One model for all; or "3pl,gpcm", for binary items and the rest; or one for each."""
-        names = [key(name) for name in (model.split(",") if isinstance(model, str) else model)]
-        for name in names:
-            if name not in MODELS:
-                raise InputError(f'There is no model "{name}". {suggest(name, MODELS)}')
         if not isinstance(model, str):
-            return names
-        return [names[0 if len(scores) <= 2 else -1] for scores in self.responses.scores]
+            return [_known_model(name) for name in model]
+        binary, wider = binary_and_wider(model)
+        return [binary if len(scores) <= 2 else wider for scores in self.responses.scores]
 
     def _reference(self, reference: object | None) -> str:
         sizes = {
@@ -119,3 +116,17 @@ class Respondents:
                 "missing at random; a person with one has no summed score."
             )
         return notes
+
+
+def binary_and_wider(model: str) -> tuple[str, str]:
+    """What --model names for binary items, and for those with more scores."""
+    names = [_known_model(name) for name in model.split(",")]
+    if len(names) > 2:
+        raise InputError('--model takes one name, or two as in "3pl,gpcm".')
+    return names[0], names[-1]
+
+
+def _known_model(name: str) -> str:
+    if key(name) not in MODELS:
+        raise InputError(f'There is no model "{key(name)}". {suggest(key(name), MODELS)}')
+    return key(name)

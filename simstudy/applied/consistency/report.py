@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from simstudy.applied.calibration.report import (
@@ -17,6 +16,7 @@ from simstudy.applied.calibration.report import (
 )
 from simstudy.applied.calibration.tables import where
 from simstudy.applied.consistency import criteria_report, groups_report
+from simstudy.applied.consistency.observed import whose
 from simstudy.applied.consistency.results import ConsistencyResults
 from simstudy.applied.consistency.tables import (
     administrations_table,
@@ -34,7 +34,6 @@ from simstudy.applied.consistency.tables import (
     whole_population,
 )
 from simstudy.applied.readers.cells import listing
-from simstudy.applied.readers.parameters import EVERYONE
 from simstudy.report.numbers import percent
 from simstudy.report.page import Page
 
@@ -79,10 +78,10 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
         "the items measure."
     )
     report.bullets(_MEANINGS)
-    whose = _for(analysis, next(iter(analysis.model.groups)))
+    among = _for(analysis, next(iter(analysis.model.groups)))
     report.figure(
         images["figure1"],
-        f"Figure 1. The scores that one person{whose} could get, at a given level of the trait.",
+        f"Figure 1. The scores that one person{among} could get, at a given level of the trait.",
     )
 
     report.heading("Whom to screen again")
@@ -137,12 +136,10 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
 
 
 def _introduction(analysis: ConsistencyResults) -> str:
-    n = (
-        0
-        if analysis.scores is None
-        else int(np.sum(analysis.scores.get("weight", len(analysis.scores))))
-    )
-    people = {0: "", 1: "1 person, "}.get(n, f"{n:,} people, ")
+    people = ""
+    if (scores := analysis.scores) is not None:
+        n = scores["weight"].sum() if "weight" in scores else len(scores)
+        people = "1 person, " if n == 1 else f"{n:,} people, "
     names = class_names(analysis.cuts)
     rule = (
         f"A score of {names[1]} is positive"
@@ -153,7 +150,7 @@ def _introduction(analysis: ConsistencyResults) -> str:
 
 
 def _for(analysis: ConsistencyResults, group: object) -> str:
-    return f" in group {group}" if len(analysis.model.groups) > 1 else ""
+    return whose(group) if len(analysis.model.groups) > 1 else ""
 
 
 def _headline(analysis: ConsistencyResults) -> str:
@@ -197,15 +194,14 @@ def _findings(analysis: ConsistencyResults) -> Iterator[str]:
         yield "These results use a flexible distribution of the trait, in place of a normal one."
     yield from groups_report.findings(analysis)
     if analysis.observed is not None and pd.notna((row := analysis.observed.iloc[-1])["alpha"]):
-        whose = "" if row["group"] == EVERYONE else _for(analysis, row["group"])
         among = ""
         if row["n_complete"] < row["n"]:
             among = f", among the {row['n_complete']:,} who answered every item"
-        yield f"Coefficient alpha{whose} is {estimate_text(row, 'alpha')}{among}."
+        alpha = estimate_text(row, "alpha")
+        yield f"Coefficient alpha{_for(analysis, row['group'])} is {alpha}{among}."
     if analysis.retest is not None and (row := analysis.retest.iloc[-1])["n"]:
-        whose = "" if row["group"] == EVERYONE else _for(analysis, row["group"])
         yield (
-            f"On the retest of {row['n']:,} people{whose}, consistency was "
+            f"On the retest of {row['n']:,} people{_for(analysis, row['group'])}, consistency was "
             f"{estimate_text(row, 'consistency')} and the correlation "
             f"{estimate_text(row, 'correlation')}."
         )

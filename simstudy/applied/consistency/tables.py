@@ -6,9 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from simstudy.applied.calibration.report import (
-    p_value,
-)
+from simstudy.applied.calibration.report import p_value
 from simstudy.applied.calibration.tables import where
 from simstudy.applied.consistency.comparisons import ESTIMATORS
 from simstudy.applied.consistency.model import ACCOUNTED, IGNORED

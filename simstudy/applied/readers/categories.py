@@ -42,7 +42,8 @@ class DeclaredScales:
         return self.by_item.get(key(name), self.usual)
 
     def check_names(self, source: str, items: Sequence[str]) -> None:
-        for name in self.by_item.keys() - map(key, items):
+        if unknown := sorted(self.by_item.keys() - map(key, items)):
+            name = unknown[0]
             raise InputError(f'--categories: {source} has no item "{name}". {suggest(name, items)}')
 
     def scales(self, chosen: Mapping[str, IntArray]) -> dict[str, IntArray]:

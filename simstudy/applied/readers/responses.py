@@ -1,6 +1,7 @@
 """People's answers to items, as categories and scores."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -259,7 +260,8 @@ def _categories(columns: Sequence[SheetColumn], scores: Sequence[IntArray]) -> N
     """The answers (person, item), turned from columns to rows in blocks, to spare memory."""
     tables = [_categories_of_labels(*pair) for pair in zip(columns, scores, strict=True)]
     categories = np.empty((len(columns[0].codes), len(columns)), dtype=np.int8)
-    for start in range(0, len(categories), _BLOCK):
+
+    def fill(start: int) -> None:
         block = slice(start, start + _BLOCK)
         by_item = np.empty(categories[block].shape[::-1], dtype=np.int8)
         for answers, column, of_label in zip(by_item, columns, tables, strict=True):
@@ -268,6 +270,9 @@ def _categories(columns: Sequence[SheetColumn], scores: Sequence[IntArray]) -> N
             else:
                 of_label.take(column.codes[block], out=answers, mode="clip")
         categories[block] = by_item.T
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(fill, range(0, len(categories), _BLOCK)))
     return categories
 
 

@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Unpack
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from simstudy.applied.keywords import for_python
 from simstudy.applied.outputs import paths_among
@@ -18,15 +17,12 @@ from simstudy.applied.subscores import tables
 from simstudy.applied.subscores.choice import Choice
 from simstudy.applied.subscores.model import AUTO, calibrated, from_bank, model_name
 from simstudy.applied.subscores.saving import SubscoreAnalysis
+from simstudy.applied.threads import one_blas_thread
 from simstudy.consistency.population import Population
 from simstudy.errors import InputError, real_number, whole_number
 from simstudy.irt import Items
 from simstudy.irt.forms import sum_over
-from simstudy.subscores import (
-    Sitting,
-    compare,
-    person_fit,
-)
+from simstudy.subscores import Sitting, compare, person_fit
 
 # The permutation null takes a sample of people when there are more of them than this, or more
 # forms than their rule's limit. The limits differ as the rules' costs for each form do.
@@ -120,8 +116,7 @@ def analyse_subscores(
     )
     if file is not None:
         file.check_reversals(answers.items, answers.reversed_from)
-    # The matrix products here are many and small. On a busy machine threads slow them tenfold.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         if bank is None:
             scoring = calibrated(answers, model, choice.needs_rasch)
         else:
@@ -132,24 +127,22 @@ def analyse_subscores(
     n_tests = len(answers.subscales) if adjust else 1
     level = alpha / 2 / n_tests
 
-    membership, sample = (
-        answers.membership,
-        sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule]),
-    )
-    with threadpool_limits(1, "blas"), ThreadPoolExecutor(1) as beside:
+    membership = answers.membership
+    sample = sitting.sample(_NULL_PEOPLE, _NULL_FORMS[choice.rule])
+    with one_blas_thread(), ThreadPoolExecutor(1) as beside:
         drawn = beside.submit(
             tables.Null.draw, seed, sitting, sample, membership, judge, level, permutations
         )
         patterns = beside.submit(person_fit, sitting, membership)
+        checks = beside.submit(scoring.item_checks)
         comparison = compare(sitting, membership, judge)
         flags = comparison.flags(level)
         flaggable = comparison.percent_flaggable(level, answers.weights)
         reported = ~((flaggable == 0) | (flaggable < min_flaggable))
         by_form, pooled = tables.value_added(answers, sitting, flags, notes)
-        fit = patterns.result()
+        fit, null = patterns.result(), drawn.result()
         by_person = beside.submit(tables.flags, answers, sitting, comparison, level, fit, reported)
-        checks = scoring.item_checks()
-        null = drawn.result()
+        by_ability = tables.by_ability(sitting, flags, null)
     if not reported.all():
         whom = f"{min_flaggable:g}% of people" if min_flaggable else "anyone"
         notes.append(
@@ -181,10 +174,10 @@ def analyse_subscores(
             percent_flaggable=flaggable, reported=reported
         ),
         odd_patterns=tables.OddPatterns.of(fit, flags, answers.weights),
-        checks=checks,
+        checks=checks.result(),
         forms=by_form,
         by_length=null.by_length,
-        by_ability=tables.by_ability(sitting, flags, null),
+        by_ability=by_ability,
         items=None if bank else _on_own_coding(sitting.items, answers),
         reversed_from=answers.reversed_from,
         level=level,

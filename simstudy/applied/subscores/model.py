@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from simstudy.applied.calibration.item_fit import ItemChecks
+from simstudy.applied.calibration.sample import binary_and_wider
 from simstudy.applied.readers.cells import key, listing
 from simstudy.applied.readers.subscale_responses import SubscaleResponses
 from simstudy.arrays import BoolArray
-from simstudy.errors import InputError, suggest
-from simstudy.irt import MISSING, MODELS, Items
+from simstudy.errors import InputError
+from simstudy.irt import MISSING, Items
 from simstudy.irt.forms import Forms, tally
 from simstudy.irt.item_fit import fit_to
 from simstudy.irt.jml import fit_jml
@@ -51,13 +52,10 @@ class Scoring:
 
 def model_name(model: str) -> str:
     """`AUTO`, one of `MODELS`, or two of them for binary items and the rest."""
-    names = [key(name) for name in str(model).split(",")]
-    for name in names:
-        if name not in MODELS and names != [AUTO]:
-            raise InputError(f'There is no model "{name}". {suggest(name, [AUTO, *MODELS])}')
-    if len(names) > 2:
-        raise InputError('--model takes one name, or two as in "3pl,gpcm".')
-    return ",".join(dict.fromkeys(names))
+    if key(model) == AUTO:
+        return AUTO
+    binary, wider = binary_and_wider(str(model))
+    return binary if binary == wider else f"{binary},{wider}"
 
 
 def from_bank(answers: SubscaleResponses, bank: Items) -> Scoring:
@@ -73,8 +71,8 @@ def calibrated(answers: SubscaleResponses, model: str, needs_rasch: str) -> Scor
     """`needs_rasch` names an option that was given, if it presumes the Rasch scale."""
     try:
         if model not in (AUTO, "rasch"):
-            names = model.split(",")
-            return _marginal(answers, np.full(len(answers.items), names[0]), names[-1])
+            binary, wider = binary_and_wider(model)
+            return _marginal(answers, np.full(len(answers.items), binary), wider)
         rasch = _jml(answers)
         misfit = find_misfit(rasch.sitting, answers.membership)
         if misfit is None or model == "rasch":

@@ -1,7 +1,7 @@
 """One person's results, in words for that person."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple, Self
@@ -11,6 +11,7 @@ import numpy as np
 
 from simstudy.arrays import FloatArray
 from simstudy.proportions import wilson_interval
+from simstudy.words import joined
 
 
 class Yardstick(NamedTuple):
@@ -103,7 +104,7 @@ class PersonProfile:
         """What the flags mean for this person."""
         if not self.areas and not self.withheld:
             return ["No answers of yours were recorded in these areas."]
-        low, high = (_joined(a.name for a in self.areas if a.flag == flag) for flag in "LH")
+        low, high = (joined(a.name for a in self.areas if a.flag == flag) for flag in "LH")
         than, said = self.yardstick.than, []
         if high:
             said.append(f"In {high}, you did better than {than}.")
@@ -114,7 +115,7 @@ class PersonProfile:
         elif any(area.flag == "NS" for area in self.areas):
             said.append("Elsewhere, any difference is small enough to be chance.")
         if self.withheld:
-            said.append(f"There are too few questions to report on {_joined(self.withheld)}.")
+            said.append(f"There are too few questions to report on {joined(self.withheld)}.")
         return [*said, self._advice(low)]
 
     def _advice(self, low: str) -> str:
@@ -149,11 +150,6 @@ def page_names(persons: Mapping[int, str]) -> dict[int, str]:
 def _band(share: float, n_items: int) -> tuple[float, float]:
     low, high = wilson_interval(share, n_items, z=1)
     return float(low), float(high)
-
-
-def _joined(names: Iterable[str]) -> str:
-    *others, last = [*names] or [""]
-    return f"{', '.join(others)} and {last}" if others else last
 
 
 @cache

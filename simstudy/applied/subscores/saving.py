@@ -1,12 +1,11 @@
 """What `analyse_subscores` returns, and the files that it saves."""
 
-import shutil
-import textwrap
 from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
 
+from simstudy.applied.calibration.report import wrapped
 from simstudy.applied.outputs import file_names, write_files
 from simstudy.applied.readers.parameters import parameter_columns, score_columns, with_reversals
 from simstudy.applied.subscores.profiles import page_names
@@ -50,16 +49,12 @@ class SubscoreAnalysis(SubscoreResults):
         files.remove_stale(keep=earlier_pages if same_flags else ())
 
     def __repr__(self) -> str:
-        width = min(shutil.get_terminal_size().columns, 100)
-        facts = [
-            textwrap.fill(f"{name:<6} {text}", width, subsequent_indent=" " * 7)
-            for name, text in self.facts.items()
-        ]
+        facts = [wrapped(f"{name:<6} {text}", " " * 7) for name, text in self.facts.items()]
         said = [*self.notes, *self.checks.remarks]
         if self.odd_patterns.are_many:
             said.append(self.odd_patterns.finding)
-        notes = [textwrap.fill(f"- {note}", width, subsequent_indent="  ") for note in said]
-        warning = textwrap.fill(f"Warning: {self.misfit}", width) if self.misfit else ""
+        notes = [wrapped(f"- {note}", "  ") for note in said]
+        warning = wrapped(f"Warning: {self.misfit}") if self.misfit else ""
         parts = [warning, "\n".join(facts), self.table().to_text(), "\n".join(notes)]
         return printable("\n\n".join(filter(None, parts)))
 
