@@ -5,12 +5,14 @@ correlation says how far they are the same trait. With answers at hand, the join
 then freed from that shape.
 """
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import special
 
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import analytic_classes
@@ -19,11 +21,15 @@ from simstudy.consistency.intervals import IntervalEstimate
 from simstudy.consistency.observed import complete_rows, rate
 from simstudy.consistency.population import Population, density_weights
 from simstudy.errors import InputError
-from simstudy.irt.likelihood import log_table, posterior
+from simstudy.irt.likelihood import Patterns, log_table, posterior
+from simstudy.proportions import Z_95
 
 _NORMAL_SCORES = np.linspace(-5.5, 5.5, 224)  # each trait is laid on this grid by its quantiles
 _MOST_ROWS = 20_000  # these fix a correlation to about .005
 _EM_STEPS = 10  # the classes settle within a few, long before the shares grow spiky
+
+Statistic = Callable[[Population], float]
+"""A number that depends on a screener's parameters."""
 
 
 class Agreement(NamedTuple):
@@ -61,9 +67,10 @@ class TwoTraits:
         One correlation would overstate agreement at the cuts if the traits are closest far from
         them, as when many people have no symptoms on either screener.
         """
-        answers = first_answers, second_answers
-        ours, theirs, people = _likelihoods(self.first, self.second, *answers, counts)
-        shares = self.shares
+        one, other, people = _sampled(
+            self.first, self.second, first_answers, second_answers, counts
+        )
+        ours, theirs, shares = one.likelihood, other.likelihood, self.shares
         for _ in range(_EM_STEPS):
             weights = people / people.sum() / np.vecdot(ours @ shares, theirs)
             shares = np.maximum(shares * ((ours.T * weights) @ theirs), 1e-60)  # underflow is slow
@@ -114,47 +121,94 @@ def trait_correlation(
     first_answers: ArrayLike,
     second_answers: ArrayLike,
     counts: ArrayLike = 1,
+    calibration_variance: Callable[[Statistic, Statistic], float] | None = None,
 ) -> IntervalEstimate:
     """The correlation that makes the same people's answers most likely, given the items.
 
     Answers are item scores (person, item), NaN for a blank. The limits are the likelihood ratio's.
+    They take the two populations as known, unless `calibration_variance` is given. That returns
+    the sampling variance of the sum of a statistic of the first and one of the second.
     """
     from scipy import optimize  # slow to load
 
-    ours, theirs, people = _likelihoods(first, second, first_answers, second_answers, counts)
+    one, other, people = _sampled(first, second, first_answers, second_answers, counts)
 
+    @cache
     def deviance(correlation: float) -> float:
-        return float(-2 * people @ np.log(np.vecdot(ours @ _copula(correlation), theirs)))
+        joint = np.vecdot(one.likelihood @ _copula(correlation), other.likelihood)
+        return float(-2 * people @ np.log(joint))
 
     best = optimize.minimize_scalar(deviance, bounds=(-1, 1), method="bounded")
-    ceiling = best.fun + special.chdtri(1, 0.05)
 
-    def limit(end: float) -> float:
-        if deviance(end) <= ceiling:
-            return end
-        return float(optimize.brentq(lambda r: deviance(r) - ceiling, best.x, end, xtol=1e-5))
+    def limit(end: float, inflation: float) -> float:
+        def beyond(correlation: float) -> float:
+            # The root of the deviance is nearly straight, so its crossing takes few steps.
+            return math.sqrt(max(deviance(correlation) - best.fun, 0) / inflation) - Z_95
 
-    return IntervalEstimate(float(best.x), limit(-1.0), limit(1.0))
+        return end if beyond(end) <= 0 else float(optimize.brentq(beyond, best.x, end, xtol=1e-5))
+
+    low, high = limit(-1.0, inflation=1), limit(1.0, inflation=1)
+    if calibration_variance is not None:
+        from_answers, statistics = _log_likelihood_ratio(one, other, people, low, high)
+        inflation = 1 + calibration_variance(*statistics) / from_answers
+        low, high = limit(-1.0, inflation), limit(1.0, inflation)
+    return IntervalEstimate(float(best.x), low, high)
 
 
-def _likelihoods(
+class _Answers(NamedTuple):
+    """To one screener."""
+
+    patterns: Patterns
+    likelihood: FloatArray
+    """Shaped (row, normal score), up to a factor for each row."""
+
+    @classmethod
+    def of(cls, population: Population, scores: FloatArray) -> Self:
+        patterns = population.items.categories(scores)
+        return cls(patterns, posterior(patterns, _log_probabilities(population))[0])
+
+
+def _sampled(
     first: Population,
     second: Population,
     first_answers: ArrayLike,
     second_answers: ArrayLike,
     counts: ArrayLike,
-) -> tuple[FloatArray, FloatArray, FloatArray]:
-    """Of each screener's answers (row, normal score), up to a factor; and the rows' counts."""
-    n_rows = len(np.asarray(first_answers))
-    rows = np.random.default_rng(0).permutation(n_rows)[:_MOST_ROWS]
+) -> tuple[_Answers, _Answers, FloatArray]:
+    """The answers to each screener in at most `_MOST_ROWS` rows, and those rows' counts."""
+    ours, theirs = np.asarray(first_answers, dtype=float), np.asarray(second_answers, dtype=float)
+    rows = np.random.default_rng(0).permutation(len(ours))[:_MOST_ROWS]
+    people = np.broadcast_to(counts, len(ours))[rows].astype(float)
+    return _Answers.of(first, ours[rows]), _Answers.of(second, theirs[rows]), people
 
-    def of(population: Population, answers: ArrayLike) -> FloatArray:
-        items = population.items
-        logs = log_table(items.probabilities(population.quantiles(_NORMAL_SCORES)).T)
-        return posterior(items.categories(np.asarray(answers, dtype=float)[rows]), logs)[0]
 
-    people = np.broadcast_to(counts, n_rows)[rows].astype(float)
-    return of(first, first_answers), of(second, second_answers), people
+def _log_probabilities(population: Population) -> FloatArray:
+    """Shaped (category, item, normal score)."""
+    return log_table(population.items.probabilities(population.quantiles(_NORMAL_SCORES)).T)
+
+
+def _log_likelihood_ratio(
+    one: _Answers, other: _Answers, people: FloatArray, low: float, high: float
+) -> tuple[float, list[Statistic]]:
+    """Of two correlations: its variance over answers, and its change with each screener's items.
+
+    The estimate lies where this ratio is 0, so whatever moves the ratio moves the estimate. A
+    derivative would do the same, but has no value at a correlation of 1.
+    """
+    statistics = []
+    for own, across in ((one, other), (other, one)):
+        # The copula is symmetric, so it serves in both directions.
+        at_low, at_high = (own.likelihood * (across.likelihood @ _copula(r)) for r in (low, high))
+        under_low, under_high = at_low.sum(axis=1), at_high.sum(axis=1)
+        shift = at_high / under_high[:, None] - at_low / under_low[:, None]
+        statistics.append(_weighted_log_likelihood(own.patterns, people[:, None] * shift))
+    return float(people @ np.log(under_high / under_low) ** 2), statistics
+
+
+def _weighted_log_likelihood(patterns: Patterns, weights: FloatArray) -> Statistic:
+    """The sum over rows and normal scores, with the weights first added up for each answer."""
+    totals = np.array([(patterns == k).T @ weights for k in range(patterns.max() + 1)])
+    return lambda population: float(np.vdot(totals, _log_probabilities(population)[: len(totals)]))
 
 
 def _copula(correlation: float) -> FloatArray:

@@ -32,7 +32,7 @@ def assert_same_estimates(ours, theirs):
     pd.testing.assert_frame_equal(*(rows.loc[:, :"positive_rate"] for rows in of_the_model))
 
 
-def test_groups_with_users_text_are_saved_and_read_back(data, tmp_path):
+def test_groups_with_users_text_are_saved_and_read_back(data, tmp_path, monkeypatch, drawn):
     data["sex"] = data["sex"].replace({"male": "<b>=1+1</b>", "female": "=$f_1$"})
     data.loc[data["sex"] == "=$f_1$", "q3"] = data["q3"].clip(lower=1)
     analysis = simstudy.analyse_consistency(data, cut=6, group="sex", anchors="q1,q2")
@@ -57,6 +57,7 @@ def test_groups_with_users_text_are_saved_and_read_back(data, tmp_path):
 
     with pytest.raises(InputError, match="would replace"):
         scored.save(tmp_path)
+    monkeypatch.setattr("simstudy.report.figures.style.save_figure", lambda *_: bytes(24))
     simstudy.analyse_consistency(parameters=BANK, cut=6).save(tmp_path)
     assert not (tmp_path / "dif.csv").exists()
 
@@ -74,7 +75,7 @@ def test_standard_errors_match_the_spread_over_samples():
     np.testing.assert_array_less(np.abs(np.mean(estimates, axis=0) - truth), typical / 2)
 
 
-def test_cuts_are_on_the_users_coding(data):
+def test_cuts_are_on_the_users_coding(data, drawn):
     from_zero = simstudy.analyse_consistency(data, cut=6)
     from_one = simstudy.analyse_consistency(data[ITEMS] + 1, cut=11)
     assert_same_estimates(from_one, from_zero)
@@ -173,6 +174,7 @@ def test_fit_takes_mixed_models_and_frees_items(data):
         ("--cut 9 --level 90", "above 0 and below 1"),
         ("--cut 9 --model graded", 'no model "graded"'),
         ("--cut 9 --model 2pl", "q1"),
+        ("--cut 9 --model 2pl,gpcm,grm", "one name, or two"),
         ("--cut 9 --items q1,q2", "not identified"),
         ("--cut 9 --group gender", 'no column "gender"'),
         ("--cut 9 --group id", "too few people"),

@@ -122,7 +122,9 @@ def test_the_effect_of_dif_and_its_error_agree_with_a_bootstrap(with_dif):
 def test_with_no_dif_there_is_no_effect_and_no_claim_of_certainty():
     analysis = analyse(people(), items=Q, group="arm")
     assert analysis.dif_effect["difference"].tolist() == [0] * 2 * len(SMOOTH)
-    assert analysis.dif_effect["low"].isna().all()
+    assert analysis.dif_effect["se"].isna().all()
+    assert (analysis.dif_effect["low"] < analysis.dif_effect["high"]).all()  # an item is doubtful
+    assert analyse(people(), items=Q, group="arm", anchors=Q).dif_effect["low"].isna().all()
     assert where(analysis.dif_ranges, criterion="changed").empty
 
 
@@ -311,7 +313,7 @@ def test_mistakes_are_named(options, message):
         analyse(data.drop(columns=[] if "diagnosis" in options else "dx"), **options)
 
 
-def test_the_command_writes_the_tables_and_the_figure(tmp_path, capsys):
+def test_the_command_writes_the_tables_and_the_figure(tmp_path, capsys, drawn):
     options = "--cut 14 --versus w1:w7 --versus-cut 9 --diagnosis interview --latent normal --out"
     command = ["consistency", str(EXAMPLES / "screener_validation.csv"), *options.split()]
     assert main([*command, str(tmp_path)]) == 0

@@ -68,7 +68,7 @@ def test_a_flexible_trait_is_chosen_shown_and_read_back(tmp_path):
     assert np.trapezoid(density["density"], density["theta"]) == pytest.approx(1, abs=0.002)
 
     analysis.save(tmp_path)
-    assert (tmp_path / "figures" / "distribution.png").exists()
+    assert "Normal, for comparison" in str(analysis.figures()["distribution"].legends[0].texts)
     again = simstudy.analyse_consistency(data, parameters=tmp_path / "items.csv", cut=3)
     assert_same_estimates(again, analysis)
     pd.testing.assert_frame_equal(again.scores, analysis.scores)
@@ -278,7 +278,7 @@ def test_only_a_large_sample_that_looks_normal_gets_the_normal_interval(group, n
         data[group] = ["f", "m"] * (n // 2)
     auto, normal, flexible = (
         simstudy.analyse_consistency(
-            data, cut=5, group=group, latent=latent, n_draws=2
+            data, cut=5, group=group, anchors="*" if group else None, latent=latent, n_draws=2
         ).marginal.query("estimator == 'analytic' and weighting == 'population'")
         for latent in ("auto", "normal", "flexible")
     )

@@ -1,6 +1,6 @@
 """A second screener that the same people took, and how far the two flag the same people."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -9,19 +9,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from simstudy.applied.calibration.sample import Respondents
+from simstudy.applied.calibration.sample import Respondents, binary_and_wider
 from simstudy.applied.calibration.tables import Populations, where
 from simstudy.applied.consistency.inputs import Answers, Stated
 from simstudy.applied.consistency.observed import FEWEST_COMPLETE, by_group, whose, with_limits
-from simstudy.applied.readers.cells import key
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.consistency import Population, agreement_indices, trait_correlation
-from simstudy.consistency.agreement import Agreement, TwoTraits, observed_agreement
+from simstudy.consistency.agreement import Agreement, Statistic, TwoTraits, observed_agreement
 from simstudy.consistency.estimators import cuts_within
 from simstudy.consistency.intervals import IntervalEstimate
 from simstudy.consistency.observed import UNKNOWN, are_typical
 from simstudy.errors import InputError
-from simstudy.irt.calibration import fit_invariant
+from simstudy.irt.calibration import Calibration, fit_invariant
 from simstudy.irt.calibration.sample import Sample
 from simstudy.irt.categories import nearest_known
 from simstudy.report.numbers import percent
@@ -80,6 +79,8 @@ class Comparison:
     """Two screeners side by side. Making its `frame` fills in its warnings and notes."""
 
     groups: Populations
+    calibration: Calibration | None
+    """That of the first screener's `groups`, unless they were stated."""
     cuts: FloatArray
     second: SecondScreener
     model: str | Sequence[str] | None
@@ -153,9 +154,14 @@ class Comparison:
             if not are_typical(theta, took_both, counts):
                 raise InputError("Who took the second depends on their answers to the first.")
             ours, theirs, counts = ours[took_both], theirs[took_both], counts[took_both]
-            second = self._population(name, theirs, counts)
+            second, fitted = self._population(name, theirs, counts)
             known = nearest_known(first.items, ours), nearest_known(second.items, theirs)
-            correlation = trait_correlation(first, second, *known, counts)
+            rows_used = np.flatnonzero(members)[took_first][took_both]
+            group = list(self.groups).index(name)
+            variance = calibration_variance(
+                self.calibration, group, fitted, rows_used, sample.counts
+            )
+            correlation = trait_correlation(first, second, *known, counts, variance)
             traits = TwoTraits.joined(first, second, correlation.value).fitted_to(*known, counts)
             rows = [
                 *self._implied(name, traits, MODEL, correlation),
@@ -171,18 +177,21 @@ class Comparison:
             )
         return [row | {"n": counts.sum()} for row in rows]
 
-    def _population(self, name: str, answers: FloatArray, counts: IntArray) -> Population:
+    def _population(
+        self, name: str, answers: FloatArray, counts: IntArray
+    ) -> tuple[Population, Calibration | None]:
         """The second screener in one group. Its scale need not be the other groups'."""
         if self.second.stated is not None:
-            return self.second.stated[name]
+            return self.second.stated[name], None
         assert self.second.sample is not None
         responses = self.second.sample.responses
-        # A model that is for binary items alone was meant for the first screener.
-        named = key(self.model if isinstance(self.model, str) else "grm").split(",")
-        binary, ordinal = named[0], "grm" if key(named[-1]) in ("2pl", "3pl") else key(named[-1])
-        models = [key(binary) if len(own) <= 2 else ordinal for own in responses.scores]
+        binary, wider = binary_and_wider(self.model if isinstance(self.model, str) else "grm")
+        if wider in ("2pl", "3pl"):  # these are for binary items, so were meant for the first
+            wider = "grm"
+        models = [binary if len(own) <= 2 else wider for own in responses.scores]
         fit = fit_invariant(Sample.of(answers, models, responses.items, None, None, counts))
-        return Population.of(fit.with_latent(self.latent).groups[0])
+        fit = fit.with_latent(self.latent)
+        return Population.of(fit.groups[0]), fit
 
     def _with_one_trait(self, name: str, second: Population) -> Iterator[dict[str, Any]]:
         traits = TwoTraits.joined(self.groups[name], second, 1)
@@ -216,3 +225,33 @@ class Comparison:
                         f"{percent(row[index])} was observed. Trust the observed agreement.",
                     )
         self.warnings += doubts.values()
+
+
+def calibration_variance(
+    first: Calibration | None,
+    group: int,
+    second: Calibration | None,
+    rows_of_second: IntArray,
+    counts: IntArray,
+) -> Callable[[Statistic, Statistic], float]:
+    """For `trait_correlation` in one group of `first`. A stated screener has no calibration.
+
+    The second was calibrated on some of the first's rows. As the two saw the same people, each
+    person's influences through them are added before they are squared.
+    """
+
+    def variance(of_first: Statistic, of_second: Statistic) -> float:
+        influence = np.zeros(len(counts))
+        if first is not None:
+            influence += _influence(first, group, of_first)
+        if second is not None:
+            influence[rows_of_second] += _influence(second, 0, of_second)
+        return float(counts @ influence**2)
+
+    return variance
+
+
+def _influence(calibration: Calibration, group: int, statistic: Statistic) -> FloatArray:
+    """On a statistic of one group, of a person in each row that was calibrated."""
+    by_pattern = calibration.influence(lambda groups: statistic(Population.of(groups[group])))
+    return np.append(by_pattern, 0.0)[calibration.layout.sample.pattern_of_row]

@@ -17,11 +17,7 @@ from simstudy.applied.consistency.comparisons import item_checks, models_frame, 
 from simstudy.applied.consistency.diagnosis import against_diagnosis
 from simstudy.applied.consistency.estimates import Estimates, ScoringRule
 from simstudy.applied.consistency.inputs import Answers, Stated, read_answers
-from simstudy.applied.consistency.model import (
-    IGNORED,
-    ConsistencyModel,
-    fitted_model,
-)
+from simstudy.applied.consistency.model import IGNORED, ConsistencyModel, fitted_model
 from simstudy.applied.consistency.observed import observed_frame, retest_frame
 from simstudy.applied.consistency.people import people_frame
 from simstudy.applied.consistency.results import ConsistencyResults
@@ -34,6 +30,7 @@ from simstudy.applied.readers.diagnosis import DiagnosisOption
 from simstudy.applied.readers.options import Reading, ReadingKeywords
 from simstudy.applied.readers.parameters import read_parameters, with_reversals
 from simstudy.applied.readers.reader import TableSource
+from simstudy.applied.threads import one_blas_thread
 from simstudy.arrays import FloatArray
 from simstudy.consistency.estimators import checked_cuts
 from simstudy.console import printable
@@ -187,13 +184,17 @@ def analyse_consistency(
         sample = answers.sample
         arguments = sample.calibration_arguments(model or "grm", reference, declared)
         named = None if anchors is None else sample.choose(anchors)
-        in_use = fitted_model(calibrate(**arguments), latent, named, key(dif))
+        with one_blas_thread():
+            in_use = fitted_model(calibrate(**arguments), latent, named, key(dif))
         in_use = replace(in_use, reversed_from=sample.responses.reversed_from)
     cuts, conversions = _cuts(in_use, cut, cut_theta)
     estimates = Estimates(in_use, cuts, level, int(n_draws), int(seed), rule)
-    comparison = None if second is None else Comparison(in_use.groups, cuts, second, model, latent)
+    comparison = None
+    if second is not None:
+        comparison = Comparison(in_use.groups, in_use.calibration, cuts, second, model, latent)
     inputs = paths_among(responses, parameters, retest)
-    return _analysis(estimates, answers, comparison, conversions, source, inputs)
+    with one_blas_thread():
+        return _analysis(estimates, answers, comparison, conversions, source, inputs)
 
 
 def _analysis(
@@ -231,7 +232,7 @@ def _analysis(
     if model.dif is not None:
         tests = pd.DataFrame(model.dif.tests, columns=DifTest._fields).astype({"flagged": bool})
     if_equal = model.populations[IGNORED] if len(model.populations) > 1 else {}
-    items = items_frame(model.groups, model.scales, model.calibrations.get(model.best), if_equal)
+    items = items_frame(model.groups, model.scales, model.calibration, if_equal)
     return ConsistencyAnalysis(
         marginal=marginal,
         conditional=conditional,

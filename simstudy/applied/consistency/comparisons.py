@@ -111,6 +111,6 @@ def models_frame(model: ConsistencyModel) -> tuple[pd.DataFrame | None, list[str
 
 
 def item_checks(model: ConsistencyModel, sample: Respondents | None) -> ItemChecks | None:
-    if model.calibrations:
-        return ItemChecks.of_calibration(model.calibrations[model.best])
+    if model.calibration is not None:
+        return ItemChecks.of_calibration(model.calibration)
     return None if sample is None else ItemChecks.of_bank(sample, model.groups)

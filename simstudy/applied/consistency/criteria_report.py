@@ -144,8 +144,6 @@ def add_agreement(report: Page, agreement: pd.DataFrame) -> None:
         f"The two traits correlate {estimate_text(row, 'correlation')}{whose(row['group'])}."
         for _, row in fitted.iterrows()
     ]
-    if notes:
-        notes.append("A correlation's interval takes the item parameters as known.")
     frame = _with_stub(rows, ["Group", "Cuts", "Source"])
     report.table(Table.from_frame(frame, caption="Agreement of the two screeners", notes=notes))
 

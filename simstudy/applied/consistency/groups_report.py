@@ -82,7 +82,7 @@ def _effect_table(effect: pd.DataFrame) -> Table:
             "Difference": rows.apply(difference_text, axis=1),
         }
     )
-    notes = ["Brackets hold 95% intervals, which take the set of items with DIF as given."]
+    notes = ["Brackets hold 95% intervals, which allow for DIF that the tests may have missed."]
     return Table.from_frame(
         frame.set_index(["Group", "Index"]),
         caption="The effect of DIF",

@@ -26,6 +26,7 @@ from simstudy.irt.dif import DifAnalysis, scan_dif
 
 IGNORED, ACCOUNTED = "ignored", "accounted"
 _NEGLIGIBLE_SLOPE = 0.3  # an unrelated item can come out this far below 0 by chance
+_DOUBTFUL_P = 0.25  # of an anchor's test of DIF. At .1 the intervals fell well short of 95%
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +42,8 @@ class ConsistencyModel:
     """For each reversed item, what its answers are subtracted from."""
     flexible: "ConsistencyModel | None" = None
     """The same with a flexible trait, where the data kept the normal but are too few to say."""
+    lenient: "ConsistencyModel | None" = None
+    """The same with the doubtful anchors free too, since the tests may have missed their DIF."""
 
     @property
     def best(self) -> str:
@@ -50,6 +53,11 @@ class ConsistencyModel:
     @property
     def groups(self) -> Populations:
         return self.populations[self.best]
+
+    @property
+    def calibration(self) -> Calibration | None:
+        """The one behind `groups`, unless they were stated."""
+        return self.calibrations.get(self.best)
 
     @property
     def has_dif(self) -> bool:
@@ -96,7 +104,25 @@ def fitted_model(
             with suppress(ConvergenceError):
                 flexible = _of_groups(normal.with_latent("flexible"), partial)
     model = _of_groups(dif.invariant, dif.partial)
-    return replace(model, dif=dif, notes=dif.notes, flexible=flexible)
+    lenient = _with_doubtful_anchors_free(flexible or model, dif)
+    return replace(model, dif=dif, notes=dif.notes, flexible=flexible, lenient=lenient)
+
+
+def _with_doubtful_anchors_free(
+    model: ConsistencyModel, dif: DifAnalysis
+) -> ConsistencyModel | None:
+    """At least half of the anchors stay, to link the groups."""
+    tests = sorted(dif.tests, key=lambda test: test.p)
+    doubtful = [test.item for test in tests if test.item in dif.anchors and test.p < _DOUBTFUL_P]
+    partial, sample = model.calibrations[ACCOUNTED], dif.partial.layout.sample
+    added = sample.mask(doubtful[: len(dif.anchors) // 2])
+    freed = partial.layout.freed | added
+    if not added.any() or sample.unlinked_groups(~freed):
+        return None
+    try:
+        return _of_groups(model.calibrations[IGNORED], partial.freeing(freed))
+    except ConvergenceError:
+        return None
 
 
 def _is_called_for(flexible: Calibration) -> bool:

@@ -1,7 +1,7 @@
 """How much the estimates owe to the sample on which the items were calibrated."""
 
 import hashlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,7 +15,8 @@ from simstudy.consistency import Population, analytic_classes, conditional_consi
 from simstudy.consistency.indices import Indices
 from simstudy.consistency.intervals import probability_interval
 from simstudy.consistency.population import PAPER_THETA
-from simstudy.irt.calibration import Calibration, ConvergenceError
+from simstudy.errors import InputError
+from simstudy.irt.calibration import Calibration, ConvergenceError, Group
 from simstudy.proportions import Z_95
 
 # On the paper's 41 points accuracy jumps whenever one of them changes its true class, so only
@@ -37,25 +38,33 @@ class Uncertainty(NamedTuple):
     low: FloatArray
     high: FloatArray
 
+    def holding(self, low: FloatArray, high: FloatArray) -> "Uncertainty":
+        """With the limits stretched, where need be, to hold these."""
+        return Uncertainty(self.se, np.fmin(self.low, low), np.fmax(self.high, high))
+
 
 def uncertainty_of(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncertainty]:
     """For each treatment of DIF and for its `EFFECT`, if the model was fitted here.
 
-    A small sample that does not reject a normal trait has not shown one, and a shape that it
-    misses moves the estimates by several of the normal's SEs. So the limits are then the flexible
-    model's, stretched if need be to hold the estimate.
+    The standard errors take the model as given. But the data chose it, by tests that can miss a
+    shape of the trait or a biased item, and either moves the estimates by several SEs. So the
+    limits allow for the models that those tests did not rule out.
     """
-    own = _wald(model, cuts)
+    if not model.calibrations:
+        return {}
+    indices = _Remembered(cuts)
+    found, values = _wald(model, indices), _values(model, indices)
     if model.flexible is not None:
-        values = _values(model, _Remembered(cuts))
         with suppress(ConvergenceError):  # the data cannot carry a shape
-            for name, wider in _wald(model.flexible, cuts).items():
-                low, high = (
-                    np.minimum(wider.low, values[name]),
-                    np.maximum(wider.high, values[name]),
-                )
-                own[name] = Uncertainty(own[name].se, low, high)
-    return own
+            for name, wider in _wald(model.flexible, indices).items():
+                found[name] = wider._replace(se=found[name].se).holding(values[name], values[name])
+    if model.lenient is not None:
+        with suppress(InputError):  # a group is too small for so many items of its own
+            for name, rival in _wald(model.lenient, indices).items():
+                # Where no item is flagged the effect is 0, with no SE.
+                exact = Uncertainty(np.full_like(rival.se, np.nan), values[name], values[name])
+                found[name] = found.get(name, exact).holding(rival.low, rival.high)
+    return found
 
 
 def _values(model: ConsistencyModel, indices: "_Remembered") -> dict[str, FloatArray]:
@@ -63,11 +72,9 @@ def _values(model: ConsistencyModel, indices: "_Remembered") -> dict[str, FloatA
     return values | {EFFECT: values[model.best] - values[IGNORED]}
 
 
-def _wald(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncertainty]:
+def _wald(model: ConsistencyModel, indices: "_Remembered") -> dict[str, Uncertainty]:
     """Limits on the logit scale for each group, and on their own scale for the differences."""
-    fits, indices = model.calibrations, _Remembered(cuts)
-    if not fits:
-        return {}
+    fits = model.calibrations
     errors = dict.fromkeys(fits, _delta_se(fits[model.best], indices))
     if fits[IGNORED] is not fits[model.best]:
         errors |= _jackknife(fits[IGNORED], fits[ACCOUNTED], indices)
@@ -98,9 +105,12 @@ def _jackknife(
     The two fits saw the same people, so each person's influence through them is added before it is
     squared. That is the infinitesimal jackknife, which a bootstrap approaches.
     """
-    ignored = invariant.influence(lambda groups: indices(ignoring_dif(groups, partial.groups)))
-    ignored += partial.influence(lambda groups: indices(ignoring_dif(invariant.groups, groups)))
-    accounted = partial.influence(lambda groups: indices(populations_of(groups)))
+
+    def both_treatments(groups: Sequence[Group]) -> list[FloatArray]:
+        return [indices(ignoring_dif(invariant.groups, groups)), indices(populations_of(groups))]
+
+    ignored, accounted = partial.influence(both_treatments)
+    ignored += invariant.influence(lambda groups: indices(ignoring_dif(groups, partial.groups)))
     sample = partial.layout.sample
 
     def standard_error(influence: FloatArray) -> FloatArray:

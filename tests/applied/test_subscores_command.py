@@ -42,7 +42,7 @@ def test_real_data_give_the_reference_answers(reference, name, tmp_path):
             assert own[tail].tolist() == pytest.approx(expected[f"{subscale}_{tail}"], abs=1e-5)
 
 
-def test_users_text_stays_text_and_every_profile_has_its_own_file(tmp_path, capsys):
+def test_users_text_stays_text_and_every_profile_has_its_own_file(tmp_path, capsys, drawn):
     responses = pd.read_csv(EXAMPLES / "programme.csv")[:40]
     responses.loc[:4, "person"] = ["=1+1", "../up", "ann", "Ann", "<b>x"]
     responses.to_csv(tmp_path / "responses.csv", index=False)
