@@ -1,5 +1,6 @@
 """Cases from a DataFrame, or from a table in a file."""
 
+import io
 import math
 import os
 import re
@@ -31,7 +32,9 @@ def list_cases(given: "CaseSource | None", folder: Path) -> Sequence[Mapping[str
     """A mapping for each case. A relative path counts from the study's folder, if it is there."""
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
-        return _from_file(path if path.exists() and not (folder / path).exists() else folder / path)
+        if (folder / path).exists() or not path.exists():
+            path = folder / path
+        return _from_parquet(path) if path.suffix.lower() == ".parquet" else _from_file(path)
     if "pandas" in sys.modules and isinstance(given, sys.modules["pandas"].DataFrame):
         return _from_frame(given)
     return None if given is None else list(given)
@@ -50,6 +53,18 @@ def _from_frame(frame: "pd.DataFrame") -> list[dict[str, Any]]:
     narrow = frame.select_dtypes(["float16", "float32"]).columns
     frame = frame.astype(dict.fromkeys(narrow, str)).astype(dict.fromkeys(narrow, float))
     return list(frame.to_dict("records"))
+
+
+def _from_parquet(path: Path) -> list[dict[str, Any]]:
+    import pandas as pd
+
+    try:
+        frame = pd.read_parquet(io.BytesIO(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
+    except ValueError:
+        raise InputError(f"{path} is no whole Parquet file. Save it again.") from None
+    return _from_frame(frame)
 
 
 def _from_file(path: Path) -> list[dict[str, Any]]:

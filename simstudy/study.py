@@ -362,7 +362,8 @@ class Study:
         results
             The folder of the run whose data are wanted. A step that has changed since is refused.
         """
-        from simstudy.exporting import Export, find_source
+        from simstudy.exporting.export import Export
+        from simstudy.exporting.source import find_source
 
         last_seed, last_out = self._last_run or (self.seed, self.out)
         source = find_source(results, seed, last_out, last_seed, self._counts(None))

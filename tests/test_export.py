@@ -11,8 +11,9 @@ import xarray as xr
 from scipy import sparse, stats
 
 import simstudy
-from simstudy import InputError, Study, datasets
+from simstudy import InputError, Study
 from simstudy.cli import main
+from simstudy.exporting import datasets
 from tests.support import mean_study, write
 
 pytestmark = pytest.mark.usefixtures("quick")
@@ -208,6 +209,20 @@ def test_a_mistake_is_named_and_leaves_nothing(here, options, message):
     with pytest.raises(InputError, match=message):
         mean_study(seed=1).export(**{"step": "draw", "out": "sets"} | options)
     assert not list(here.iterdir())
+
+
+def test_the_folder_of_a_search_says_how_to_get_its_data(here, monkeypatch):
+    monkeypatch.setattr("simstudy.solving.solved.Solved.save", lambda *_: None)
+    study = Study("search", {"n": [16]})
+    study.step(lambda rng, n: rng.normal(n, 0.01), name="data")
+    study.method(lambda data: {"estimate": data}, name="same")
+    study.measure("mean", simstudy.measures.mean())
+    study.solve("n", between=(16, 19), measure="mean", target=30, seed=7, out="out", workers=0)
+    with pytest.raises(InputError, match=r'a search for "n".*--seed 7'):
+        study.export("data", "sets", results="out")
+    file = study.export("data", "sets", seed=7, replications=1)["file"].item()
+    had = simstudy.open("out").replications["estimate"].values
+    assert read(here / "sets" / file)["data"].item() == had[0, 0, 0]
 
 
 def test_a_collaborators_results_are_read_back_as_a_method(here):

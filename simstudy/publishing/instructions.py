@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from posixpath import relpath
 
 from simstudy.publishing.layout import Layout, Sources
-from simstudy.publishing.subject import Subject, is_of_a_search
-from simstudy.solving.asked import read_question
+from simstudy.publishing.subject import Subject
+from simstudy.solving.asked import is_of_a_search, read_question
 
 R_SCRIPT, DATA_LIST = "install-packages.R", "data-files.sha256"
 _R_PACKAGE = "R package "

@@ -14,7 +14,7 @@ from simstudy.engine.reuse.changes import Changes
 from simstudy.errors import InputError
 from simstudy.loading import bundled
 from simstudy.options import Folder
-from simstudy.solving.asked import Asked, read_question
+from simstudy.solving.asked import Asked, is_of_a_search, read_question
 from simstudy.solving.axis import Axis
 from simstudy.solving.question import Question
 from simstudy.store.manifest import Manifest
@@ -208,8 +208,3 @@ def shown_by(store: Store, manifest: Manifest, study: Study, asked: Asked | None
         return Subject.of(store, manifest, posed(study, asked, store)[1])
     blueprint = study._blueprint(manifest.seed, store.history(manifest.seed))
     return Subject.of(store, manifest, blueprint)
-
-
-def is_of_a_search(manifest: Manifest, asked: Asked) -> bool:
-    """A search lists its conditions one by one, with its setting as the last factor."""
-    return manifest.conditions.explicit and list(manifest.factors)[-1:] == [asked.setting]

@@ -7,6 +7,7 @@ from simstudy.atomic import replacing
 from simstudy.errors import InputError
 from simstudy.runner import Runner
 from simstudy.solving.question import Question
+from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 
 FILE = "question.json"
@@ -48,3 +49,8 @@ def read_question(store: Store) -> Asked | None:
         return Asked(**json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise InputError(f"{path} is damaged. Solve again, which recomputes nothing.") from error
+
+
+def is_of_a_search(manifest: Manifest, asked: Asked) -> bool:
+    """A search lists its conditions one by one, with its setting as the last factor."""
+    return manifest.conditions.explicit and list(manifest.factors)[-1:] == [asked.setting]

@@ -57,8 +57,8 @@ class Direct:
             if not more:
                 return answer
             if tried.count.sum() + more.total() > self.most:
-                is_turn = turn.z >= self._clear
-                return Answer(NOT_MONOTONE) if is_turn else answer._replace(is_precise=False)
+                last = Answer(NOT_MONOTONE) if turn.z >= self._clear else answer
+                return last._replace(is_precise=False)
 
     @property
     def _clear(self) -> float:

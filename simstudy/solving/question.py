@@ -81,9 +81,7 @@ class Question:
         return Grid(factors, others.constants, positions, explicit=True)
 
     def labels(self, condition: int) -> dict[str, Any]:
-        conditions = self.others.conditions
-        pairs = zip(conditions.factors.items(), conditions.positions[condition], strict=True)
-        return {name: labels[k] for (name, labels), k in pairs}
+        return self.others.conditions.labels(self.others.positions[condition])
 
     def nearest_that_meets(self, crossing: float, sign: int, measure: Measure) -> float:
         """The whole value beside a crossing on the better side; if neither is, the larger."""

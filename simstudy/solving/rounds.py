@@ -67,6 +67,7 @@ class Rounds:
         self._number = 0
         self._places: dict[tuple[int, float], int] = {}
         self._wanted: dict[str, BoolArray] = {}
+        self._so_far: Stored  # All that the rounds have computed.
         self._search = Search(
             question.axis, question.target, question.tolerance, runner.options.max_replications
         )
@@ -75,7 +76,7 @@ class Rounds:
         conditions = range(len(self._question.others))
         survey = self._search.survey()
         self._compute([Row(k, m, {}, survey) for k in conditions for m in self._methods])
-        summary = self._summary(self._stored(self._runner.counts), None)
+        summary = self._summary(self._so_far, None)
         rows = [row for k in conditions for m in self._methods for row in self._rows(summary, k, m)]
         summaries = dict.fromkeys(self._methods, (summary, self._runner.counts))
         while True:
@@ -127,7 +128,7 @@ class Rounds:
 
     def _outputs(self, row: Row, value: float) -> dict[str, FloatArray]:
         """What a row's method gave the measure at one of its values, by role."""
-        stored, measure = self._stored(self._runner.counts), self._measure
+        stored, measure = self._so_far, self._measure
         window = {}
         for dim in free_dims(stored, measure):
             k = list(stored.labels[dim]).index(row.element[dim])
@@ -181,6 +182,7 @@ class Rounds:
             runner.counts[np.array(is_excluded, dtype=bool)] = 0
         self._number += 1
         runner.compute(runner.counts, only=self._wanted, purpose=f"round {self._number}")
+        self._so_far = self._stored(runner.counts)
 
     def _alike_in_size(
         self, rows: list[Row], methods: set[str]

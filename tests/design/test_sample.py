@@ -220,7 +220,10 @@ def test_cases_from_a_frame_or_a_file_are_those_that_one_would_type(here):
     )
     german = "n;rho;model;paired\r\n10;0;null;true\r\n\r\n1500;0,125;süß ;false\r\n;;;\r\n"
     (here / "german.csv").write_bytes(german.encode("cp1252"))
-    files = [here / name for name in ("pandas.csv", "book.xlsx", "r.csv", "german.csv")]
+    frame.to_parquet("a.parquet")
+    files = [
+        here / name for name in ("pandas.csv", "book.xlsx", "r.csv", "german.csv", "a.parquet")
+    ]
     for cases in [frame, frame.set_index("n"), frame.astype({"rho": "float32"}), *files]:
         assert typed(Study("s", cases=cases)) == typed(Study("s", cases=CASES)), cases
 
@@ -228,6 +231,13 @@ def test_cases_from_a_frame_or_a_file_are_those_that_one_would_type(here):
     write(here / "s.toml", 'study = "deep/s.py"\ncases = "german.csv"')
     for file in ("deep/s.py", "s.toml"):
         assert typed(simstudy.load(file)) == typed(Study("s", cases=CASES))
+
+
+def test_a_parquet_file_that_cannot_be_read_is_named(here):
+    write(here / "text.parquet", "n,rho\n10,0.5")
+    for name, message in {"text": "no whole Parquet file", "absent": "cannot be read"}.items():
+        with pytest.raises(InputError, match=f"{name}.parquet.*{message}"):
+            Study("s", cases=f"{name}.parquet")
 
 
 @pytest.mark.parametrize(

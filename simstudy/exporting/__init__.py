@@ -1,0 +1,1 @@
+"""`export`: a step's data sets as files for other software."""
