@@ -153,7 +153,8 @@ def test_each_ending_is_told_once(quick, sent, monkeypatch):
     assert SECRET in os.environ[VARIABLE]
 
 
-def test_solving_is_told(quick, sent):
+def test_solving_is_told(quick, sent, monkeypatch):
+    monkeypatch.setattr("simstudy.solving.solved.Solved.save", lambda *_, **__: None)
     study = mean_study()
     study.measure("mean", measures.mean("estimate"))
     study.solve(

@@ -69,7 +69,7 @@ def test_a_refresh_with_all_rows_stored_is_not_taken_for_the_final_outputs(seen)
 
 
 @pytest.mark.parametrize("error", [OSError(28, "No space"), MemoryError(), SystemExit(1)])
-def test_a_failing_refresh_does_not_stop_the_run(seen, monkeypatch, capsys, error):
+def test_a_failing_refresh_does_not_stop_the_run(seen, quick, monkeypatch, capsys, error):
     def fail(self):
         raise error
 

@@ -1,5 +1,6 @@
 """Make a folder's summary, tables and figures again elsewhere, and compare them with its own."""
 
+import json
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,7 @@ from simstudy.report.figures.tools import noted_tools
 from simstudy.report.folder import OutputFolder
 from simstudy.report.outputs import run_folder
 from simstudy.results import Results
+from simstudy.store.manifest import Manifest
 from simstudy.summary.stored import Stored
 from simstudy.words import first_few
 
@@ -48,12 +50,36 @@ def has_run_outputs(folder: Path) -> bool:
 
 def check_run_outputs(subject: Subject, found: Verification) -> set[str]:
     """Returns the names of the files that it has dealt with."""
-    folder, manifest = subject.store.folder.parent, subject.today
-    if manifest is None:
+    manifest, reported = subject.today or subject.manifest, subject.as_reported
+    part, settled = _made_again(subject, manifest)
+    if subject.today is None:
         found.obstacles.append("the study's measures, since its design is not the folder's.")
-        manifest = subject.manifest
     elif dropped := subject.dropped_measures:
         found.checked.append(f"Edited: the study no longer declares {first_few(dropped)}.")
+    # `report --study` writes outputs by declarations that the folder does not keep.
+    if reported is not None and _declarations(reported) != _declarations(manifest):
+        other, its_settled = _made_again(subject, reported)
+        has_its_summary = not any(each.startswith("summary.") for each in other.differences)
+        n_same = len(settled) - len(part.differences)
+        if has_its_summary and len(its_settled) - len(other.differences) > n_same:
+            part, settled = other, its_settled
+    if part.differences and _was_cut_short(subject):
+        part.differences.clear()
+        part.obstacles.append(
+            "the summary and the tables, as the last run stopped before it wrote them. Finish the "
+            "run, or write them with `simstudy report`."
+        )
+    found.include(part)
+    return settled
+
+
+def _declarations(manifest: Manifest) -> str:
+    return json.dumps([manifest.measures, manifest.tables, manifest.figures])
+
+
+def _made_again(subject: Subject, manifest: Manifest) -> tuple[Verification, set[str]]:
+    """How a folder's outputs compare with those that a manifest gives, and which files that is."""
+    part = Verification("")
     functions = subject.blueprint.binding.functions if subject.today else None
     results = Recomputed(manifest, subject.store, functions)
     with tempfile.TemporaryDirectory() as scratch:
@@ -62,17 +88,9 @@ def check_run_outputs(subject: Subject, found: Verification) -> set[str]:
         try:
             results.report()
         except InputError as error:
-            found.obstacles.append(f"the summary and the tables. {error}")
-            return set()
-        n_before = len(found.differences)
-        settled = compare_outputs(folder, results.folder, "run", found)
-    if len(found.differences) > n_before and _was_cut_short(subject):
-        del found.differences[n_before:]
-        found.obstacles.append(
-            "the summary and the tables, as the last run stopped before it wrote them. Finish the "
-            "run, or write them with `simstudy report`."
-        )
-    return settled
+            part.obstacles.append(f"the summary and the tables. {error}")
+            return part, set()
+        return part, compare_outputs(subject.store.folder.parent, results.folder, "run", part)
 
 
 def _was_cut_short(subject: Subject) -> bool:
@@ -87,26 +105,22 @@ def compare_outputs(folder: Path, remade: Path, command: str, found: Verificatio
     recorded, made = recorded_outputs(folder, command), recorded_outputs(remade, command)
     # 0.1.0 listed its files elsewhere. The wording and the decimals of its tables were different.
     is_early = bool(recorded) and not OutputFolder(folder, command).earlier
-    same, settled, redrawn = [], set(), []
-    for name in sorted(made | recorded):
+    present = {name for name in made | recorded if (folder / name).is_file()}
+    expected = recorded | {name for name in made if name.endswith(COMPARABLE) and not is_early}
+    found.differences += [f"{name} is missing." for name in sorted(expected - present)]
+    same, redrawn, settled = [], [], made & present
+    for name in sorted(settled):
         ours, theirs = remade / name, folder / name
-        is_comparable = ours.suffix in COMPARABLE
-        if not theirs.is_file():
-            if name in recorded or (is_comparable and not is_early):
-                found.differences.append(f"{name} is missing.")
-        elif not ours.is_file():
-            continue
-        elif ours.read_bytes() == theirs.read_bytes():
+        if ours.read_bytes() == theirs.read_bytes():
             same.append(name)
         elif name.startswith("figures/"):
             redrawn.append(name)
-        elif not is_comparable:
-            continue
+        elif not name.endswith(COMPARABLE):
+            settled.remove(name)
         elif difference := difference_between(theirs, ours, numbers_only=is_early):
             found.differences.append(f"{name}: {difference}.")
         else:
             same.append(name)
-        settled.add(name)
     if same:
         what = "numbers" if is_early else "content"
         found.checked.append(f"Made again from the store, with the same {what}: {_in_brief(same)}.")

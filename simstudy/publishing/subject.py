@@ -153,6 +153,13 @@ class Subject:
             return None
         return replace(stored, file=own.file, measures=measures, truths=stored.truths | own.truths)
 
+    @cached_property
+    def as_reported(self) -> Manifest | None:
+        """With just the study's measures, tables and figures, as `report --study` shows them."""
+        with suppress(InputError):
+            return self.blueprint.manifest(self.manifest.replications).applied_to(self.manifest)
+        return None
+
 
 class Chosen(NamedTuple):
     """`is_first` is false for a study that `simstudy run` would not reach in its script."""

@@ -49,6 +49,13 @@ class Verification:
     def passed(self) -> bool:
         return not self.differences and not self.obstacles
 
+    def include(self, part: "Verification") -> None:
+        """Take over the sentences on a part that was checked by itself."""
+        self.checked += part.checked
+        self.differences += part.differences
+        self.obstacles += part.obstacles
+        self.left_out += part.left_out
+
     def __bool__(self) -> bool:
         return self.passed
 

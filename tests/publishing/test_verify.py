@@ -126,7 +126,7 @@ def test_missing_and_unreadable_outputs_differ_and_others_are_not_vouched_for(pr
     Path("out/summary.nc").write_text("cut")
     write(Path("out/tables/mine.tex"), "0.05")
     found = differs("tables/bias.tex is missing", sample=4)
-    assert "summary.nc: it cannot be read" in found.differences[0]
+    assert "summary.nc: it cannot be read" in found.differences[1]
     assert "tables/mine.tex" in found.left_out[-1]
 
 
@@ -161,6 +161,16 @@ def test_a_harmful_edit_differs(store_alone, file, old, new, said):
 def test_an_edited_measure_differs(project, old, new):
     edit("means.py", old, new)
     differs("summary.csv", sample=4)
+
+
+def test_outputs_that_report_made_from_an_edited_study_agree(project):
+    edit("means.py", 'study.measure("spread", spread)', 'study.measure("mean", measures.mean())')
+    edit("means.py", "word=True", "digits=1")
+    assert verify("out", 4).verdict == "incomplete"  # The code of `spread` is gone.
+    assert main(["report", "out", "--study", "means.py"]) == 0
+    assert verify("out", 4).verdict == "agrees"
+    edit("out/tables/bias.md", "bias", "error")
+    assert [each.split(":")[0] for each in verify("out", 4).differences] == ["tables/bias.md"]
 
 
 def test_what_the_study_has_gained_is_not_vouched_for(project):

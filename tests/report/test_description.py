@@ -57,8 +57,9 @@ study.measure("bias", measures.bias("estimate"), truth="mu")
 
 
 @pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr("simstudy.report.outputs.default_figures", lambda _: [])
+def only_the_summary_and_the_draft(monkeypatch):
+    for name in ("default_figures", "default_tables"):
+        monkeypatch.setattr(f"simstudy.report.outputs.{name}", lambda _: [])
 
 
 def run(text=STUDY, replications=20, **options):
@@ -140,7 +141,8 @@ def test_an_edited_draft_is_kept(here, capsys):
     assert ("We ran 20" in draft(), draft("methods.new.md")) == (True, "More of mine.")
 
 
-def test_a_folder_of_the_first_release_with_its_own_methods_file(here):
+def test_a_folder_of_the_first_release_with_its_own_methods_file(here, monkeypatch):
+    monkeypatch.setattr("simstudy.report.outputs._draw", lambda *_: [])
     shutil.copytree(Path(__file__).parents[1] / "store" / "released", here, dirs_exist_ok=True)
     write(Path("out/methods.md"), "Mine.")
     text = str(simstudy.open("out").describe())
@@ -152,7 +154,7 @@ def test_a_folder_of_the_first_release_with_its_own_methods_file(here):
     assert "We ran 12 replications" in draft("methods.new.md")
 
 
-def test_without_stored_docstrings_they_come_from_the_recorded_source(here):
+def test_without_stored_docstrings_they_come_from_the_recorded_source(quick):
     results = run()
     results._manifest.about.clear()
     text = str(results.describe())
@@ -384,7 +386,7 @@ def test_a_simdesign_script(here):
     assert "SimDesign 2" in text
 
 
-def test_methods_that_only_share_a_docstring_are_not_described_as_the_same(here):
+def test_methods_that_only_share_a_docstring_are_not_described_as_the_same(quick):
     class Trimmed:
         """A trimmed mean."""
 
