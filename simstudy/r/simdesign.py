@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
 from simstudy.design.levels import identity
 from simstudy.engine.schedule.progress import say
-from simstudy.errors import whole_number
+from simstudy.errors import InputError, whole_number
 from simstudy.options import MAX_REPLICATIONS
 from simstudy.r import consent
 from simstudy.r.scripts import read_script
@@ -83,6 +83,12 @@ class _ScriptStudy(Study):
         self.method(Role(simulation, ANALYSE), dims=DIMS)
 
     def run(self, *arguments: Any, **options: Any) -> "Results":
+        if options.get("mcse") and not self._declared.measures:
+            raise InputError(
+                "mcse cannot aim at a value of Summarise. Run a few replications, read its SE in "
+                "summary.csv, and then ask for more: four times as many halve it, and those that "
+                "are stored are kept."
+            )
         results = super().run(*arguments, **options)
         if not options.get("shard") and (n_failed := results.status["n_failed"].sum()):
             say(
@@ -90,6 +96,12 @@ class _ScriptStudy(Study):
                 "place; here they are recorded and not redrawn, and Summarise gets the others."
             )
         return results
+
+    def solve(self, setting: str, **options: Any) -> NoReturn:
+        raise InputError(
+            "solve cannot search a SimDesign script, whose conditions are the rows of its design. "
+            "Declare its functions in a Python study, with simstudy.r.function."
+        )
 
     def _counts(self, given: int | None, earlier: Manifest | None = None) -> IntArray:
         if given is not None or self.replications != max(self._simulation.replications):

@@ -70,6 +70,14 @@ def test_new_rows_and_a_new_summarise_recompute_nothing(stand_in, rerun):
     assert results.summary["count"].squeeze().to_series().to_dict() == {2: 6, 3: 5, 4: 3}
 
 
+def test_no_search_aims_at_a_value_of_summarise(stand_in, here):
+    study = simstudy.load(write(here / "design.R", PLAIN))
+    with pytest.raises(InputError, match="cannot aim at a value of Summarise"):
+        study.run(mcse={"rows": 0.1})
+    with pytest.raises(InputError, match="cannot search a SimDesign script"):
+        study.solve("n", between=(2, 9), measure="rows", target=3)
+
+
 def test_a_generate_that_hangs_in_the_pilot_is_stopped(stand_in, rerun):
     hangs = 'if (file.exists("hung")) 1 else { file.create("hung"); Sys.sleep(600) }'
     results = run(rerun, PLAIN.replace("rnorm(condition$n)", hangs), timeout=1.5)[0]
