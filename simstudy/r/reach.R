@@ -24,10 +24,12 @@ add <- function(found, kind, names) found[[kind]] <- union(found[[kind]], names)
 
 in_order <- function(names) sort(enc2utf8(as.character(names)), method = "radix")  # In any locale.
 
-# A serialised value, less the header that names R's version; and back again.
-HEADER <- serialize(NULL, NULL, version = 2L)[1:14]
-bytes_of <- function(form) serialize(form, NULL, version = 2L)[-seq_along(HEADER)]
-from_bytes <- function(bytes) unserialize(c(HEADER, bytes))
+# The same in every version of R, as the header always says that 4.2.0 wrote it.
+bytes_of <- function(form) {
+  bytes <- serialize(form, NULL, version = 2L)
+  bytes[7:10] <- as.raw(c(0L, 4L, 2L, 0L))
+  bytes
+}
 
 # A form without the last digits of its fractions, in which two kinds of CPU may differ.
 rounded <- function(form) {

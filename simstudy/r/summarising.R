@@ -152,7 +152,7 @@ on_summarise <- function(integers, pieces) {
   columns <- seq_len(integers[[4L]])
   numbers <- matrix(readBin(pieces[[1L]], "double", n * length(columns)), n)
   colnames(numbers) <- vapply(pieces[2L + columns], as_text, "")
-  layouts <- lapply(pieces[-c(1:2, 2L + columns)], from_bytes)
+  layouts <- lapply(pieces[-c(1:2, 2L + columns)], unserialize)
   results <- results_of(numbers, layouts, readBin(pieces[[2L]], "integer", n))
 
   prepared <- if (integers[[2L]]) slots[integers[[2L]]]

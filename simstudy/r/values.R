@@ -1,6 +1,6 @@
 # Make a value plain enough for values.py: vectors, arrays, factors, lists and data frames.
 
-serialised <- function(value) serialize(plain(value), NULL, version = 2L)
+serialised <- function(value) bytes_of(plain(value))
 
 plain <- function(value, whole = value) {
   if (is.null(value)) return(NULL)
