@@ -30,10 +30,15 @@ def simdesign(rscript):
         pytest.skip("needs R's package SimDesign")
 
 
+@pytest.fixture(autouse=True)
+def small_pages(monkeypatch):
+    """Large ones repay only a longer run. The manual's tests use them."""
+    monkeypatch.setenv("GLIBC_TUNABLES", "")
+
+
 @pytest.fixture
 def bare_r(monkeypatch):
-    """R starts in half the time without its other default packages, and without large pages."""
-    monkeypatch.setenv("GLIBC_TUNABLES", "")
+    """R starts in half the time without its other default packages."""
     monkeypatch.setenv("R_DEFAULT_PACKAGES", "utils,stats")
 
 
