@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from simstudy import InputError, Study, r
+from simstudy.design.foreign import close_all
 from tests.support import alive, assert_same, cli, started, wait_for, write
 
 pytestmark = pytest.mark.usefixtures("bare_r")
@@ -74,6 +75,12 @@ def test_arguments_are_filled_by_name_and_defaults_are_defaults(rerun):
     results = rerun(study_of(script, [], ["echo"], {"n_obs": [3], "shift": [7]}), 1)[0]
     found = {name: each.item() for name, each in results.replications.load().items()}
     assert found == {"n": 3, "whole": 1, "spread": 30, "shift_output": 7, "first": 1}
+
+
+def test_the_users_functions_are_compiled_as_usual(here):
+    script = "top <- compiler::enableJIT(-1); levels <- function() c(top, compiler::enableJIT(-1))"
+    assert r.function(write(here / "model.R", script), "levels")().tolist() == [3, 3]
+    close_all()
 
 
 def test_a_crash_prints_the_users_calls_and_little_of_ours(here, capfd):
