@@ -1,6 +1,5 @@
 """The `simstudy` command, which `python -m simstudy` is too."""
 
-import gc
 import os
 import sys
 
@@ -15,11 +14,11 @@ def program() -> int:
         _order_sets_as_workers_do()
     from simstudy.cli import main
     from simstudy.console import reader_may_leave
+    from simstudy.exiting import hasten_exit
 
+    hasten_exit()
     with reader_may_leave():
-        status = main()
-    gc.freeze()  # Or Python spends a third of a second tidying up before it exits.
-    return status
+        return main()
 
 
 def _order_sets_as_workers_do() -> None:

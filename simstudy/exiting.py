@@ -1,33 +1,36 @@
-"""End a script quickly, where that loses nothing.
+"""End the command quickly, where that loses nothing.
 
 As it exits, Python collects the objects of pandas, SciPy and matplotlib, which takes a third of a
 second. The system would free their memory at once. All that the collection adds is to finalise
-objects, such as a file that the script has left open, so it is skipped if there are none of those.
+objects, such as a file that a study has left open, so it is skipped if there are none of those.
 """
 
 import atexit
 import gc
 import io
-from functools import cache
-from socket import socket
-from subprocess import Popen
 from types import GeneratorType
 from typing import Any
 
-_WITH_NOTHING_TO_SAVE = {GeneratorType, Popen, socket, io.BytesIO, io.StringIO}
+# What these finalise is memory, a connection or a process's handle.
+_KINDS_WITH_NOTHING_TO_SAVE = (GeneratorType, io.BytesIO, io.StringIO)
+_PACKAGES_WITH_NOTHING_TO_SAVE = {"llvmlite", "multiprocessing", "numba", "socket", "subprocess"}
 
 
-@cache
 def hasten_exit() -> None:
     atexit.register(_skip_needless_collection)
 
 
 def _skip_needless_collection() -> None:
     objects = gc.get_objects()
-    finalised = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
-    finalised -= _WITH_NOTHING_TO_SAVE
+    finalised = set(filter(_may_save, set(map(type, objects))))
     if all(_is_settled(each) for each in objects if type(each) in finalised):
         gc.freeze()
+
+
+def _may_save(kind: type) -> bool:
+    if not hasattr(kind, "__del__") or kind in _KINDS_WITH_NOTHING_TO_SAVE:
+        return False
+    return kind.__module__.partition(".")[0] not in _PACKAGES_WITH_NOTHING_TO_SAVE
 
 
 def _is_settled(value: Any) -> bool:

@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from tests.support import cli, write
+
 SCRIPT = """
 import atexit, gc, gzip, pathlib
 from simstudy.exiting import hasten_exit
@@ -40,3 +42,19 @@ def test_the_collection_is_made_for_a_file_that_is_left_open(value, tmp_path):
 def test_an_object_that_saves_as_it_goes_still_does(tmp_path):
     assert not leaving("Saving()", tmp_path)
     assert (tmp_path / "left").read_text() == "kept"
+
+
+def test_a_file_that_a_study_leaves_open_is_written(here):
+    text = """
+        import simstudy
+
+        LOG = open("log.txt", "w")
+        LOG.write("loaded")
+        study = simstudy.Study("logging")
+
+        @study.method
+        def draw(rng):
+            return {"x": rng.normal()}
+    """
+    cli("plan", write(here / "study.py", text), "--replications", 2)
+    assert (here / "log.txt").read_text() == "loaded"

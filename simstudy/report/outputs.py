@@ -18,7 +18,6 @@ from simstudy.atomic import replacing
 from simstudy.design.digest import digest, file_digest
 from simstudy.design.grid import apart
 from simstudy.errors import InputError
-from simstudy.exiting import hasten_exit
 from simstudy.imports import import_quickly
 from simstudy.report.background import in_background
 from simstudy.report.csvfile import write_csv
@@ -100,7 +99,6 @@ def write_outputs(
     A declared table or figure that cannot be made, or would replace a user's file, is left out.
     The reasons are returned. `meanwhile` is other work, to do while the figures are drawn.
     """
-    hasten_exit()
     files = run_folder(folder)
     files.claim(ALWAYS_WRITTEN)
     (folder / _STAMP).unlink(missing_ok=True)
