@@ -6,6 +6,7 @@ dask-jobqueue writes the job scripts. All use of it is in this file.
 import inspect
 import re
 import shlex
+import signal
 import sys
 from dataclasses import dataclass, fields
 from importlib import import_module
@@ -198,7 +199,13 @@ def _checked_options(kind: str, given: dict[str, Any]) -> dict[str, Any]:
 
 
 def _job_class(kind: str) -> Any:
-    return getattr(import_module(f"dask_jobqueue.{kind}"), KINDS[kind].job_class)
+    # As it is imported, dask-jobqueue sets a handler that makes Ctrl-C exit with status 0.
+    set_handler, vars(signal)["signal"] = signal.signal, lambda *_: None
+    try:
+        module = import_module(f"dask_jobqueue.{kind}")
+    finally:
+        vars(signal)["signal"] = set_handler
+    return getattr(module, KINDS[kind].job_class)
 
 
 def _double_quoted(text: Any) -> str:
