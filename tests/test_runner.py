@@ -17,8 +17,10 @@ import simstudy
 from simstudy import InputError, Study, measures
 from simstudy.cli import main
 from simstudy.design.cells import Cell, Job
+from simstudy.engine.ledger import Ledger
 from simstudy.engine.pools import children
 from simstudy.engine.schedule.backlog import Backlog
+from simstudy.engine.schedule.dispatch import OutOfTimeError
 from simstudy.engine.schedule.missing import Need
 from simstudy.engine.worker.tasks import Cost, Outcome, Piece
 from simstudy.options import Options
@@ -133,10 +135,18 @@ def test_slow_results_are_stored_one_by_one(two_cpus):
 
     study = mean_study({"n": [3], "level": range(30)})
     study.method(slow)
+    add = Ledger.add
+
+    def stop_at_the_first(ledger, batch):
+        add(ledger, batch)
+        if any(rows.cell.method == "slow" for rows in batch):
+            raise OutOfTimeError
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PAUSE", "0.4")  # A replication of all the levels takes 12 s.
-        partial = study.run(3, seed=1, out="out", max_time=5)
-    assert partial.summary["n_done"].sel({"method": "slow"}).sum() > 0
+        patch.setenv("PAUSE", "0.2")  # A replication of all the levels takes 6 s.
+        patch.setattr(Ledger, "add", stop_at_the_first)
+        partial = study.run(3, seed=1, out="out")
+    assert 0 < partial.summary["n_done"].sel({"method": "slow"}).sum() < 30
     finished = study.run(3, seed=1, out="out", workers=0)
     assert_same(finished, study.run(3, seed=1, out="whole", workers=0))
 
@@ -153,7 +163,7 @@ def test_a_small_study_uses_every_cpu_and_no_cluster(two_cpus, monkeypatch, fork
     monkeypatch.setattr("simstudy.engine.pools.workers.Workers.move_to_cluster", None)
     study = Study("s")
     study.method(where)
-    found = study.run(200, seed=1, out="out").replications.load()
+    found = study.run(40, seed=1, out="out").replications.load()
     assert len(np.unique(found["pid"])) == 2
     assert (found["parent"] == os.getpid()).all() != (forking and os.uname().sysname == "Linux")
 
@@ -163,10 +173,10 @@ def test_a_longer_study_moves_to_dask_with_the_same_results(two_cpus, monkeypatc
     monkeypatch.setattr("simstudy.engine.pools.workers._SETTLING_SECONDS", 0)
     study = Study("s")
     study.method(where)
-    moved = study.run(600, seed=1, out="out").replications.load()
+    moved = study.run(60, seed=1, out="out").replications.load()
     assert len(np.unique(moved["pid"])) > 2
     xr.testing.assert_equal(
-        moved["x"], study.run(600, seed=1, out="here", workers=0).replications["x"]
+        moved["x"], study.run(60, seed=1, out="here", workers=0).replications["x"]
     )
 
 

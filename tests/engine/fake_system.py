@@ -94,12 +94,3 @@ def fake_system(folder, kind):
         finally:
             for number in system.queued():
                 system.change(number, state="ended")
-
-
-def impatient(silence=45.0, patience=60.0):
-    """Lines for a study's file, which shorten the waits of the process that runs it."""
-    return (
-        "from simstudy.engine.pools import batch_jobs, roll_call\n"
-        f"roll_call.SILENCE_SECONDS, batch_jobs.PATIENCE_SECONDS = {silence}, {patience}\n"
-        "batch_jobs.FIRST_POLL_SECONDS = batch_jobs.LAST_POLL_SECONDS = 0.5\n"
-    )

@@ -19,13 +19,13 @@ from simstudy.engine.pools.clusters import local_cluster
 from simstudy.engine.pools.dask_pool import DaskPool
 from simstudy.engine.pools.processes import available_cpus, kill_with_descendants
 from tests.engine.fake_system import fake_system
+from tests.engine.paced import hurry, running
 from tests.support import (
     LOGGED_STUDY,
     assert_same,
     calls,
     cli,
     mean_study,
-    started,
     wait_for,
     write,
 )
@@ -123,11 +123,12 @@ def scheduler():
 
 
 @contextmanager
-def far_worker(client, folder):
-    """A worker with two threads, which sees no files but those in its own folder."""
+def far_worker(client, folder, n_threads=2):
+    """A worker that sees no files but those in its own folder."""
     folder.mkdir(exist_ok=True)
     command = [sys.executable, "-m", "distributed.cli.dask_worker", client.scheduler.address]
-    options = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--nthreads=2", "--no-nanny"]
+    options = ["--host=127.0.0.1", "--dashboard-address=127.0.0.1:0", "--no-nanny"]
+    options += [f"--nthreads={n_threads}"]
     others = client.nthreads().keys()
     with psutil.Popen([*command, *options], cwd=folder, stderr=subprocess.DEVNULL) as process:
         try:
@@ -173,18 +174,17 @@ def test_workers_need_no_copy_of_the_study_and_are_left_running(scheduler, quick
         assert scheduler.submit(abs, -1).result() == 1
 
 
-def test_a_worker_that_joins_later_gets_the_tasks_of_one_that_is_lost(scheduler, quick):
-    study = simstudy.load(write(quick / "logged.py", LOGGED_STUDY))
-    command = "run", "logged.py", "--seed", 1, "--replications", 100, "--out", "out"
-    with started(*command, "--scheduler", scheduler.scheduler.address) as run:
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("PAUSE", "0.05")
-            with far_worker(scheduler, quick):
-                wait_for(lambda: len(calls()) > 20)
-        wait_for(lambda: not scheduler.nthreads())
+def test_a_worker_that_joins_later_gets_the_tasks_of_one_that_is_lost(
+    scheduler, quick, undisturbed
+):
+    with running(scheduler=scheduler.scheduler.address) as run:
         with far_worker(scheduler, quick):
-            assert run.wait(60) == 0
-    assert_same("out", study.run(100, seed=1, out="here", workers=0))
+            wait_for(lambda: len(calls()) > 20)
+        wait_for(lambda: not scheduler.nthreads())
+        hurry()
+        with far_worker(scheduler, quick):
+            run.result()
+    assert_same("out", undisturbed)
 
 
 @pytest.mark.parametrize(

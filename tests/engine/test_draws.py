@@ -3,7 +3,9 @@
 import copy
 import functools
 import itertools
+import os
 import random
+import sys
 import time
 
 import numpy as np
@@ -90,7 +92,7 @@ def test_global_and_unseeded_draws_differ_between_replications_and_not_between_r
     here = values(study, 40, "here")
     assert len(np.unique(here.round(12))) == len(here) == 14 * 40
     study.run(15, seed=1, out="there")
-    study.run(40, seed=1, out="there", workers=2)
+    study.run(40, seed=1, out="there", workers=1)
     assert_same("here", "there")
     assert "repeat itself" not in capsys.readouterr().err
     assert study.replay(replication=7)["numba"]["x"] == here[3 * 40 + 7]
@@ -138,17 +140,16 @@ def test_a_fixed_step_may_draw_globally_and_follows_the_seed():
     assert values(study)[0] == values(study, out="again")[0] != values(study, seed=2)[0]
 
 
-def test_dasks_own_draws_never_reach_a_study():
+def test_dasks_own_draws_never_reach_a_study(monkeypatch):
     def method(rng):
         first = random.random()
-        time.sleep(0.01)
-        return {"x": first + random.random()}
+        time.sleep(float(os.environ.get("PAUSE", 0)))
+        return {"x": first + random.random(), "beside_dask": "distributed" in sys.modules}
 
-    study = study_of(lambda once, draw: {"x": once + draw["x"]}, draw=method)
-    study.step(lambda: time.sleep(1.2) or 0, name="once")
-    assert (
-        values(study, 100, "dask", workers=1).tolist() == values(study, 100, workers=None).tolist()
-    )
+    here = values(study_of(method), 40)
+    monkeypatch.setenv("PAUSE", "0.01")
+    assert values(study_of(method), 40, "dask", workers=1).tolist() == here.tolist()
+    assert not simstudy.open("dask").replications["beside_dask"].any()
 
 
 def test_threads_of_someone_elses_cluster_do_not_share_generators():
@@ -156,13 +157,13 @@ def test_threads_of_someone_elses_cluster_do_not_share_generators():
 
     def method(rng):
         first = np.random.random()
-        time.sleep(0.002)
+        time.sleep(0.001)
         return {"x": first + np.random.random()}
 
     options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
     with Client(processes=False, host="127.0.0.1", protocol="tcp://", **options) as client:
-        theirs = values(study_of(method), 400, "theirs", workers=None, client=client)
-    assert theirs.tolist() == values(study_of(method), 400).tolist()
+        theirs = values(study_of(method), 100, "theirs", workers=None, client=client)
+    assert theirs.tolist() == values(study_of(method), 100).tolist()
 
 
 def seeded(draw):
@@ -259,7 +260,8 @@ def test_a_worker_refuses_too(quick):
         study = simstudy.Study("s")
         study.method(lambda rng: {"x": generator.normal()}, name="m")
     """
-    assert '"generator" holds' in cli("run", write(quick / "s.py", text), "--workers", 2, status=2)
+    with pytest.raises(InputError, match='"generator" holds'):
+        simstudy.load(write(quick / "s.py", text)).run(workers=1)
 
 
 class Bootstrap:

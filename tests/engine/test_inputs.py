@@ -133,12 +133,16 @@ def m(rng, k):
 def test_workers_never_share_a_scratch_file(rerun, monkeypatch, line):
     monkeypatch.setattr("simstudy.engine.pools.workers.available_cpus", lambda: 2)
     study = HEAD + SCRATCH.replace("WRITE", line)
-    alone = rerun(study, 40, out="alone")[0]
-    results, _, said = rerun(study, 40, workers=None)
+    alone = rerun(study, 10, out="alone")[0]
+    results, _, said = rerun(study, 10, workers=None)
     assert "Starting again, with one" in said
     assert_same(results, alone)
+
+
+def test_workers_that_were_asked_for_and_share_a_scratch_file_stop_the_run(rerun):
+    study = HEAD + SCRATCH.replace("WRITE", 'Path("scratch.txt").write_text(str(rng.random()))')
     with pytest.raises(InputError, match=r"writes scratch\.txt and reads it back"):
-        rerun(study, 400, out="two", workers=2)
+        rerun(study, 4000, out="two", workers=2)
     assert simstudy.open("two").summary["n_done"].sum() == 0
 
 

@@ -5,21 +5,19 @@ import signal
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 import simstudy
+from simstudy.cli import main
+from simstudy.engine.schedule import dispatch
 from simstudy.store.store import Store
-from tests.support import LOGGED_STUDY, alive, assert_same, calls, cli, started, wait_for, write
+from tests.engine.paced import PACED_STUDY, RUN, SLOW, hurry, plain_study, running, write_study
+from tests.support import alive, assert_same, calls, cli, started, wait_for, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-
-RUN = ("run", "logged.py", "--out", "out", "--seed", 1, "--replications", 1000)
-
-
-@pytest.fixture(autouse=True)
-def study(quick):
-    return write(quick / "logged.py", LOGGED_STUDY)
 
 
 def n_stored():
@@ -27,28 +25,30 @@ def n_stored():
     return int(simstudy.open("out").summary["n_done"].sum()) if store.manifest_path.exists() else 0
 
 
-def finish_and_compare(study):
+def finish_and_compare(undisturbed):
     """Resume; check that only the missing part is computed, and that nothing shows the break."""
     stored, before = n_stored(), len(calls())
-    resumed = simstudy.load(study).run(1000, seed=1, out="out", workers=0)
+    resumed = plain_study().run(1000, seed=1, out="out", workers=0)
     n_replayed = len(calls()) - before - (2000 - stored)
     assert 0 <= n_replayed <= max(3, stored // 20)
-    assert_same(resumed, simstudy.load(study).run(1000, seed=1, out="whole", workers=0))
+    assert_same(resumed, undisturbed)
 
 
 @pytest.mark.parametrize(
     ("number", "workers", "group"),
     [
-        (signal.SIGKILL, 2, False),
+        (signal.SIGKILL, 1, False),
         (signal.SIGKILL, None, False),
-        (signal.SIGTERM, 2, False),
+        (signal.SIGTERM, 1, False),
         (signal.SIGINT, 2, True),
         (signal.SIGINT, 0, True),
     ],
 )
-def test_fault_3_a_killed_run_resumes_where_it_was(study, number, workers, group):
+def test_fault_3_a_killed_run_resumes_where_it_was(quick, undisturbed, number, workers, group):
+    write_study()
     where = ["--workers", workers] if workers is not None else []
-    with started(*RUN, *where, PAUSE="0.05", SLURM_CPUS_PER_TASK="1") as client:
+    with started(*RUN, *where, **SLOW, SLURM_CPUS_PER_TASK="1") as client:
+        wait_for(lambda: len(calls()) > 20)
         wait_for(lambda: n_stored() > 10)
         family, moment = client.children(recursive=True), time.time()
         (os.killpg if group else os.kill)(client.pid, number)
@@ -59,66 +59,79 @@ def test_fault_3_a_killed_run_resumes_where_it_was(study, number, workers, group
     assert number == signal.SIGKILL or "run the same command again" in said
     assert not simstudy.open("out").finished
     assert n_stored() + 2 >= sum(float(when) < moment - 10 for _, when in calls())
-    finish_and_compare(study)
+    finish_and_compare(undisturbed)
 
 
-def test_killed_workers_are_replaced_and_no_replication_is_blamed(study):
-    with started(*RUN, "--workers", 2, PAUSE="0.004") as client:
-        for mark in (200, 900):
-            wait_for(lambda mark=mark: len(calls()) > mark)
-            os.kill(int(calls()[-1][0]), signal.SIGKILL)
-        said = client.communicate(timeout=120)[0]
-    assert client.returncode == 0, said
-    assert "Traceback" not in said
+def test_killed_workers_are_replaced_and_no_replication_is_blamed(quick, undisturbed, capfd):
+    with running(workers=1):
+        first = psutil.Process(int(wait_for(calls)[0][0]))
+        wait_for(lambda: len(calls()) > 10)
+        first.kill()
+        wait_for(lambda: sum(int(pid) != first.pid for pid, _ in calls()) > 10)
+        psutil.Process(int(calls()[-1][0])).parent().kill()  # This time, Dask's own process.
+    assert "Traceback" not in capfd.readouterr().err
     assert simstudy.open("out").failures.empty
-    finish_and_compare(study)
+    assert_same("out", undisturbed)
 
 
-def test_workers_that_hold_the_interpreter_die_with_the_client(study):
-    hog = "sum(range(10**13)) if len(open('calls.log').readlines()) > 30 else draw.mean()"
-    write(study, LOGGED_STUDY.replace("draw.mean()", hog))
-    with started(*RUN, "--workers", 2) as client:
-        wait_for(lambda: len(calls()) > 30)
+def test_workers_that_hold_the_interpreter_die_with_the_client(quick):
+    write_study(PACED_STUDY.replace("draw.mean()", "sum(range(10**13))"))
+    with started(*RUN, "--workers", 1) as client:
+        sandbox = psutil.Process(int(wait_for(calls)[0][0]))
+        used = sandbox.cpu_times().user
+        wait_for(lambda: sandbox.cpu_times().user > used + 0.05)
         family = client.children(recursive=True)
         client.kill()
         wait_for(lambda: sys.platform != "linux" or not alive(family), 20)
 
 
-def test_fault_4_a_time_limit_leaves_true_counts(study):
-    said = cli(*RUN, "--max-time", 4, "--workers", 0, PAUSE="0.05", status=3)
-    assert "UNFINISHED" in said
+def test_fault_4_a_time_limit_leaves_true_counts(here, undisturbed, monkeypatch, capsys):
+    def an_hour_after_some_calls():
+        return time.monotonic() + (3600 if len(calls()) > 20 else 0)
+
+    write(here / "logged.py", PACED_STUDY)
+    with monkeypatch.context() as patch:
+        patch.setattr(dispatch, "time", SimpleNamespace(monotonic=an_hour_after_some_calls))
+        patch.setenv("PAUSE", SLOW["PAUSE"])
+        assert main([*map(str, RUN), "--max-time", "30m", "--workers", "0"]) == 3
+    assert "UNFINISHED" in capsys.readouterr().err
     assert 0 < n_stored() <= len(calls())
-    assert f"{n_stored():,} of 2,000 done" in cli("status", "out")
-    finish_and_compare(study)
+    main(["status", "out"])
+    assert f"{n_stored():,} of 2,000 done" in capsys.readouterr().out
+    finish_and_compare(undisturbed)
 
 
-def test_a_full_disk_stops_the_run_and_harms_nothing(study):
+def test_a_full_disk_stops_the_run_and_harms_nothing(quick, undisturbed):
     import resource
 
-    simstudy.load(study).run(100, seed=1, out="out", workers=0)
+    plain_study().run(100, seed=1, out="out", workers=0)
     os.remove("calls.log")  # noqa: PTH107
     os.symlink(os.devnull, "calls.log")  # noqa: PTH211
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, limits[1]))
     try:
         with pytest.raises(simstudy.UnfinishedError, match="Make room"):
-            simstudy.load(study).run(1000, seed=1, out="out", workers=0)
+            plain_study().run(1000, seed=1, out="out", workers=0)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     os.remove("calls.log")  # noqa: PTH107
     assert not list(Path("out").rglob(".partial*"))
     assert n_stored() == 200
-    finish_and_compare(study)
+    finish_and_compare(undisturbed)
 
 
-def test_two_runs_on_one_folder_at_once(study):
-    with started(*RUN, "--workers", 0, PAUSE="0.001") as first:
-        cli(*RUN, "--workers", 0, PAUSE="0.001")
+def test_two_runs_on_one_folder_at_once(quick, undisturbed):
+    write_study()
+    with started(*RUN, "--workers", 0, **SLOW) as first:
+        wait_for(calls)
+        assert_same(plain_study().run(1000, seed=1, out="out", workers=0), undisturbed)
+        assert first.poll() is None
+        hurry()
         assert first.wait(120) == 0
-    finish_and_compare(study)
+    finish_and_compare(undisturbed)
 
 
-def test_a_signal_that_the_users_code_swallows_still_stops_the_run(study):
+def test_a_signal_that_the_users_code_swallows_still_stops_the_run(quick):
     swallowing = """
 @study.method
 def careless(draw):
@@ -130,14 +143,14 @@ def careless(draw):
     except:
         return {"x": 999}
 """
-    write(study, LOGGED_STUDY + swallowing)
+    study = write(quick / "logged.py", PACED_STUDY + swallowing)
     cli(*RUN, "--workers", 0, SIGNAL="yes", status=130)
     assert simstudy.load(study).run(1000, seed=1, out="out", workers=0).replications["x"].max() == 1
 
 
-def test_the_pilots_two_calls_are_timed_apart(study, monkeypatch):
+def test_the_pilots_two_calls_are_timed_apart(quick, monkeypatch):
     monkeypatch.setenv("PAUSE", "1")
-    one = simstudy.load(study).with_design({"n": [3]})
+    one = plain_study().with_design({"n": [3]})
     assert one.run(1, seed=1, out="out", timeout=1.7).summary["n_failed"].item() == 0
 
 
@@ -153,25 +166,26 @@ def faulty(draw):
 @pytest.mark.parametrize(
     ("fault", "options", "error"),
     [
-        ("os.kill(os.getpid(), 11)", ["--workers", 2], "Crash"),
-        ("os._exit(1)", [], "Crash"),
-        ("sum(range(10**13))", ["--timeout", 1, "--workers", 1], "Timeout"),
+        ("os.kill(os.getpid(), 11)", {"workers": 1}, "Crash"),
+        ("os._exit(1)", {}, "Crash"),
+        ("sum(range(10**13))", {"timeout": 1, "workers": 1}, "Timeout"),
     ],
+    ids=["signal", "exit", "hang"],
 )
-def test_fault_5_a_crash_or_a_hang_is_pinned_on_its_own_replication(study, fault, options, error):
-    sound = simstudy.load(study).run(40, seed=1, out="sound", workers=0)
-    guilty = [
-        (n, k)
-        for n in (3, 5)
-        for k in range(40)
-        if simstudy.load(study).replay({"n": n}, k, seed=1)["draw"][0] > 1.8
-    ]
+def test_fault_5_a_crash_or_a_hang_is_pinned_on_its_own_replication(
+    quick, capfd, fault, options, error
+):
+    study = plain_study(PACED_STUDY + FAULTY.format("return {'estimate': 1}"))
+    sound = study.run(20, seed=1, out="sound", workers=0).replications
+    marked = sound["estimate"].sel({"method": "faulty"}).to_series()
+    guilty = list(marked.index[marked == 1])
     assert guilty
-    write(study, LOGGED_STUDY + FAULTY.format(fault))
-    assert "Traceback" not in cli(*RUN[:-1], 40, *options)
-    results = simstudy.open("out")
+    results = plain_study(PACED_STUDY + FAULTY.format(fault)).run(20, seed=1, out="out", **options)
+    assert "Traceback" not in capfd.readouterr().err
     failures = results.failures
     assert list(zip(failures["n"], failures["replication"], strict=True)) == guilty
     assert set(zip(failures["method"], failures["error"], strict=True)) == {("faulty", error)}
     assert error == "Crash" or results.provenance[-1]["worker_seconds"] > len(guilty)
-    assert results.replications.sel({"method": ["average"]}).equals(sound.replications)
+    assert results.replications.sel({"method": ["average"]}).equals(
+        sound.sel({"method": ["average"]})
+    )

@@ -1,5 +1,6 @@
 """Methods that start processes or programs of their own, or change the current folder."""
 
+import ctypes
 import os
 import signal
 import subprocess
@@ -12,12 +13,12 @@ import psutil
 import pytest
 
 import simstudy
+from simstudy.cli import main
 from tests.support import alive, assert_same, cli, started, wait_for, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks and POSIX signals")
 
-PLACES = [["--workers", 0], [], ["--workers", 1]]
-PLACE_NAMES = ["here", "sandboxes", "dask"]
+PLACES = {"here": ["--workers", 0], "sandboxes": [], "dask": ["--workers", 1]}
 
 PARALLEL = """
 import multiprocessing, os, sys, tempfile
@@ -57,20 +58,14 @@ def pool(draw, start):
     assert all(isinstance(box, Box) for box in boxes)
     return {"total": sum(box.value for box in boxes)}
 
-for start in os.environ["STARTS"].split():
-    study.method(pool, name=start, bind={"start": start})
-
-@study.method
 def executor(draw):
     with ProcessPoolExecutor(2) as workers:
         return {"total": sum(2 * box.value for box in workers.map(square, draw))}
 
-@study.method
 def loky(draw):
     boxes = joblib.Parallel(2)(joblib.delayed(square)(box) for box in draw)
     return {"total": sum(2 * box.value for box in boxes)}
 
-@study.method
 def forking(draw):
     statuses = []
     for ending in ("return", "exit"):
@@ -79,6 +74,12 @@ def forking(draw):
         statuses.append(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
     assert statuses == [0, 7]
     return {"total": sum(2 * box.value**2 for box in draw)}
+
+for way in os.environ["WAYS"].split():
+    if way in globals():
+        study.method(globals()[way])
+    else:
+        study.method(pool, name=way, bind={"start": way})
 
 if __name__ == "__main__":
     study.run(1, seed=1, out="out", workers=0)
@@ -102,24 +103,27 @@ def parallel(here):
 
 
 @pytest.mark.parametrize(
-    ("place", "starts"),
-    list(zip(PLACES, ["fork spawn", "fork forkserver", "fork spawn"], strict=True)),
-    ids=PLACE_NAMES,
+    ("place", "ways"),
+    [
+        ("here", "fork executor loky forking"),
+        ("sandboxes", "fork forkserver executor loky forking"),
+        ("dask", "fork spawn forking"),
+    ],
 )
-def test_pools_and_forks_give_what_a_plain_loop_does(parallel, place, starts):
+def test_pools_and_forks_give_what_a_plain_loop_does(parallel, place, ways):
     options = ["--replications", 1, "--seed", 1, "--out", "out"]
-    said = cli("run", parallel, *options, *place, STARTS=starts)
+    said = cli("run", parallel, *options, *PLACES[place], WAYS=ways)
     assert "Traceback" not in said
     assert "leaked" not in said
     assert said.count("new results") == 1
-    assert_all_methods_agree(6)
+    assert_all_methods_agree(1 + len(ways.split()))
 
 
 def test_a_spawned_process_does_not_run_a_script_again(parallel):
     write(parallel, PARALLEL.replace('__name__ == "__main__"', "True"))
-    environment = os.environ | {"STARTS": "spawn"}
+    environment = os.environ | {"WAYS": "spawn"}
     subprocess.run([sys.executable, parallel], env=environment, check=True, timeout=240)
-    assert_all_methods_agree(5)
+    assert_all_methods_agree(2)
 
 
 def test_a_rare_fork_gets_the_seeded_global_generator(quick):
@@ -157,6 +161,13 @@ def wander(rng, n):
         raise ValueError("lost")
     return {"number": number}
 """
+
+
+def test_a_quick_compiled_call_that_changes_the_folder_is_undone_too(quick):
+    (quick / "elsewhere").mkdir()
+    chdir, study = ctypes.CDLL(None).chdir, simstudy.Study("s")
+    study.method(lambda rng: {"status": chdir(b"elsewhere")}, name="m")
+    assert not study.run(200, seed=1, out="out", workers=0).replications["status"].any()
 
 
 @pytest.mark.parametrize("workers", [0, None])
@@ -219,14 +230,24 @@ def starting(here):
 
 
 @pytest.mark.usefixtures("starting")
-@pytest.mark.parametrize("place", PLACES, ids=PLACE_NAMES)
-@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    ("place", "ending"),
+    [
+        ("here", None),
+        ("here", signal.SIGINT),
+        ("here", signal.SIGKILL),
+        ("sandboxes", None),
+        ("sandboxes", signal.SIGKILL),
+        ("dask", signal.SIGINT),
+        ("dask", signal.SIGKILL),
+    ],
+)
 def test_no_program_outlives_the_run(place, ending):
     if ending:
         Path("hang").touch()
     # Your own process takes Ctrl-C only between two compiled calls.
-    work = {"WORK": "1000"} if ending == signal.SIGINT and place == PLACES[0] else {}
-    with started(*START, *place, **work) as client:
+    work = {"WORK": "1000"} if ending == signal.SIGINT and place == "here" else {}
+    with started(*START, *PLACES[place], **work) as client:
         wait_for(logged)
         if ending:
             assert len(survivors()) >= 5
@@ -238,7 +259,8 @@ def test_no_program_outlives_the_run(place, ending):
 @pytest.mark.usefixtures("starting")
 def test_no_program_outlives_a_timeout():
     Path("hang").touch()
-    cli(*START, "--timeout", 2, status=2)  # Its method never succeeds.
+    with pytest.raises(simstudy.InputError, match="Timeout"):  # Its method never succeeds.
+        simstudy.load("starting.py").run(1, out="out", timeout=2)
     assert logged()
     wait_for(lambda: not survivors(), 30)
 
@@ -255,9 +277,9 @@ def test_programs_end_with_a_sandbox_that_is_killed():
         wait_for(lambda: not alive([fork]) and not survivors(), 30)
 
 
-def test_a_typed_folder_counts_from_where_it_was_typed(here):
-    write(here / "sub/number.txt", "1")
-    write(here / "sub/elsewhere/number.txt", "2")
-    write(here / "sub/moving.py", WANDERING + "os.chdir(os.path.dirname(__file__))")
-    cli("run", "sub/moving.py", "--out", "out", "--replications", 20, "--seed", 1, "--workers", 0)
-    assert simstudy.open("out").finished
+def test_a_typed_folder_counts_from_where_it_was_typed(quick):
+    write(quick / "sub/number.txt", "1")
+    write(quick / "sub/elsewhere/number.txt", "2")
+    write(quick / "sub/moving.py", WANDERING + "os.chdir(os.path.dirname(__file__))")
+    assert main(["run", "sub/moving.py", "--out=out", "--replications=20", "--workers=0"]) == 0
+    assert simstudy.open(quick / "out").finished

@@ -1,21 +1,21 @@
 """Keeping jobs alive, against fakes of each batch system's commands."""
 
 import resource
+import shlex
+import signal
 import time
 from contextlib import closing, contextmanager
 from functools import partial
 
 import pytest
 
-import simstudy
 from simstudy import InputError, UnfinishedError
 from simstudy.engine.pools import batch_jobs
 from simstudy.engine.pools.profile import Profile
 from simstudy.engine.pools.queues import State
-from tests.engine.fake_system import COMMANDS, fake_system, impatient
-from tests.support import LOGGED_STUDY, assert_same, cli, started, wait_for, write
-
-RUN = ("run", "logged.py", "--seed", 1, "--replications", 100, "--out", "out", "--cluster")
+from tests.engine.fake_system import COMMANDS, fake_system
+from tests.engine.paced import RUN, running, write_study
+from tests.support import assert_same, calls, started, wait_for, write
 
 
 def on(*kinds):
@@ -40,7 +40,10 @@ class Keeper:
         self.jobs = batch_jobs.Jobs(profile, script, self.said.append)
 
     def until(self, condition, working=()):
-        wait_for(lambda: self.jobs.tend([f"simstudy-{k}-0" for k in working]) or condition())
+        deadline = time.monotonic() + 120
+        while self.jobs.tend([f"simstudy-{k}-0" for k in working]) or not condition():
+            assert time.monotonic() < deadline, "waited too long"
+            time.sleep(0.005)
 
     def until_said(self, text, working=()):
         self.until(lambda: text in "\n".join(self.said), working)
@@ -60,27 +63,37 @@ def keeping(system, count):
 
 
 @on("pbs", "sge", "lsf", "htcondor")
-def test_a_whole_run_with_a_job_that_ends_midway(system, quick):
-    study = simstudy.load(write(quick / "logged.py", impatient() + LOGGED_STUDY))
+def test_a_whole_run_with_a_job_that_ends_midway(system, undisturbed, capsys):
     system.set(state="running")
-    with started(*RUN, system.profile(1), PAUSE="0.01") as run:
-        wait_for(lambda: system.is_computing("7001"))
+    with running(cluster=system.profile(1)):
+        wait_for(lambda: system.is_computing("7001") and len(calls()) > 20)
         system.change("7001", state="ended")
-        said = run.communicate(timeout=240)[0]
-    assert run.returncode == 0, said
+    said = capsys.readouterr().err
     assert "Job 7001" in said
     assert "submitting another" in said
     assert system.n_calls(system.submit) == 2
     assert not system.queued()
-    assert_same("out", study.run(100, seed=1, out="local", workers=0))
+    assert_same("out", undisturbed)
 
 
 @on("torque")
-def test_a_job_that_cannot_start_shows_its_log(system, quick):
-    write(quick / "logged.py", impatient() + LOGGED_STUDY)
+def test_a_job_that_cannot_start_shows_its_log(system):
     system.set(state="running")
     profile = system.profile(1, 'job_script_prologue = "echo no such module >&2; exit 1"')
-    assert "no such module" in cli(*RUN, profile, status=3)
+    with pytest.raises(UnfinishedError, match="no such module"), running(cluster=profile):
+        pass
+
+
+@on("pbs")
+def test_ctrl_c_cancels_the_jobs_and_is_no_success(system):
+    write_study(batch=True)
+    with started(*RUN, "--cluster", system.profile(2)) as run:
+        wait_for(lambda: len(system.queued()) == 2)
+        run.send_signal(signal.SIGINT)
+        said = run.communicate(timeout=60)[0]
+    assert run.returncode == 130, said
+    assert "run the same command again" in said
+    assert not system.queued()
 
 
 WORDS = {
@@ -225,6 +238,13 @@ def test_a_refusal_gives_the_systems_reason_and_the_true_count(system):
 @on("slurm")
 def test_300_jobs_are_cancelled_with_256_open_files(system, monkeypatch):
     monkeypatch.setenv("SCANCEL_PARTITION", "another")
+    # The usual fake would start Python 300 times.
+    sbatch = f"""#!/bin/sh
+        cd {shlex.quote(str(system.folder))}; read k < count; k=$((k + 1)); echo $k > count
+        printf '{{"number": "%s", "state": "waiting", "reason": "", "pid": null}}' $k > $k.json
+        echo Submitted batch job $k
+    """
+    write(system.folder / "sbatch", sbatch), write(system.folder / "count", "7000\n")
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     try:
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, limits[1]))

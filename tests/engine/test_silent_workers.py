@@ -1,5 +1,6 @@
 """Workers that are suspended, and a run that is itself suspended."""
 
+import math
 import os
 import pickle
 import time
@@ -8,13 +9,33 @@ from types import SimpleNamespace
 import pytest
 from distributed import Client
 
-import simstudy
 from simstudy.engine.pools import dask_pool, roll_call
-from tests.engine.fake_system import fake_system, impatient
+from tests.engine import paced
+from tests.engine.fake_system import fake_system
+from tests.engine.paced import PACED_STUDY, SLOW, hurry, is_stopped, running
 from tests.engine.test_clusters import far_worker, scheduler  # noqa: F401
-from tests.support import LOGGED_STUDY, assert_same, calls, started, wait_for, write
+from tests.support import assert_same, calls, started, wait_for, write
 
-RUN = ("run", "logged.py", "--seed", 1, "--replications", 200, "--out", "out")
+
+@pytest.fixture
+def suspend(scheduler, monkeypatch):  # noqa: F811
+    """Suspends the only worker. Its last heartbeat then counts as long ago; no other's does."""
+    sleepers, update = {}, roll_call.RollCall.update
+
+    def update_much_later(workers, info):
+        for address, process in sleepers.items():
+            if address in workers and process.is_running() and is_stopped(process):
+                workers._heard[address] = workers._heard[address][0], -math.inf
+        update(workers, info)
+
+    def suspend(process):
+        (address,) = scheduler.nthreads()
+        sleepers[address] = process
+        for each in [process, *process.children(recursive=True)]:
+            each.suspend()
+
+    monkeypatch.setattr(roll_call.RollCall, "update", update_much_later)
+    return suspend
 
 
 def test_silence_is_counted_only_while_this_process_runs(monkeypatch):
@@ -47,7 +68,7 @@ def pool_of_echoes(client, monkeypatch, program=b""):
         return pickle.dumps((answer, os.getpid()))
 
     monkeypatch.setattr(dask_pool, "_entry_point", lambda: echo)
-    monkeypatch.setattr(roll_call, "SILENCE_SECONDS", 3)
+    paced.shorten_intervals(monkeypatch)
     return dask_pool.DaskPool(client, program)
 
 
@@ -59,6 +80,7 @@ def answers(pool, until):
 
 def test_a_suspended_workers_tasks_are_done_once_and_it_is_used_again(
     scheduler,  # noqa: F811
+    suspend,
     quick,
     monkeypatch,
 ):
@@ -67,7 +89,7 @@ def test_a_suspended_workers_tasks_are_done_once_and_it_is_used_again(
         for k in range(4):
             pool.submit(("go", k))
         wait_for(lambda: sum(map(len, scheduler.processing().values())) == 4)
-        sleeper.suspend()
+        suspend(sleeper)
         write(quick / "go", "")
         with far_worker(scheduler, quick) as other:
             found = answers(pool, lambda _: not pool.in_flight)
@@ -82,6 +104,7 @@ def test_a_suspended_workers_tasks_are_done_once_and_it_is_used_again(
 
 def test_nobody_waits_for_data_that_a_suspended_worker_holds(
     scheduler,  # noqa: F811
+    suspend,
     quick,
     monkeypatch,
 ):
@@ -96,7 +119,7 @@ def test_nobody_waits_for_data_that_a_suspended_worker_holds(
             patch.setattr(dask_pool.DaskPool, "_fetch", lambda _, future: fetches.append(future))
             pool.submit(("go", 1))
             wait_for(lambda: fetches and fetches[0].done())
-        sleeper.suspend()
+        suspend(sleeper)
         scheduler.loop.add_callback(pool._fetch, fetches[0])
         with far_worker(scheduler, quick) as other:
             for k in range(2, 6):  # These need the program, which only the sleeper has.
@@ -126,60 +149,86 @@ def test_a_run_goes_on_when_its_connection_to_the_scheduler_has_been_cut(
         assert sorted(k for k, _ in answers(pool, lambda _: not pool.in_flight)) == [0, 1, 2, 3]
 
 
-@pytest.fixture
-def local(quick):
-    study = simstudy.load(write(quick / "plain.py", LOGGED_STUDY))
-    results = study.run(200, seed=1, out="local", workers=0)
-    (quick / "calls.log").unlink()
-    return results
-
-
 def test_a_run_on_a_cluster_of_ones_own_ends_while_a_worker_is_suspended(
     scheduler,  # noqa: F811
+    suspend,
     quick,
-    local,
+    undisturbed,
     monkeypatch,
+    capsys,
 ):
-    write(quick / "logged.py", impatient(silence=3) + LOGGED_STUDY)
-    monkeypatch.setenv("PAUSE", "0.02")
+    monkeypatch.setattr(dask_pool, "_RELEASE_SECONDS", 0.3)
+    # So it has no result yet. One that it held would have it dropped from the cluster.
+    monkeypatch.setenv("WAIT_WHILE", "hold")
+    hold = write(quick / "hold", "")
     with (
+        running(scheduler=scheduler.scheduler.address) as run,
         far_worker(scheduler, quick) as sleeper,
-        started(*RUN, "--scheduler", scheduler.scheduler.address) as run,
     ):
-        wait_for(lambda: len(calls()) > 40)
-        for each in [sleeper, *sleeper.children(recursive=True)]:
-            each.suspend()
+        wait_for(calls)
+        suspend(sleeper)
+        hold.unlink(), hurry()
         with far_worker(scheduler, quick):
-            said = run.communicate(timeout=240)[0]
-        assert run.returncode == 0, said
-        assert "stopped answering" in said
+            run.result()
+        assert "stopped answering" in capsys.readouterr().err
         for each in [*sleeper.children(recursive=True), sleeper]:
             each.resume()
         wait_for(lambda: not sleeper.children())
-        assert scheduler.submit(os.getpid).result() == sleeper.pid
-    assert_same("out", local)
+        assert scheduler.submit(os.getpid).result(60) == sleeper.pid
+    assert_same("out", undisturbed)
 
 
-def test_neither_a_long_compiled_call_nor_a_suspended_run_loses_a_worker(quick, local):
-    # A call through PyDLL keeps hold of the interpreter.
+def test_a_long_compiled_call_silences_no_worker(scheduler, quick, undisturbed):  # noqa: F811
+    # A call through PyDLL keeps hold of the interpreter, here until the pipe has a writer.
     hog = """
     if os.path.exists("hog"):
         os.remove("hog")
-        __import__("ctypes").PyDLL(None).sleep(8)
+        __import__("ctypes").PyDLL(None).open(b"pipe", os.O_RDONLY)
     with open("""
-    text = LOGGED_STUDY.replace("\n    with open(", hog)
-    write(quick / "logged.py", impatient(silence=6, patience=0) + text)
+    os.mkfifo("pipe")
+    hogging, heartbeats = write(quick / "hog", ""), set()
+
+    def has_been_heard_thrice():
+        (worker,) = scheduler.scheduler_info()["workers"].values()
+        heartbeats.add(worker["last_seen"])
+        return len(heartbeats) >= 3
+
+    text = PACED_STUDY.replace("\n    with open(", hog)
+    with far_worker(scheduler, quick, n_threads=1), running(text, client=scheduler):
+        wait_for(lambda: not hogging.exists())
+        wait_for(has_been_heard_thrice)
+        assert not calls()
+        os.close(os.open("pipe", os.O_WRONLY))
+    assert_same("out", undisturbed)
+
+
+AN_HOUR_ON_WAKING = """
+import signal, time, types
+from simstudy.engine.pools import batch_jobs, roll_call
+
+def wake(*_):
+    roll_call.time = batch_jobs.time = types.SimpleNamespace(
+        monotonic=lambda: time.monotonic() + 3600, time=lambda: time.time() + 3600
+    )
+
+signal.signal(signal.SIGCONT, wake)
+"""
+
+
+def test_a_suspended_run_loses_no_worker(quick, undisturbed):
+    paced.write_study(AN_HOUR_ON_WAKING + PACED_STUDY, batch=True)
     with fake_system(quick, "pbs") as system:
         system.set(state="running")
-        with started(*RUN, "--cluster", system.profile(1), PAUSE="0.01") as run:
+        with started(*paced.RUN, "--cluster", system.profile(1), **SLOW) as run:
             wait_for(lambda: system.is_computing("7001"))
             run.suspend()
-            time.sleep(8)
-            write(quick / "hog", "")
+            wait_for(lambda: is_stopped(run))
+            n_calls = len(calls())
             run.resume()
+            wait_for(lambda: len(calls()) > n_calls + 30)  # Long enough for several roll calls.
+            hurry()
             said = run.communicate(timeout=240)[0]
         assert run.returncode == 0, said
-        assert not (quick / "hog").exists()
         assert "stopped answering" not in said
         assert system.n_calls("qsub") == 1
-    assert_same("out", local)
+    assert_same("out", undisturbed)

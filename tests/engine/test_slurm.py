@@ -7,15 +7,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 import simstudy
-from tests.engine.fake_system import impatient
-from tests.support import LOGGED_STUDY, assert_same, calls, cli, started, wait_for, write
+from tests.engine import paced
+from tests.engine.paced import PATIENCE, SILENCE, SLOW, assignments, hurry, is_stopped, order
+from tests.support import assert_same, calls, cli, started, wait_for, write
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 INSIDE = [str(SCRIPTS / "local-slurm.sh"), "exec"]
-RUN = ("run", "logged.py", "--seed", 1, "--replications", 400, "--cluster", "slurm.toml")
+RUN = (*paced.RUN, "--cluster", "slurm.toml")
 PROFILE = 'kind = "slurm"\njobs = {jobs}\ncores = {cores}\nmemory = "1GB"\ninterface = "lo"\n'
 
 pytestmark = [
@@ -38,13 +40,9 @@ def slurm():
             subprocess.run([INSIDE[0], "stop"], check=True)
 
 
-@pytest.fixture
-def local(quick):
-    study = simstudy.load(write(quick / "logged.py", LOGGED_STUDY))
-    results = study.run(400, seed=1, out="local", workers=0)
-    (quick / "calls.log").unlink()
-    write(quick / "slurm.toml", PROFILE.format(jobs=1, cores=1))
-    return results
+def prepare(line="", *, jobs=1, cores=1, code=""):
+    paced.write_study(code + paced.PACED_STUDY, batch=True)
+    write(Path("slurm.toml"), PROFILE.format(jobs=jobs, cores=cores) + line)
 
 
 def inside(*command):
@@ -59,71 +57,89 @@ def listening():
     return [line.split()[3] for line in inside("ss", "-Hltnp").splitlines() if "slurm" not in line]
 
 
-def test_a_cluster_run_equals_the_local_one_and_is_private(local, quick):
-    write(quick / "slurm.toml", PROFILE.format(jobs=1, cores=2))
+def in_jobs(client):
+    """The processes that have computed in jobs, the latest last."""
+    own = {each.pid for each in client.children(recursive=True)}
+    pids = dict.fromkeys(int(pid) for pid, _ in calls())
+    return [psutil.Process(pid) for pid in pids if pid not in own and psutil.pid_exists(pid)]
+
+
+def test_a_cluster_run_equals_the_local_one_and_is_private(quick, undisturbed):
+    prepare(cores=2)
     out = quick / "an 'odd' $name"
-    with started(*RUN, "--out", out, prefix=INSIDE, PAUSE="0.005") as client:
+    command = [out if word == "out" else word for word in RUN]
+    with started(*command, prefix=INSIDE, **SLOW) as client:
         wait_for(lambda: len(listening()) >= 6 or client.poll() is not None)
         keys = list(out.glob(".keys-*"))
         modes = [path.stat().st_mode & 0o077 for key in keys for path in (key, *key.iterdir())]
         sockets = listening()
+        hurry()
         said = client.communicate(timeout=120)[0]
     assert client.returncode == 0, said
     assert modes == [0] * 4
     assert len(sockets) >= 6
     assert all(socket.startswith("127.0.0.1:") for socket in sockets)
     assert not keys[0].exists()
-    assert_same(out, local)
+    assert_same(out, undisturbed)
     wait_for(lambda: not queued(), 30)
 
 
-def test_fault_15_a_job_that_is_ended_midway_is_replaced(local):
-    """Slurm ends a job at its wall time just as it cancels one: SIGTERM, then SIGKILL."""
-    with started(*RUN, "--out", "out", prefix=INSIDE, PAUSE="0.01") as client:
-        wait_for(lambda: len(calls()) > 100)
-        inside("scancel", *queued())
-        said = client.communicate(timeout=180)[0]
-    assert client.returncode == 0, said
-    assert "submitting another" in said
-    assert_same("out", local)
+def test_fault_15_a_job_is_used_again_if_it_wakes_and_replaced_if_not_or_if_it_ends(
+    quick, undisturbed
+):
+    def suspend():
+        inside("scontrol", "suspend", job)
+        wait_for(lambda: is_stopped(worker))
+        order(client, assignments({SILENCE: 0.3}))
 
+    def await_line(text):
+        assert any(text in line for line in client.stdout)
+        order(client, assignments({SILENCE: 45, PATIENCE: 60}))
 
-def test_a_suspended_job_is_used_again_if_it_wakes_and_replaced_if_not(local, quick):
-    write(quick / "logged.py", impatient(silence=4, patience=10) + LOGGED_STUDY)
+    # At first the job has no result. One that it held would have its worker dropped.
+    prepare('job_script_prologue = "export WAIT_WHILE=hold"')
+    hold = write(quick / "hold", "")
     # Left in place, these would hide the job from squeue and shield it from scancel.
     filters = {"SQUEUE_STATES": "PENDING", "SCANCEL_PARTITION": "another"}
-    with started(*RUN, "--out", "out", prefix=INSIDE, PAUSE="0.015", **filters) as client:
-        wait_for(lambda: len(calls()) > 100)
-        (job,) = queued()
-        inside("scontrol", "suspend", job)
-        assert any(f"Job {job} is suspended" in line for line in client.stdout)
-        inside("scontrol", "resume", job)
+    with started(*RUN, prefix=INSIDE, **SLOW, **filters) as client:
+        (sandbox,) = wait_for(lambda: in_jobs(client))
+        (job,), worker = queued(), sandbox.parent()
+        suspend()
+        await_line(f"Job {job} is suspended")
         n_calls = len(calls())
-        wait_for(lambda: len(calls()) > n_calls + 200)
+        hold.unlink()
+        inside("scontrol", "resume", job)
+        wait_for(lambda: len(calls()) > n_calls + 30)  # More than it had been given before.
         assert queued() == [job]
-        inside("scontrol", "suspend", job)
+
+        suspend()
+        order(client, assignments({PATIENCE: 0.5}))
+        await_line(f"Job {job} is suspended; submitting another")
+        wait_for(lambda: set(in_jobs(client)) - {sandbox})
+        # Slurm ends a job at its wall time just as it cancels one: SIGTERM, then SIGKILL.
+        (second,) = set(queued()) - {job}
+        inside("scancel", second)
+        await_line(f"Job {second} has ended; submitting another")
+        hurry()
         said = client.communicate(timeout=180)[0]
     assert client.returncode == 0, said
-    assert f"Job {job} is suspended; submitting another" in said
-    assert_same("out", local)
+    assert_same("out", undisturbed)
     wait_for(lambda: not queued(), 30)
 
 
-def test_an_array_of_shards_equals_the_local_run(local, quick):
-    write(quick / "logged.toml", 'study = "logged.py"\nseed = 1\nreplications = 400')
+def test_an_array_of_shards_equals_the_local_run(quick, undisturbed):
+    write(quick / "logged.py", paced.PACED_STUDY)
+    write(quick / "logged.toml", 'study = "logged.py"\nseed = 1\nreplications = 1000')
     path = f"PATH={Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     script = str(SCRIPTS / "cluster" / "slurm-array.sh")
-    inside("env", path, "sbatch", "--wait", "--array=1-3", script, "logged.toml", "out")
-    cli("merge", "out", "--out", "out")
-    assert_same("out", local)
+    inside("env", path, "sbatch", "--array=1-2", script, "logged.toml", "out")
+    wait_for(lambda: not queued())
+    assert_same(simstudy.merge(["out"], "out"), undisturbed)
 
 
-def test_waiting_jobs_are_reported_and_cancelled_on_sigterm(local, quick):
-    write(
-        quick / "slurm.toml",
-        PROFILE.format(jobs=2, cores=1) + 'job_extra_directives = ["-b now+1hour"]',
-    )
-    with started(*RUN, "--out", "out", prefix=INSIDE) as client:
+def test_waiting_jobs_are_reported_and_cancelled_on_sigterm(quick):
+    prepare('job_extra_directives = ["-b now+1hour"]', jobs=2)
+    with started(*RUN, prefix=INSIDE) as client:
         assert any("in the queue" in line for line in client.stdout)
         wait_for(lambda: len(queued()) == 2)
         client.terminate()
@@ -133,15 +149,15 @@ def test_waiting_jobs_are_reported_and_cancelled_on_sigterm(local, quick):
 
 
 @pytest.mark.parametrize(
-    ("line", "status", "message"),
+    ("line", "patience", "status", "message"),
     [
-        ('job_script_prologue = ["echo no such module >&2; exit 1"]', 3, "no such module"),
-        ('queue = "nowhere"', 2, "invalid partition"),
-        ('job_extra_directives = ["--hold"]', 3, "is held (JobHeldUser)"),
+        ('job_script_prologue = ["echo no such module >&2; exit 1"]', 60, 3, "no such module"),
+        ('queue = "nowhere"', 60, 2, "invalid partition"),
+        ('job_extra_directives = ["--hold"]', 0, 3, "is held (JobHeldUser)"),
     ],
+    ids=["failing", "refused", "held"],
 )
-def test_jobs_that_cannot_start_say_why(local, quick, line, status, message):
-    write(quick / "logged.py", impatient(patience=3) + LOGGED_STUDY)
-    write(quick / "slurm.toml", PROFILE.format(jobs=1, cores=1) + line)
-    assert message in cli(*RUN, "--out", "out", prefix=INSIDE, status=status)
+def test_jobs_that_cannot_start_say_why(quick, line, patience, status, message):
+    prepare(line, code=assignments({PATIENCE: patience}))
+    assert message in cli(*RUN, prefix=INSIDE, status=status)
     wait_for(lambda: not queued(), 30)

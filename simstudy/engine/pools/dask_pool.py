@@ -24,8 +24,6 @@ from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION
 
-# A census costs the scheduler a little for each worker, so a large cluster has fewer.
-_CENSUS_SECONDS, _CENSUS_SECONDS_PER_WORKER = 1.0, 0.005
 _RELEASE_SECONDS = 5.0
 # A program this small goes with each task, which costs Dask less than to track who holds it.
 # A worker loads it just once all the same.
@@ -179,8 +177,7 @@ class DaskPool:
     def _take_census(self) -> None:
         if self.n_workers and time.monotonic() < self._next_census:
             return
-        interval = max(_CENSUS_SECONDS, _CENSUS_SECONDS_PER_WORKER * len(self._workers.threads))
-        self._next_census = time.monotonic() + interval
+        self._next_census = time.monotonic() + self._workers.interval
         self._check_connection()
         if self._client.status == "running":
             with suppress(OSError):  # The client's status will tell if it is more than a moment.

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from typing import Any
 
 SILENCE_SECONDS = 45.0
+# A census costs the scheduler a little for each worker, so a large cluster has fewer.
+CENSUS_SECONDS, _CENSUS_SECONDS_PER_WORKER = 1.0, 0.005
 
 
 class RollCall:
@@ -32,6 +34,11 @@ class RollCall:
 
     def __contains__(self, address: str) -> bool:
         return address in self._heard
+
+    @property
+    def interval(self) -> float:
+        """The seconds from one update to the next."""
+        return max(CENSUS_SECONDS, _CENSUS_SECONDS_PER_WORKER * len(self.threads))
 
     def update(self, workers: Mapping[str, Mapping[str, Any]]) -> None:
         """Take in the "workers" of `Client.scheduler_info`."""
