@@ -39,10 +39,9 @@ class Plan:
     wall_seconds: float
 
     def __str__(self) -> str:
+        hours = self.core_hours
         rows = self.design | {
-            "Core-hours": f"{self.core_hours:.2g}"
-            if self.core_hours < 100
-            else f"{self.core_hours:,.0f}",
+            "Core-hours": f"{hours:.2g}" if hours < 10 else f"{hours:,.0f}",
             "Memory per worker": _size(self.memory_bytes),
             "Disk": _size(self.disk_bytes),
             f"Wall time with {self.workers} workers": duration(self.wall_seconds),
@@ -111,9 +110,7 @@ def _sample(runner: Runner, backlog: Backlog) -> list[list[Rows]]:
 
 
 def _size(nbytes: float) -> str:
-    unit, size = next(
-        (u, s)
-        for u, s in [("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3)]
-        if nbytes >= s or s == 1e3
-    )
-    return f"{nbytes / size:.3g} {unit}"
+    for unit, size in [("TB", 1e12), ("GB", 1e9), ("MB", 1e6)]:
+        if nbytes >= 0.9995 * size:  # It would round to 1,000 of the next unit.
+            return f"{nbytes / size:.3g} {unit}"
+    return f"{nbytes / 1e3:.3g} kB"

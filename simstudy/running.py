@@ -92,18 +92,32 @@ def run(runner: Runner, precision: Precision | None, notice: Notice) -> "Results
         if not is_sized:
             raise
         runner.publish()
+    return _conclude(runner, precision, notice)
 
+
+def _conclude(runner: Runner, precision: Precision | None, notice: Notice) -> "Results":
+    """Write the outputs, and say how the run went."""
     import_quickly("simstudy.results")
     results = runner.results()
-    if runner.options.shard is None:
-        _write_outputs(runner, results, precision)
-        if not is_done(results, runner.options.methods):
-            notice.state = OUT_OF_TIME
-    else:
+    if runner.options.shard is not None:
         _end_shard(runner)
-    notice.details = f"{work_done(runner)}, in {results.folder.absolute()}"
-    if runner.options.shard is None:
-        notice.details += f"\n{results!r}"
+        notice.details = f"{work_done(runner)}, in {results.folder.absolute()}"
+        return results
+
+    for problem in results.report(force=False):
+        say(f"Left out: {problem}")
+    progress = repr(results)
+    say(f"{progress}\n{work_done(runner)}. See {results.folder / 'report.html'}")
+    for remark in _remarks(runner, results):
+        say(remark)
+    if not is_done(results, runner.options.methods):
+        say("Stopped at the time limit. Run the same command again to go on.")
+        notice.state = OUT_OF_TIME
+    elif precision is not None:
+        chosen = results.summary.sel({"method": runner.subset.chosen})
+        for shortfall in precision.shortfalls(chosen):
+            say(shortfall)
+    notice.details = f"{work_done(runner)}, in {results.folder.absolute()}\n{progress}"
     return results
 
 
@@ -154,29 +168,17 @@ def _end_shard(runner: Runner) -> None:
         raise OutOfTimeError("Run the same command again to go on.")
 
 
-def _write_outputs(runner: Runner, results: "Results", precision: Precision | None) -> None:
-    for problem in results.report(force=False):
-        say(f"Left out: {problem}")
-    say(f"{results!r}\n{work_done(runner)}. See {results.folder / 'report.html'}")
-    for remark in results.remarks:
-        say(remark)
+def _remarks(runner: Runner, results: "Results") -> Iterator[str]:
+    yield from results.remarks
     waiting = list(runner.subset.remarks(_unfinished(results)))
-    for remark in waiting:
-        say(remark)
+    yield from waiting
     if runner.ledger.n_computed and not waiting:
         for method in _unmeasured(runner.blueprint, results):
-            say(f'No measure has a value for "{method}". Check the names of its outputs.')
+            yield f'No measure has a value for "{method}". Check the names of its outputs.'
     if results.status["n_failed"].any():
         command = f"`simstudy replay {results.folder}`"
         replay = command if runner.blueprint.file else "study.replay(...)"
-        say(f"{replay} shows a failure; --retry-failed tries again.")
-    if not is_done(results, runner.options.methods):
-        say("Stopped at the time limit. Run the same command again to go on.")
-    elif precision is not None:
-        for shortfall in precision.shortfalls(
-            results.summary.sel({"method": runner.subset.chosen})
-        ):
-            say(shortfall)
+        yield f"{replay} shows a failure; --retry-failed tries again."
 
 
 def _unmeasured(blueprint: Blueprint, results: "Results") -> Iterator[str]:

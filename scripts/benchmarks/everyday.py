@@ -1,5 +1,6 @@
 """The studies that most people write, and how well a run uses its workers. About four minutes."""
 
+import logging
 import statistics
 import subprocess
 import sys
@@ -133,13 +134,15 @@ def many_workers(folder: Path) -> None:
     import dask.config
     from distributed import Client
 
-    from simstudy.engine.pools.clusters import SETTINGS
+    from simstudy.engine.pools.clusters import SETTINGS, quiet
 
     study = sleeping(0.5, {"level": range(12)})
     where = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
     # The workers share this process, which Dask's monitors would otherwise keep busy.
     size = {"n_workers": 200, "threads_per_worker": 1, "processes": False, "memory_limit": 0}
-    with dask.config.set(SETTINGS), Client(**size, **where) as client:
+    # As they close, some would log a heartbeat that the scheduler no longer takes.
+    logs = {"silence_logs": logging.CRITICAL}
+    with dask.config.set(SETTINGS), quiet(), Client(**size, **where, **logs) as client:
         began = time.perf_counter()
         study.run(1000, client=client, out=folder / "many")
         seconds = time.perf_counter() - began

@@ -13,7 +13,7 @@ def plan(
     workers: int | None = None,
     methods: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
 ) -> None:
-    """Check a design, show its settings, and estimate what a run will need.
+    """Check a design, show its settings, and estimate what a run from scratch will need.
 
     Parameters
     ----------

@@ -36,16 +36,18 @@ class Ledger:
     ) -> None:
         self.n_computed = 0
         self.is_saved = self.has_new_files = False
-        self._store, self._program = store, design.program
+        program = design.program
+        self._store, self._program = store, program
         self._written: set[str] = set()
         self._scratch: dict[str, dict[str, int]] = {}
-        program = design.program
         generations = [record.generation for record in store.records]
         generations += [segment.generation for segment in store.segments.values()]
-        superseding = options.retry_failed or options.redo is not None
+        generation = max(generations, default=0)
+        if options.retry_failed or options.redo is not None:  # Its rows are to replace others.
+            generation += 1
         self.record = RunRecord(
             number=max((record.number for record in store.records), default=0) + 1,
-            generation=max(generations, default=0) + superseding,
+            generation=generation,
             seed=program.seed,
             design={},
             source={Path(file).name: text for file, text in program.sources.items()},

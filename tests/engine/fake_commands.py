@@ -86,6 +86,9 @@ def named():
     for number in (match[1] for each in ARGUMENTS if (match := re.match(r"(\d+)", each))):
         if job := listed(number):
             yield job
+        elif KIND == "pbs" and number in numbers():  # The server keeps a history.
+            print(f"{COMMAND}: {number}.pbs01 Job has finished, use -x or -H", file=sys.stderr)
+            status = 35
         elif COMMAND != "condor_q":
             print(UNKNOWN[KIND][0].format(number), file=sys.stderr)
             status = UNKNOWN[KIND][1]

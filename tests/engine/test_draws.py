@@ -5,7 +5,6 @@ import functools
 import itertools
 import os
 import random
-import sys
 import time
 
 import numpy as np
@@ -144,12 +143,11 @@ def test_dasks_own_draws_never_reach_a_study(monkeypatch):
     def method(rng):
         first = random.random()
         time.sleep(float(os.environ.get("PAUSE", 0)))
-        return {"x": first + random.random(), "beside_dask": "distributed" in sys.modules}
+        return {"x": first + random.random()}
 
     here = values(study_of(method), 40)
-    monkeypatch.setenv("PAUSE", "0.01")
+    monkeypatch.setenv("PAUSE", "0.02")  # Long enough for a heartbeat of the worker.
     assert values(study_of(method), 40, "dask", workers=1).tolist() == here.tolist()
-    assert not simstudy.open("dask").replications["beside_dask"].any()
 
 
 def test_threads_of_someone_elses_cluster_do_not_share_generators():

@@ -202,10 +202,10 @@ class Jobs:
         if state is State.RUNNING and not job.has_worked:
             is_late = seconds > STARTING_SECONDS
             return "is running, but its workers have not connected" if is_late else None
+        if state is State.RUNNING:
+            described = "is running, but its workers do not answer"
         if seconds > PATIENCE_SECONDS:
-            return (
-                "is running, but its workers do not answer" if state is State.RUNNING else described
-            )
+            return described
         if state in (State.HELD, State.SUSPENDED):
             self._say_once(described, f"Job {job.id} {described}. It is given up if that lasts.")
         return None

@@ -24,8 +24,11 @@ from simstudy.engine.pools.processes import (
     search_path,
 )
 
-# It imports nothing until the pipe from its owner closes.
-_GUARD = f"import sys; sys.stdin.read(); import {__name__} as f; f.kill_labelled(sys.argv[1])"
+# It imports nothing, not even `site`, until the pipe from its owner closes.
+_GUARD = (
+    "import sys; sys.stdin.read(); import site; site.main(); "
+    f"import {__name__} as families; families.kill_labelled(sys.argv[1])"
+)
 _guarded: WeakSet["Family"] = WeakSet()
 _adopting: set[int] = set()  # Threads.
 
@@ -90,7 +93,7 @@ class Family:
         if self._guard is not None:
             return
         self._guard = subprocess.Popen(
-            [sys.executable, "-P", "-c", _GUARD, self._label],
+            [sys.executable, "-P", "-S", "-c", _GUARD, self._label],
             env=os.environ | {"PYTHONPATH": search_path()},
             bufsize=0,
             stdin=subprocess.PIPE,

@@ -103,7 +103,8 @@ def main(role: str, *arguments: str) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     sys.stdout = sys.stderr  # That stream writes each line at once, and refuses no character.
-    with suppress(EOFError, ConnectionError):  # The run has ended.
+    # The run has ended; or Ctrl-C has cut its wait for a child short, and it has asked again.
+    with suppress(EOFError, ConnectionError, ChildProcessError):
         if role == "child":
             serve_tasks(requests, replies, pickle.load(requests))
         die_with_parent()

@@ -68,9 +68,8 @@ class Backlog:
         times, sizes = self.costs()
         if math.isnan(times[0]):  # Nothing is known, and one block may take hours.
             return [self._cut(self._next[0][2], 1)] if self else []
-        all_seconds = (
-            float((self.units * times).sum()) * self.total / max(self.total - self.done, 1)
-        )
+        share_left = max(self.total - self.done, 1) / self.total
+        all_seconds = float((self.units * times).sum()) / share_left
         n_rounds = min(max(all_seconds / n_workers / _SHORTEST_ROUND, 1), _MOST_ROUNDS)
         pieces: list[Piece] = []
         room = 1.0  # What is left of the task, by time or by size.

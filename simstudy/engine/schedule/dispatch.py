@@ -17,7 +17,8 @@ from simstudy.errors import UnfinishedError
 
 # A task is long enough that the client keeps up with all the workers, and short enough that
 # little is lost with it.
-_USUAL_TASK, _TASK_PER_WORKER, _LONGEST_TASK, _SHORTEST_TASK = 1.0, 0.02, 7.0, 0.05
+_USUAL_TASK, _TASK_PER_WORKER, _LONGEST_TASK = 1.0, 0.02, 7.0
+_MOST_SHRINKING = 20
 _PATIENCE_SECONDS = 0.2
 RESUME = "Finished work is stored: run the same command again to go on."
 
@@ -138,4 +139,4 @@ def task_seconds(n_workers: int, seconds_left: float) -> float:
     usual = min(max(_USUAL_TASK, _TASK_PER_WORKER * n_workers), _LONGEST_TASK)
     # Towards the end tasks shrink, so that all workers finish together.
     last = seconds_left / (4 * max(n_workers, 1))
-    return max(last, usual * _SHORTEST_TASK / _USUAL_TASK) if last < usual else usual
+    return max(last, usual / _MOST_SHRINKING) if last < usual else usual

@@ -154,14 +154,11 @@ class Pilot:
 
     def _task_for_settings(self) -> Task | None:
         """Computes what needs no random numbers, where a step may refuse its settings."""
-        order = self._backlog.order[:_SETTINGS_SIZE]
-        inputs = [
-            self._design.nodes[name] for node in self._design.nodes.values() for name in node.inputs
-        ]
+        order, nodes = self._backlog.order[:_SETTINGS_SIZE], self._design.nodes
+        inputs = [nodes[name] for node in nodes.values() for name in node.inputs]
         if len(order) <= _TASK_BLOCKS or all(node.random for node in inputs):
             return None
         pieces = [self._backlog.waiting[family][-1] for family in order]
-        nodes = self._design.nodes
         random = [piece for piece in pieces if nodes[piece.jobs[0].cell.method].random]
         return Task([piece.between(0, 0) for piece in random], _SETTINGS_SECONDS)
 
@@ -202,8 +199,9 @@ class Pilot:
         way_on = ""
         if self._outputs.keys() & set(others) and method in self._design.visible:
             way_on = f"To run the others meanwhile, add --methods {shlex.join(others)}. "
+        where = f", at {place}" if place else ""
         return (
             f"The {self._design.nodes[method].step} failed in every one of the pilot's "
             f"{self._tries[method]} tries, so the run was stopped. {way_on}"
-            f"The first failure{place and f', at {place}'}: {detail}"
+            f"The first failure{where}: {detail}"
         )

@@ -31,13 +31,14 @@ class Progress:
         self._began = time.monotonic()
         self._interval = _FIRST_LINE_SECONDS
         self._next_line = self._began + self._interval
-        self._bar: Any = None
+        self._bar: Any = None  # In a terminal.
+        self._is_in_a_notebook = False
 
     def show(self, share: float, seconds_left: float, n_workers: int) -> None:
         if n_workers == 0:
             outlook = "waiting for workers to start (jobs may be in the queue)"
         else:
-            outlook = f"{n_workers} worker{'s' * (n_workers > 1)}"
+            outlook = "1 worker" if n_workers == 1 else f"{n_workers} workers"
             if not math.isnan(seconds_left):
                 outlook = f"{duration(seconds_left / n_workers)} left, {outlook}"
         now = time.monotonic()
@@ -45,7 +46,8 @@ class Progress:
             self._draw(share, outlook)
         elif "ipykernel" in sys.modules:
             bar = "█" * int(30 * share)
-            self._write_over(f"{self._name} {bar:░<30} {share:.0%} {outlook}")
+            _write_over(f"{self._name} {bar:░<30} {share:.0%} {outlook}")
+            self._is_in_a_notebook = True
         elif now >= self._next_line:
             elapsed = duration(now - self._began)
             say(f"{self._name}: {math.floor(100 * share)}% after {elapsed}, {outlook}")
@@ -53,15 +55,10 @@ class Progress:
             self._next_line = now + self._interval
 
     def close(self) -> None:
-        if self._bar is True:
-            self._write_over("")
-        elif self._bar is not None:
+        if self._is_in_a_notebook:
+            _write_over("")
+        if self._bar is not None:
             self._bar.stop()
-        self._bar = None
-
-    def _write_over(self, line: str) -> None:
-        self._bar = True
-        print(f"\r{line:<110}\r", end="", flush=True)
 
     def _draw(self, share: float, outlook: str) -> None:
         if self._bar is None:
@@ -80,3 +77,7 @@ class Progress:
             self._bar.add_task(self._name, total=1.0, outlook=outlook)
             self._bar.start()
         self._bar.update(self._bar.task_ids[0], completed=share, outlook=outlook)
+
+
+def _write_over(line: str) -> None:
+    print(f"\r{line:<110}\r", end="", flush=True)

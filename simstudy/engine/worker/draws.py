@@ -33,7 +33,8 @@ class _Attempt(NamedTuple):
 
 
 class DrawChecker:
-    """
+    """Makes calls under watch, and remembers how each step has been seen to draw.
+
     Attributes
     ----------
     on_trial

@@ -87,13 +87,12 @@ class Evaluator:
         values = {}
         for job, lineage in zip(jobs, lineages, strict=True):
             for name in self.program.nodes[job.cell.method].lineage:
-                if kept := lineage.kept.get(name):
-                    value = kept.copier.master if kept.copier else kept.error
-                    values[name] = (
-                        _in_python(value) if isinstance(value, Held) else kept.result()[0]
-                    )
-                else:
+                if (kept := lineage.kept.get(name)) is None:
                     values[name] = _in_python(results[lineage.places[name]][0])
+                elif kept.copier and isinstance(kept.copier.master, Held):
+                    values[name] = _in_python(kept.copier.master)
+                else:
+                    values[name] = kept.result()[0]
         return values
 
     def save_call(self, job: Job, block: int, name: str, stem: str) -> str:

@@ -140,7 +140,8 @@ class Planner:
         value, note, seconds = result = self._invoke_once(call)
         if isinstance(value, InputError) and note is not None:
             place = ", ".join(self._describe(call.node, job))
-            raise InputError(f"The {step}{place and f', at {place}'}: {value}")
+            where = f", at {place}" if place else ""
+            raise InputError(f"The {step}{where}: {value}")
         if failed(result):
             kept = Kept(None, value, note, seconds, call.files)
         else:

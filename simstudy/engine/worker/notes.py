@@ -22,10 +22,9 @@ def error_note(error: BaseException, step: Step) -> Note:
     text = "".join(traceback.format_exception(type(error), error, frames, limit=-50))
     kind = type(error).__name__
     if isinstance(error, ForeignError):
-        has_python = frames and not frames.tb_frame.f_globals.get("__name__", "").startswith(
-            "simstudy."
-        )
-        kind, text = error.kind, error.traceback + (text if has_python else "")
+        caller = frames.tb_frame.f_globals.get("__name__", "") if frames else __name__
+        python_part = "" if caller.startswith("simstudy.") else text
+        kind, text = error.kind, error.traceback + python_part
     origin = "" if step.recorded else f"In the {step}: "
     return Note(kind, _clip(f"{origin}{error}"), _clip(text, 10 * _LONGEST_MESSAGE))
 

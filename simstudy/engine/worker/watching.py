@@ -97,10 +97,8 @@ class Observation:
         self.used_rng = bool(rng_moved)
         self.drew_from_copy = clone is not None and clone.random() != unused.random()
         for each in made:
-            if (
-                getattr(getattr(each, "seed_seq", None), "entropy", None)
-                in self._generators.entropies
-            ):
+            entropy = getattr(getattr(each, "seed_seq", None), "entropy", None)
+            if entropy in self._generators.entropies:
                 self.unseeded |= _state(each) != _state(type(each)(each.seed_seq))
             else:
                 self.seeded.append(_state(each))
