@@ -43,6 +43,8 @@ def differences(first: Values, second: Values) -> dict[str, BoolArray]:
     """For each output that differs beyond rounding, the replications in which it does."""
     found: dict[str, BoolArray] = {}
     for name in first | second:
+        if _are_identical(first.get(name), second.get(name)):
+            continue
         one, other = _alike_in_shape(first.get(name), second.get(name))
         close = np.isclose(numbers_in(one), numbers_in(other), equal_nan=True, **_ROUNDING)
         if object in (one.dtype, other.dtype):
@@ -56,6 +58,9 @@ def largest_differences(first: Values, second: Values) -> dict[str, float]:
     """For each output that both have, the largest distance between two finite numbers."""
     found = {}
     for name in first.keys() & second.keys():
+        if _are_identical(first[name], second[name]):
+            found[name] = 0.0
+            continue
         one, other = map(numbers_in, _alike_in_shape(first[name], second[name]))
         finite = np.isfinite(one) & np.isfinite(other)
         found[name] = float(np.abs(one[finite] - other[finite]).max(initial=0))
@@ -69,6 +74,13 @@ def is_precise(values: NDArray[Any] | None) -> bool:
     # A difference of two rounded times, as R's system.time gives, is off in its last bits.
     short = [float(f"{each:.{_SHORT_DIGITS}g}") for each in finite]
     return not np.allclose(short, finite, rtol=1e-9, atol=0)
+
+
+def _are_identical(one: NDArray[Any] | None, other: NDArray[Any] | None) -> bool:
+    """To the bit, as nearly all replays are. This is much the quickest thing to find out."""
+    if one is None or other is None or one.shape != other.shape:
+        return False
+    return one.dtype == other.dtype == float and one.tobytes() == other.tobytes()
 
 
 def _alike_in_shape(*arrays: NDArray[Any] | None) -> list[NDArray[Any]]:
