@@ -32,35 +32,35 @@ class StudyFolder:
     def inside(self, path: Path) -> str | None:
         """A path from the folder on, if it leads into it."""
         # A link in the folder is part of the project, wherever it points.
-        for whole in (_normal(path), path.resolve()):
-            for home in (_normal(self.typed), self.path):
+        for whole in (normal(path), path.resolve()):
+            for home in (normal(self.typed), self.path):
                 if whole.is_relative_to(home):
                     return whole.relative_to(home).as_posix()
         return None
 
     def lies_in(self, folder: Path) -> bool:
-        homes = _normal(self.typed), self.path
-        return any(home.is_relative_to(_normal(folder)) for home in homes)
+        homes = normal(self.typed), self.path
+        return any(home.is_relative_to(normal(folder)) for home in homes)
 
     def name_of(self, path: Path) -> str:
         """How the store names a file: from the folder if it moves with the project, else whole."""
         if (inside := self.inside(path)) is not None:
             return inside
-        whole, here = _normal(path), Path.cwd()
+        whole, here = normal(path), Path.cwd()
         if whole.is_relative_to(here) and self.path.is_relative_to(here):
             return Path(os.path.relpath(whole, self.path)).as_posix()
         return whole.as_posix()
 
     def locate(self, name: str) -> Path:
         """The file that the store names so."""
-        return _normal(self.path / name)
+        return normal(self.path / name)
 
     @cached_property
     def _prefixes(self) -> list[str]:
-        spellings = dict.fromkeys([self.typed, _normal(self.typed), self.path])
+        spellings = dict.fromkeys([self.typed, normal(self.typed), self.path])
         return [f"{each.as_posix().rstrip('/')}/" for each in spellings]
 
 
-def _normal(path: Path) -> Path:
+def normal(path: Path) -> Path:
     """Absolute and without "..", but with its links as they are."""
     return Path(os.path.normpath(path.absolute()))

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from simstudy.design.folder import StudyFolder
+from simstudy.design.folder import StudyFolder, normal
 from simstudy.engine.worker.inputs import FileWatcher
 from simstudy.errors import InputError
 from simstudy.loading import bundled, load_each
 from simstudy.options import Folder
 from simstudy.publishing.caches import leaving_no_caches
-from simstudy.publishing.project import Project, normal
+from simstudy.publishing.project import Project
 from simstudy.publishing.subject import Subject, choose_subject
 from simstudy.r.functions import ScriptFunction
 from simstudy.store.manifest import Manifest

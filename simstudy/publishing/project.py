@@ -14,6 +14,7 @@ from importlib.util import resolve_name
 from itertools import chain
 from pathlib import Path
 
+from simstudy.design.folder import normal
 from simstudy.design.program import Program
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
@@ -180,8 +181,3 @@ def _texts(node: ast.AST) -> Iterator[str]:
         text = each.value if isinstance(each, ast.Constant) else None
         if isinstance(text, str) and 0 < len(text) < _LONGEST_PATH:
             yield text
-
-
-def normal(path: Path) -> Path:
-    """Absolute and without "..", but with its links as they are."""
-    return Path(os.path.normpath(path.absolute()))
