@@ -1,6 +1,6 @@
 """Print how well `solve` does on curves that are known: smooth, saw-toothed, and in steps.
 
-Run it from the project's folder, as `python -m scripts.solve_accuracy`. It takes five minutes.
+Run it from the project's folder, as `python -m scripts.solve_accuracy`. It takes a few minutes.
 """
 
 from tests.solving import known

@@ -23,7 +23,6 @@ from simstudy.store.manifest import Manifest
 from simstudy.summary import counts, kinds
 from simstudy.summary.estimates import free_dims, summarise_store
 from simstudy.summary.remarks import method_remarks
-from simstudy.summary.slices import Slice
 from simstudy.summary.stored import Stored
 
 
@@ -124,20 +123,26 @@ class Rounds:
             yield row
 
     def _grain(self, row: Row, value: float, other: float) -> float:
-        return grain(self._outputs(row, value), self._outputs(row, other))
+        """That of the measure's outputs; or if those are flags, of the method's other ones."""
+        stored = self._so_far
+        outputs = stored.shapes[row.method]
+        own = [name for name in outputs if name in self._measure.returned.values()]
+        alike = [name for name in outputs if set(stored.dims(row.method, name)) <= set(row.element)]
+        for names in (own, alike):
+            grains = [grain(self._read(row, n, value), self._read(row, n, other)) for n in names]
+            if known := [each for each in grains if each is not None]:
+                return min(known)
+        return 0.0
 
-    def _outputs(self, row: Row, value: float) -> dict[str, FloatArray]:
-        """What a row's method gave the measure at one of its values, by role."""
-        stored, measure = self._so_far, self._measure
-        window = {}
-        for dim in free_dims(stored, measure):
+    def _read(self, row: Row, output: str, value: float) -> FloatArray:
+        """An output's replications at one of a row's values. Of pooled elements, the first."""
+        stored, window = self._so_far, {}
+        for dim in free_dims(stored, self._measure):
             k = list(stored.labels[dim]).index(row.element[dim])
             window[dim] = slice(k, k + 1)
-        places = [self._places[row.condition, value]]
-        part = Slice(stored, places, row.asked[value], window, list(measure.over))
-        outputs = part.outputs(measure, row.method)
-        # Pooled elements may repeat each other, so the first stands for all.
-        return {role: values[..., 0, :].ravel() for role, values in outputs.items()}
+        places, replications = [self._places[row.condition, value]], range(row.asked[value])
+        values = stored.read(row.method, output, places, replications, window)
+        return np.asarray(values.reshape(-1, values.shape[-1])[0])
 
     def _advance(self, rows: list[Row], summary: xr.Dataset, sizes: IntArray) -> None:
         """Tell each of a method's searches what it asked for, and hear what it wants next."""

@@ -57,12 +57,10 @@ def test_large_teeth_are_found_from_rejections_alone():
 
 
 def test_only_outputs_that_repeat_and_move_have_a_grain():
-    def of(own, other):
-        return grain({"p": np.array(own), "df": np.full(4, 9)}, {"p": other, "df": [11]})
-
-    assert of([0.1, 0.1, 0.1, 0.3, np.nan], [0.2]) == 0.5  # 3 of the 6 pairs
-    assert of([0.1, 0.2, 0.3], [0.4]) == 0
-    assert of([0, 1, 1], [1, 0]) == 0
+    values = np.array([0.1, 0.1, 0.1, 0.3, 0.4, np.nan])
+    assert grain(values, np.array([0.2])) == 0.3  # 3 of the 10 pairs
+    assert grain(values, np.array([0.1])) == 0
+    assert grain(np.array([0, 1, 1]), np.array([1])) is None
 
 
 def test_an_interval_holds_the_whole_stretch_where_a_median_is_at_the_target():

@@ -249,23 +249,39 @@ class TestAwkwardStudies:
         assert frame.loc["shrunk", "value"] == 46
         assert frame.loc["shrunk", "crossing"] == pytest.approx(5 / 0.11, abs=0.01)
 
-    @pytest.mark.parametrize("is_simulated", [True, False])
-    def test_the_power_of_an_exact_test_is_not_monotone(self, is_simulated):
+    @pytest.mark.parametrize("output", ["p", "rejects", "exact"])
+    def test_the_power_of_an_exact_test_is_not_monotone(self, output):
         """It reaches 0.8 at n = 158, and is below that again as late as 168."""
-        study = simstudy.Study("binomial", batch_size=2000 if is_simulated else None)
+        study = simstudy.Study("binomial", batch_size=None if output == "exact" else 2000)
 
         def simulated(rng, batch_size, n=10):
-            p = stats.binom.sf(np.arange(n + 1) - 1, n, 0.5)
-            return {"p": p[rng.binomial(n, 0.6, batch_size)]}
+            p = stats.binom.sf(np.arange(n + 1) - 1, n, 0.5)[rng.binomial(n, 0.6, batch_size)]
+            return {"p": p, "rejects": p < 0.05}
 
         def exact(n=10):
-            return {"p": stats.binom.sf(stats.binom.isf(0.05, n, 0.5), n, 0.6)}
+            return {"exact": stats.binom.sf(stats.binom.isf(0.05, n, 0.5), n, 0.6)}
 
-        study.method(simulated if is_simulated else exact)
-        study.measure("power", measures.rejection_rate() if is_simulated else measures.mean("p"))
+        study.method(exact if output == "exact" else simulated)
+        study.measure(
+            "power", measures.rejection_rate() if output == "p" else measures.mean(output)
+        )
         solved = solve(study, tolerance=0.04)
         assert solved.frame["status"].tolist() == ["not monotone"]
         assert solved.frame["value"].isna().all()
+
+    def test_the_teeth_of_one_element_leave_the_other_alone(self):
+        study = simstudy.Study("both", batch_size=2000)
+
+        @study.method(dims={"p": "test"}, coords={"test": ["z", "sign"]})
+        def tests(rng, batch_size, n=10):
+            z = special.ndtr(-rng.normal(0.2 * n**0.5, size=batch_size))
+            sign = stats.binom.sf(np.arange(n + 1) - 1, n, 0.5)[rng.binomial(n, 0.6, batch_size)]
+            return {"p": np.column_stack([z, sign])}
+
+        study.measure("power", measures.rejection_rate())
+        frame = solve(study, tolerance=0.04).frame
+        assert frame["status"].tolist() == ["solved", "not monotone"]
+        assert frame["crossing"][0] == pytest.approx((Z / 0.2) ** 2, rel=0.06)
 
     def test_a_stretch_at_the_target_lies_in_the_interval(self):
         study = simstudy.Study("groups")
