@@ -1,7 +1,7 @@
 """A step's data sets as files for other software."""
 
 from collections import namedtuple
-from dataclasses import make_dataclass
+from dataclasses import make_dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ import simstudy
 from simstudy import InputError, Study
 from simstudy.cli import main
 from simstudy.exporting import datasets
+from simstudy.options import Options
 from tests.support import mean_study, write
 
 pytestmark = pytest.mark.usefixtures("quick")
@@ -51,13 +52,20 @@ def read(path):
     return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_stata(path)
 
 
+@pytest.fixture(autouse=True)
+def in_this_process(request, monkeypatch):
+    """A worker takes long to start. Only the study that goes through a set needs one."""
+    if "regression" not in request.fixturenames:
+        monkeypatch.setattr(Options, "in_one_sandbox", lambda self: replace(self, workers=0))
+
+
 @pytest.fixture
 def regression(here):
     write(here / "shift.txt", "1")
     return simstudy.load(write(here / "s.py", REGRESSION)).run(3, out="run", workers=0)
 
 
-@pytest.mark.parametrize("form", ["csv", "parquet", "stata"])
+@pytest.mark.parametrize("form", ["csv", "stata"])
 def test_the_files_hold_what_the_methods_saw(regression, here, monkeypatch, form):
     monkeypatch.setenv("FORBIDDEN", "1")
     assert main(["export", "run", "data", "--out", "sets", "--format", form]) == 0

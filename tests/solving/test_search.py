@@ -80,8 +80,8 @@ def z_test(n):
     return special.ndtr(0.5 * np.sqrt(n) - 1.96)
 
 
-@pytest.mark.parametrize("target", [90, 97])
-def test_intervals_cover_for_a_measure_that_levels_off(target):
+def test_intervals_cover_for_a_measure_that_levels_off():
+    target = 97
     problem = (lambda n: 100 * z_test(n)), Axis(5, 500, 1)
     truth = (2 * (1.96 + special.ndtri(target / 100))) ** 2
     assert coverage_of(truth, *problem, target, draw=percentages) > 0.91

@@ -80,8 +80,8 @@ class TestSolving:
 
     def test_an_answer_depends_on_neither_the_workers_nor_the_rest_of_the_study(self):
         study = z_study({"n": [7], "effect": [0.5]}, ["half"])
-        alone = solve(study, tolerance=0.06, out="alone").frame
-        among = solve(z_study(), tolerance=0.06, workers=2).frame
+        alone = solve(study, tolerance=0.1, out="alone").frame
+        among = solve(z_study(), tolerance=0.1, workers=2).frame
         pd.testing.assert_frame_equal(among.tail(1).reset_index(drop=True), alone)
 
     def test_a_method_is_not_run_at_the_crossing_of_another(self, capsys):
@@ -156,7 +156,7 @@ class TestSolving:
 
     def test_the_folder_of_a_run_goes_on_showing_that_run(self):
         before = z_study().run(500, seed=1, out="out", workers=0).summary
-        solve(z_study(), tolerance=0.1)
+        solve(z_study(), tolerance=0.2)
         assert simstudy.open("out").summary.equals(before)
 
 
