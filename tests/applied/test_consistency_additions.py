@@ -51,6 +51,7 @@ def scored(data, **options):
     return analyse(data, parameters=BANK[:5], **options)
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_other_estimators_on_real_data_match_r(reference):
     saved = json.loads((reference / "irt" / "more_anxiety.json").read_text(encoding="utf-8"))
     path = reference / "irt" / "resp_anxiety.csv"
@@ -68,6 +69,7 @@ def test_other_estimators_on_real_data_match_r(reference):
     assert rudner["consistency"] == pytest.approx(expected["Consistency"], abs=0.0005)
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_each_groups_srmsr_matches_mirt(reference):
     saved = json.loads((reference / "irt" / "dif_desc2_gender.json").read_text(encoding="utf-8"))
     data = pd.read_csv(reference / "irt" / saved["data"])
@@ -171,6 +173,7 @@ def test_both_administrations_are_described_on_the_same_people():
     assert_allclose(row[names].tolist(), expected)
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_the_second_screener_and_the_diagnosis_are_no_items_of_the_first():
     data = people().rename(columns={"dx": "q6"})
     analysis = analyse(data, diagnosis="q6", **VERSUS)
@@ -187,6 +190,7 @@ def test_the_second_screener_and_the_diagnosis_are_no_items_of_the_first():
 
 
 @pytest.mark.parametrize("parameters", [None, BANK[:5], BANK])
+@pytest.mark.usefixtures("no_intervals")
 def test_the_model_does_not_take_two_traits_for_one(parameters):
     analysis = analyse(people(3000)[Q + W], parameters=parameters, **VERSUS)
     found = analysis.agreement.set_index("estimator")
@@ -205,6 +209,7 @@ def test_parameters_alone_give_an_upper_limit_and_say_so():
     assert "upper limit" in analysis.warnings[0]
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_people_with_no_symptoms_on_either_do_not_inflate_the_models_agreement():
     data = people(3000, correlation=0.3)[Q + W]
     data[:1200] = 0
@@ -231,6 +236,7 @@ def test_a_second_stage_or_a_bare_total_gets_the_observed_agreement_alone():
         assert analysis.agreement["versus_given_first"].item() == pytest.approx(expected)
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_weights_reversals_and_long_files_change_nothing():
     data = people().astype({"w2": float, "dx": float})
     data.loc[::11, "w2"] = data.loc[::7, "dx"] = np.nan
@@ -313,6 +319,7 @@ def test_mistakes_are_named(options, message):
         analyse(data.drop(columns=[] if "diagnosis" in options else "dx"), **options)
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_the_command_writes_the_tables_and_the_figure(tmp_path, capsys, drawn):
     options = "--cut 14 --versus w1:w7 --versus-cut 9 --diagnosis interview --latent normal --out"
     command = ["consistency", str(EXAMPLES / "screener_validation.csv"), *options.split()]

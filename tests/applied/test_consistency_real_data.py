@@ -136,6 +136,7 @@ def test_a_frequency_table_gives_what_the_expanded_data_give():
     )
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_booklets_are_refused_by_name_and_each_can_then_be_analysed():
     data = answers(600)
     data.loc[:299, ["q1", "q2"]] = data.loc[300:, ["q5", "q6"]] = np.nan
@@ -217,6 +218,7 @@ def test_people_with_blanks_are_classified_when_no_answer_could_change_it():
     assert scores.loc[3, "same_class"] == pytest.approx(confirmed.mean(), abs=0.02)
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_a_weak_link_is_said_first_with_what_depends_on_it():
     half_biased = ITEMS.replace(b=ITEMS.b - 0.8 * (np.arange(6) % 2)[:, None])
     analysis = simstudy.analyse_consistency(two_groups(700, half_biased), cut=7, group="group")
@@ -225,6 +227,7 @@ def test_a_weak_link_is_said_first_with_what_depends_on_it():
     assert means.to_dict() == pytest.approx({"q1,q3,q5": 0, "q2,q4,q6": 0.8}, abs=0.15)
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_testlets_are_reported_above_the_results():
     rng = np.random.default_rng(6)
     levels = rng.normal(size=(800, 1)) + rng.normal(0, 0.7, (800, 3))

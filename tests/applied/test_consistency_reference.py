@@ -92,6 +92,7 @@ def test_fit(reference, tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["cesd_sex", "desc2_gender"])
+@pytest.mark.usefixtures("no_intervals")
 def test_the_papers_pipeline(reference, tmp_path, name):
     expected = answers(reference, f"dif_{name}")
     options = ("--cut", expected["cut"], "--group", "group", "--reference", expected["reference"])

@@ -33,7 +33,10 @@ def test_the_estimate_and_its_interval_come_before_the_table():
 
 def test_more_groups_add_columns_and_no_lines(monkeypatch):
     monkeypatch.setenv("COLUMNS", "160")  # A table is cut into parts in a narrower terminal.
-    two, four = (analyse(ITEMS, BIASED, *more, group="site") for more in ([], [ITEMS, ITEMS]))
+    two, four = (
+        analyse(ITEMS, BIASED, *more, group="site", anchors="q1:q5")
+        for more in ([], [ITEMS, ITEMS])
+    )
     lines = str(four).splitlines()
     assert len(lines) <= len(str(two).splitlines())
     effects = where(four.dif_effect, weighting="population", index="consistency")

@@ -22,6 +22,7 @@ def examples(here):
 
 
 @pytest.mark.parametrize("command", COMMANDS, ids=lambda command: command[0])
+@pytest.mark.usefixtures("no_intervals")
 def test_a_users_own_file_is_not_replaced(command, here, capsys):
     (out := here / "out").mkdir()
     (out / "items.csv").write_text("the wording of each question")
@@ -38,6 +39,7 @@ def test_estimates_go_when_a_bank_is_used_unless_they_are_the_bank(here):
     assert not (here / "out/items.csv").exists()
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_a_folder_with_no_record_as_0_1_0_left_it_is_saved_to_again(here):
     assert main([*COMMANDS[1], "--out", "out"]) == 0
     (here / "out" / RECORD).unlink()

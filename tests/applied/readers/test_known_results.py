@@ -36,6 +36,7 @@ def nothing_saved(monkeypatch, here):
         ("redcap.csv", "--cut 10 --model grm", ".833", ".356"),
     ],
 )
+@pytest.mark.usefixtures("no_intervals")
 def test_files_as_they_were_saved(capsys, file, options, consistency, positive):
     assert_printed(capsys, [*options.split(), CASES / file], consistency, positive)
 
@@ -51,6 +52,7 @@ def test_counts_give_what_a_row_for_each_person_gives():
     assert counted.marginal["consistency"][0] == pytest.approx(0.768, abs=0.001)  # from mirt
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_words_in_a_long_file_with_spaces_in_another_encoding(capsys):
     wide = pd.read_csv(CASES / "redcap.csv").drop(columns="phq9_complete")
     long = wide.melt("record_id", var_name="вопрос", value_name="ответ")

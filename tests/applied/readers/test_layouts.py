@@ -59,6 +59,7 @@ def test_a_long_table_with_other_names_points_to_long():
         read(table.rename(columns={"id": "who"}))
 
 
+@pytest.mark.usefixtures("no_intervals")
 def test_a_long_table_gives_the_same_analysis_in_any_order():
     options = {"cut": 6, "group": "sex", "items": "q2:q6"}
     long = simstudy.analyse_consistency(LONG.sample(frac=1, random_state=0), **options)
