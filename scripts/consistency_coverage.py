@@ -1,6 +1,6 @@
 """How often the intervals of `simstudy consistency` hold the truth (docs/methods.md).
 
-Give the number of samples for each case of DIF, and for each correlation: by default 200 and 500.
+Give the number of samples for each case of DIF, and for each correlation: by default 200 and 1,500.
 """
 
 import sys
@@ -81,11 +81,11 @@ def correlation_coverage(correlation: float, n_samples: int, n: int = 600) -> No
     )
 
 
-def main(n_for_dif: int = 200, n_for_correlation: int = 500) -> None:
+def main(n_for_dif: int = 200, n_for_correlation: int = 1500) -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     for correlation in (0.6, 0.9):
         correlation_coverage(correlation, n_for_correlation)
-    for n, shift in ((500, 0.5), (200, 0.5)):
+    for n, shift in ((200, 0.5), (500, 0.5)):
         dif_coverage(n, shift, n_for_dif)
 
 

@@ -140,19 +140,19 @@ def trait_correlation(
 
     best = optimize.minimize_scalar(deviance, bounds=(-1, 1), method="bounded")
 
-    def limit(end: float, inflation: float) -> float:
-        def beyond(correlation: float) -> float:
-            # The root of the deviance is nearly straight, so its crossing takes few steps.
-            return math.sqrt(max(deviance(correlation) - best.fun, 0) / inflation) - Z_95
+    def beyond_limit(correlation: float) -> float:
+        # The root of the deviance is nearly straight, so its crossing takes few steps.
+        return math.sqrt(max(deviance(correlation) - best.fun, 0)) - Z_95
 
-        return end if beyond(end) <= 0 else float(optimize.brentq(beyond, best.x, end, xtol=1e-5))
-
-    low, high = limit(-1.0, inflation=1), limit(1.0, inflation=1)
+    low, high = (
+        end if beyond_limit(end) <= 0 else optimize.brentq(beyond_limit, best.x, end, xtol=1e-5)
+        for end in (-1.0, 1.0)
+    )
     if calibration_variance is not None:
         from_answers, statistics = _log_likelihood_ratio(one, other, people, low, high)
-        inflation = 1 + calibration_variance(*statistics) / from_answers
-        low, high = limit(-1.0, inflation), limit(1.0, inflation)
-    return IntervalEstimate(float(best.x), low, high)
+        stretch = math.sqrt(1 + calibration_variance(*statistics) / from_answers)
+        low, high = np.clip(best.x + stretch * (np.array([low, high]) - best.x), -1, 1)
+    return IntervalEstimate(float(best.x), float(low), float(high))
 
 
 class _Answers(NamedTuple):

@@ -58,9 +58,9 @@ def uncertainty_of(model: ConsistencyModel, cuts: FloatArray) -> dict[str, Uncer
         with suppress(ConvergenceError):  # the data cannot carry a shape
             for name, wider in _wald(model.flexible, indices).items():
                 found[name] = wider._replace(se=found[name].se).holding(values[name], values[name])
-    if model.lenient is not None:
+    for lenient in model.lenient:
         with suppress(InputError):  # a group is too small for so many items of its own
-            for name, rival in _wald(model.lenient, indices).items():
+            for name, rival in _wald(lenient, indices).items():
                 # Where no item is flagged the effect is 0, with no SE.
                 exact = Uncertainty(np.full_like(rival.se, np.nan), values[name], values[name])
                 found[name] = found.get(name, exact).holding(rival.low, rival.high)
