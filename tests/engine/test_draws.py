@@ -90,8 +90,8 @@ def test_global_and_unseeded_draws_differ_between_replications_and_not_between_r
     study = simstudy.load(write(quick / "s.py", HABITS))
     here = values(study, 40, "here")
     assert len(np.unique(here.round(12))) == len(here) == 14 * 40
-    study.run(15, seed=1, out="there")
-    study.run(40, seed=1, out="there", workers=1)
+    study.run(15, seed=1, out="there", workers=0)
+    study.run(40, seed=1, out="there")
     assert_same("here", "there")
     assert "repeat itself" not in capsys.readouterr().err
     assert study.replay(replication=7)["numba"]["x"] == here[3 * 40 + 7]
