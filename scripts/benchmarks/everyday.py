@@ -134,18 +134,18 @@ def many_workers(folder: Path) -> None:
     import dask.config
     from distributed import Client
 
-    from simstudy.engine.pools.clusters import SETTINGS, quiet
+    from simstudy.engine.pools.clusters import SETTINGS
 
     study = sleeping(0.5, {"level": range(12)})
     where = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": None}
     # The workers share this process, which Dask's monitors would otherwise keep busy.
     size = {"n_workers": 200, "threads_per_worker": 1, "processes": False, "memory_limit": 0}
-    # As they close, some would log a heartbeat that the scheduler no longer takes.
-    logs = {"silence_logs": logging.CRITICAL}
-    with dask.config.set(SETTINGS), quiet(), Client(**size, **where, **logs) as client:
+    with dask.config.set(SETTINGS), Client(**size, **where) as client:
         began = time.perf_counter()
         study.run(1000, client=client, out=folder / "many")
         seconds = time.perf_counter() - began
+        # Dask logs a traceback for each heartbeat that is under way as its worker closes.
+        logging.disable(logging.ERROR)
     print_row("200 sleeping workers, over 30 s of work", duration(seconds), "34 s")
 
 
