@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -57,11 +58,14 @@ def listening():
     return [line.split()[3] for line in inside("ss", "-Hltnp").splitlines() if "slurm" not in line]
 
 
-def in_jobs(client):
-    """The processes that have computed in jobs, the latest last."""
-    own = {each.pid for each in client.children(recursive=True)}
-    pids = dict.fromkeys(int(pid) for pid, _ in calls())
-    return [psutil.Process(pid) for pid in pids if pid not in own and psutil.pid_exists(pid)]
+def in_jobs():
+    """The living processes that have computed in jobs."""
+    found = set()
+    for pid in {int(pid) for pid, _ in calls()}:
+        with suppress(psutil.Error):
+            if "SLURM_JOB_ID" in (process := psutil.Process(pid)).environ():
+                found.add(process)
+    return found
 
 
 def test_a_cluster_run_equals_the_local_one_and_is_private(quick, undisturbed):
@@ -102,7 +106,7 @@ def test_fault_15_a_job_is_used_again_if_it_wakes_and_replaced_if_not_or_if_it_e
     # Left in place, these would hide the job from squeue and shield it from scancel.
     filters = {"SQUEUE_STATES": "PENDING", "SCANCEL_PARTITION": "another"}
     with started(*RUN, prefix=INSIDE, **SLOW, **filters) as client:
-        (sandbox,) = wait_for(lambda: in_jobs(client))
+        (sandbox,) = wait_for(in_jobs)
         (job,), worker = queued(), sandbox.parent()
         suspend()
         await_line(f"Job {job} is suspended")
@@ -115,7 +119,7 @@ def test_fault_15_a_job_is_used_again_if_it_wakes_and_replaced_if_not_or_if_it_e
         suspend()
         order(client, assignments({PATIENCE: 0.5}))
         await_line(f"Job {job} is suspended; submitting another")
-        wait_for(lambda: set(in_jobs(client)) - {sandbox})
+        wait_for(lambda: in_jobs() - {sandbox})
         # Slurm ends a job at its wall time just as it cancels one: SIGTERM, then SIGKILL.
         (second,) = set(queued()) - {job}
         inside("scancel", second)
