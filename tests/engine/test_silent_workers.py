@@ -14,18 +14,19 @@ from tests.engine import paced
 from tests.engine.fake_system import fake_system
 from tests.engine.paced import PACED_STUDY, SLOW, hurry, is_stopped, running
 from tests.engine.test_clusters import far_worker, scheduler  # noqa: F401
-from tests.support import assert_same, calls, started, wait_for, write
+from tests.support import alive, assert_same, calls, started, wait_for, write
 
 
 @pytest.fixture
 def suspend(scheduler, monkeypatch):  # noqa: F811
-    """Suspends the only worker. Its last heartbeat then counts as long ago; no other's does."""
+    """Suspends the only worker. Until it wakes, its last heartbeat counts as long ago."""
     sleepers, update = {}, roll_call.RollCall.update
 
     def update_much_later(workers, info):
         for address, process in sleepers.items():
-            if address in workers and process.is_running() and is_stopped(process):
-                workers._heard[address] = workers._heard[address][0], -math.inf
+            if address in workers:
+                heard = -math.inf if alive([process]) and is_stopped(process) else workers._clock
+                workers._heard[address] = workers._heard[address][0], heard
         update(workers, info)
 
     def suspend(process):
