@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from simstudy.arrays import FloatArray, IntArray
 from simstudy.irt import MISSING, Items
-from simstudy.irt._kernels.jit import jit
-from simstudy.irt.abilities import abilities_from_categories
+from simstudy.irt._kernels.jit import jit, jit_in_any_order
+from simstudy.irt.abilities import Abilities, abilities_from_categories
 from simstudy.irt.forms import NO_ITEM, Forms, Points, group_by, tally
 from simstudy.irt.jml import fit_jml
 from simstudy.irt.takers import Takers
@@ -55,9 +55,11 @@ class Sitting:
         forms, totals = Forms.find(points), tally(points, 0)[0]
         if items.is_rasch_family:
             first, group = group_by(forms.of_person, totals)
-            abilities = _ml_abilities(items, points[first])[group]
+            abilities = _ml_abilities(items, points[first]).theta[group]
+        elif len(points) > _MOST_ABILITIES and _has_weighted_score(items):
+            abilities = _abilities_by_weighted_score(items, points, forms)
         else:
-            abilities = _ml_abilities(items, points)
+            abilities = _ml_abilities(items, points).theta
         sitting = cls(items, points, forms, totals, abilities, weights)
         return sitting.rounded(_FINEST_STEP) if len(points) > _MOST_ABILITIES else sitting
 
@@ -171,11 +173,41 @@ def _categories(items: Items, points: Points) -> Points:
     return items.categories(np.where(points == MISSING, np.float32("nan"), points))
 
 
-def _ml_abilities(items: Items, points: Points) -> FloatArray:
+def _ml_abilities(items: Items, points: Points) -> Abilities:
     parts = np.array_split(_categories(items, points), 1 + len(points) // _MOST_ABILITIES)
     with ThreadPoolExecutor(2) as threads:
-        found = threads.map(lambda part: abilities_from_categories(items, part, "ml").theta, parts)
-    return np.concatenate(list(found))
+        found = threads.map(lambda part: abilities_from_categories(items, part, "ml"), parts)
+    return Abilities(*np.hstack(list(found)))
+
+
+def _has_weighted_score(items: Items) -> bool:
+    """Whether the sum of slope times category holds all that the responses say about ability."""
+    adjacent = items.is_partial_credit | (items.n_categories == 2)
+    return bool(adjacent.all() and not items.c.any())
+
+
+def _abilities_by_weighted_score(items: Items, points: Points, forms: Forms) -> FloatArray:
+    """One person is estimated for all whose weighted scores nearly agree on a form.
+
+    The rest follow by one Newton step, since ability rises by SE² for each unit of that score.
+    """
+    scores = _weighted_scores(_categories(items, points), items.a)
+    width = np.abs(items.a).min() / 200  # so a perfect or zero score is in a group of its own
+    first, group = group_by(forms.of_person, np.rint(scores / width))
+    theta, se = _ml_abilities(items, points[first])
+    rise = np.where(np.isfinite(theta), se**2, 0)
+    return np.asarray(theta[group] + rise[group] * (scores - scores[first][group]))
+
+
+@jit_in_any_order
+def _weighted_scores(categories: Points, slopes: FloatArray) -> FloatArray:
+    scores = np.empty(len(categories))
+    for person in range(len(categories)):
+        total = 0.0
+        for item in range(len(slopes)):
+            total += slopes[item] * max(categories[person, item], 0)
+        scores[person] = total
+    return scores
 
 
 @jit

@@ -193,3 +193,16 @@ def test_weights_count_as_repeated_rows(design, options, blanks):
 def test_mistakes_are_named(options, message):
     with pytest.raises(InputError, match=message):
         analyse(*sit(50, length=3), **options)
+
+
+@pytest.mark.parametrize(("model", "steps"), [("2pl", [0]), ("gpcm", [-0.5, 0.5])])
+def test_the_abilities_of_a_large_test_are_each_persons_own(model, steps, monkeypatch):
+    rng = np.random.default_rng(1)
+    slopes = np.append(rng.uniform(0.6, 2, 19), -0.8)
+    items = Items(model, a=slopes, b=np.add.outer(rng.normal(size=20), steps))
+    points = simulate_responses(rng, items, rng.normal(0, 2, 5000))
+    points[::2, :5] = points[0] = -1
+    exact = Sitting.from_bank(items, points).abilities
+    monkeypatch.setattr(sitting, "_MOST_ABILITIES", 4000)
+    assert np.isinf(exact).any()
+    np.testing.assert_allclose(Sitting.from_bank(items, points).abilities, exact, atol=1e-4)
