@@ -38,6 +38,6 @@ wheel-check:
 	PYTHON=$(PYTHON) scripts/check-install.sh
 
 benchmark: install
-	for name in everyday studies scale cluster responses calibration latent subscores screener measures solve r refreshing; do \
+	for name in everyday studies scale cluster responses calibration latent subscores screener measures designs solve r publishing refreshing; do \
 		$(BIN)/python scripts/benchmarks/$$name.py || exit 1; \
 	done
