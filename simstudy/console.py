@@ -62,7 +62,7 @@ def reader_may_leave() -> Iterator[None]:
                 stream.flush()
 
 
-def tell(message: str) -> None:
+def say(message: str) -> None:
     """Print a line on standard error, if that can be done."""
     if sys.stderr is not None:
         with suppress(OSError):

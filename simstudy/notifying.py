@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from simstudy import addresses
-from simstudy.engine.schedule.progress import say
+from simstudy.console import say
 from simstudy.errors import InputError, UnfinishedError, located
 
 FINISHED, OUT_OF_TIME = "finished", "reached its time limit"

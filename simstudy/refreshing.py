@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from simstudy.engine.schedule.progress import say
+from simstudy.console import say
 from simstudy.errors import located
 from simstudy.runner import Runner
 from simstudy.store.store import Store

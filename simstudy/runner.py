@@ -11,6 +11,7 @@ import numpy as np
 
 from simstudy.arrays import BoolArray, IntArray
 from simstudy.blueprint import Blueprint
+from simstudy.console import say
 from simstudy.design.cells import Cell, Job
 from simstudy.engine.ledger import Ledger
 from simstudy.engine.pools.workers import Workers
@@ -22,7 +23,6 @@ from simstudy.engine.schedule.dispatch import RESUME, Dispatcher, OutOfTimeError
 from simstudy.engine.schedule.interrupts import Interrupts
 from simstudy.engine.schedule.missing import find_families, find_needs
 from simstudy.engine.schedule.pilot import Outputs, Pilot
-from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import UnfinishedError
 from simstudy.options import Options

@@ -10,12 +10,13 @@ import numpy as np
 
 from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
+from simstudy.console import say
 from simstudy.design.choices import parse_methods
 from simstudy.design.spellings import History
 from simstudy.engine.ledger import SharedScratchError
 from simstudy.engine.reuse.reconcile import NotTheSameSettingError
 from simstudy.engine.schedule.dispatch import OutOfTimeError
-from simstudy.engine.schedule.progress import duration, say
+from simstudy.engine.schedule.progress import duration
 from simstudy.imports import import_quickly
 from simstudy.notifying import OUT_OF_TIME, Notice
 from simstudy.options import Options

@@ -12,11 +12,11 @@ import pandas as pd
 
 from simstudy.atomic import PARTIAL_PREFIX
 from simstudy.blueprint import Blueprint
+from simstudy.console import say
 from simstudy.design.cells import Cell, Design
 from simstudy.design.choices import MOST_CHOSEN, parse_choice, parse_replications
 from simstudy.design.grid import apart
 from simstudy.engine.reuse.same_data import check_same_data, check_same_files
-from simstudy.engine.schedule.progress import say
 from simstudy.errors import InputError, suggest
 from simstudy.exporting import datasets
 from simstudy.exporting.saved import SAVER, Saved, Wanted, saver

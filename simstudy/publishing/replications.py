@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, zip_longest
 
+from simstudy.console import say
 from simstudy.design.cells import Cell
 from simstudy.engine.reuse.rechecking import Difference, Rechecker, Verdict
 from simstudy.engine.reuse.sampling import (
@@ -13,7 +14,7 @@ from simstudy.engine.reuse.sampling import (
     StoredBlock,
     in_turn,
 )
-from simstudy.engine.schedule.progress import duration, say
+from simstudy.engine.schedule.progress import duration
 from simstudy.options import Options
 from simstudy.publishing.subject import Subject
 from simstudy.publishing.verification import Verification

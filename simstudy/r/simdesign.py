@@ -12,8 +12,8 @@ import numpy as np
 
 from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
+from simstudy.console import say
 from simstudy.design.levels import identity
-from simstudy.engine.schedule.progress import say
 from simstudy.errors import InputError, whole_number
 from simstudy.options import MAX_REPLICATIONS
 from simstudy.r import consent

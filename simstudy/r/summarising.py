@@ -12,11 +12,11 @@ import numpy as np
 import xarray as xr
 
 from simstudy.arrays import FloatArray
+from simstudy.console import say
 from simstudy.design.foreign import ForeignError
 from simstudy.design.grid import RESERVED
 from simstudy.design.streams import global_seed, stream_key
 from simstudy.engine.pools.processes import available_cpus
-from simstudy.engine.schedule.progress import say
 from simstudy.errors import InputError
 from simstudy.r import consent
 from simstudy.r.process import Reply, RProcess, packed

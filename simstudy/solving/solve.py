@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
+from simstudy.console import say
 from simstudy.design.grid import Exclusion
-from simstudy.engine.schedule.progress import say
 from simstudy.errors import InputError
 from simstudy.imports import import_quickly
 from simstudy.report.figures import FOR_FIGURES

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 
 from distributed import Future, KilledWorker
 
+from simstudy.console import say
 from simstudy.engine.pools.local import drain
 from simstudy.engine.pools.roll_call import RollCall
 from simstudy.engine.pools.shipping import Shipment
-from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION

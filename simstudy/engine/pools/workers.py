@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
 
+from simstudy.console import say
 from simstudy.design.fingerprint.libraries import library_versions
 from simstudy.design.fingerprint.reach import is_installed
 from simstudy.design.program import Program
@@ -14,7 +15,6 @@ from simstudy.engine.pools.children import Launcher
 from simstudy.engine.pools.local import Pool, Sandboxes, ThisProcess
 from simstudy.engine.pools.processes import available_cpus
 from simstudy.engine.pools.shipping import Shipment, pack
-from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError
 from simstudy.options import Options

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.console import say
 from simstudy.design.cells import Design, Job
 from simstudy.design.choices import parse_choice
 from simstudy.design.foreign import ForeignFunction
@@ -17,7 +18,6 @@ from simstudy.engine.pools.nested import sharing_the_study
 from simstudy.engine.pools.shipping import pack
 from simstudy.engine.reuse.changes import Changes
 from simstudy.engine.reuse.comparing import differences, read_values
-from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.evaluate import Evaluator
 from simstudy.engine.worker.fresh import as_a_new_process
 from simstudy.engine.worker.recorder import Recorder

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Sequence
 
+from simstudy.console import say
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.engine.reuse.changes import Changes
 from simstudy.engine.reuse.files import implied_inputs
@@ -9,7 +10,7 @@ from simstudy.engine.reuse.rechecking import COPIED_GENERATOR, Verdict
 from simstudy.engine.reuse.replays import Replays
 from simstudy.engine.reuse.sampling import Claim
 from simstudy.engine.schedule.dispatch import Dispatcher
-from simstudy.engine.schedule.progress import duration, say
+from simstudy.engine.schedule.progress import duration
 from simstudy.errors import InputError
 from simstudy.options import Options
 from simstudy.store.provenance import RunRecord, describe_moves, unconfirmed

@@ -5,9 +5,9 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from simstudy.console import say
 from simstudy.design.cells import Design
 from simstudy.engine.schedule.backlog import Backlog
-from simstudy.engine.schedule.progress import say
 from simstudy.engine.worker.tasks import Outcome, Task
 from simstudy.errors import InputError
 from simstudy.store.rows import Note, Rows

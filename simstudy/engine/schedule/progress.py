@@ -5,13 +5,9 @@ import sys
 import time
 from typing import Any
 
-from simstudy.console import tell
+from simstudy.console import say
 
 _FIRST_LINE_SECONDS, _LAST_LINE_SECONDS = 2.0, 300.0
-
-
-def say(message: str) -> None:
-    tell(message)
 
 
 def duration(seconds: float) -> str:
