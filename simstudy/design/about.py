@@ -17,9 +17,13 @@ from simstudy.design.settings import Setting, as_label, label_of
 from simstudy.design.steps import Node
 
 _MOST_LEVELS = 30
+_SECTIONS = "Args|Arguments|Parameters|Returns|Raises|Examples?|Usage"
+_RULE = r"[ \t]*[-=~*#^]{3,}[ \t]*$"
+# A docstring may open with an underlined title, which is no section.
+_TITLE = re.compile(rf"\A(?:{_RULE}\n)?(?!\s*(?:{_SECTIONS})\s*$)(.+)\n{_RULE}", re.MULTILINE)
 # Where a docstring's prose ends: at a section, a field, an example or a command.
 _END_OF_PROSE = re.compile(
-    r"^\s*(\w[\w ]*\n\s*-{3,}\s*$|(Args|Arguments|Parameters|Returns|Raises|Examples?|Usage):"
+    rf"^\s*(\w[\w ]*\n\s*-{{3,}}\s*$|({_SECTIONS})(:|\n{_RULE})"
     r"|:(param|return|type)|@[a-z]+\s|>>>|\$ |simstudy (run|solve|plan) |python3? (-m |\S+\.py))",
     re.MULTILINE,
 )
@@ -45,7 +49,7 @@ def about(
 
 def prose(docstring: str | None) -> str:
     """The text that opens a docstring, with a line for each paragraph and each item of a list."""
-    text = without_addresses(inspect.cleandoc(docstring or ""))
+    text = _TITLE.sub(r"\1\n", without_addresses(inspect.cleandoc(docstring or "")))
     if (end := _END_OF_PROSE.search(text)) is None:
         return _unwrapped(text)
     # A sentence that ends in a colon led up to what is left out.
@@ -53,7 +57,7 @@ def prose(docstring: str | None) -> str:
 
 
 def _unwrapped(text: str) -> str:
-    lines = [line.rstrip() for line in text.splitlines()]
+    lines = ["" if re.match(_RULE, line) else line.rstrip() for line in text.splitlines()]
     # A wrapped sentence may put a dash or a number first, and a wrapped formula a minus.
     has_a_list = sum(bool(LIST_MARKER.match(line)) for line in lines) > 1
     whole: list[str] = []

@@ -13,7 +13,7 @@ import pytest
 import simstudy
 from simstudy import InputError, measures
 from simstudy.design.about import prose
-from simstudy.report.description.text import printed
+from simstudy.report.description.text import paragraph, printed, quoted
 from tests.support import mean_study, n_computed, write
 
 STUDY = '''
@@ -305,6 +305,25 @@ def test_data_files_are_named_without_their_paths(quick):
 )
 def test_a_list_is_told_from_wrapped_text(docstring, lines):
     assert prose(docstring).splitlines() == lines
+
+
+@pytest.mark.parametrize(
+    ("docstring", "lines"),
+    [
+        ("Few trials\n==========\nWe compare.", ["Few trials", "We compare."]),
+        ("Few trials\n---\n\nWe compare.\n\nNotes\n-----\nNo.", ["Few trials", "We compare."]),
+        ("-----\nTrials\n-----\nWe compare.", ["Trials", "We compare."]),
+        ("Why.\n\nModel\n=====\nNormal.\n\nUsage\n=====\nRun it.", ["Why.", "Model", "Normal."]),
+        ("Parameters\n----------\nn : int", []),
+    ],
+)
+def test_a_title_loses_its_underline_and_not_the_text_below(docstring, lines):
+    assert prose(docstring).splitlines() == lines
+
+
+def test_a_sphinx_role_is_dropped():
+    spans = paragraph(quoted("As :py:func:`pool`, with :math:`y_i` and a:b:`c`.")).spans()
+    assert "".join(text for _, text in spans) == "As pool, with y_i and a:b:c."
 
 
 def test_lists_stay_lists(awkward):

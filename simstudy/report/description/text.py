@@ -18,6 +18,7 @@ _SPAN = re.compile(f"([{_NAME}{_GAP}])(.*?){_END}")
 _NUMBER_WORDS = ("no", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _MOST_LISTED = 30
 _LONG_NUMBER = re.compile(r"(?<![\w.])\d+\.\d{9,}(e[-+]?\d+)?(?![\w.])")
+_IN_BACKTICKS = re.compile(r"(?:(?<!\w)(?::[a-z]+)+:)?``?([^`]+)``?")  # After any Sphinx role.
 
 
 class Block(NamedTuple):
@@ -112,7 +113,7 @@ def quoted(docstring: str) -> str:
     `paragraph` and `item` make a block of each line, so a list gets lines of its own.
     """
     lines = [
-        re.sub(r"``?([^`]+)``?", lambda found: name(found[1]), plain(line))
+        _IN_BACKTICKS.sub(lambda found: name(found[1]), plain(line))
         for line in docstring.split("\n")
     ]
     if LIST_MARKER.match(lines[0]):
