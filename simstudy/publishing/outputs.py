@@ -11,6 +11,7 @@ from simstudy.errors import InputError
 from simstudy.publishing.contents import COMPARABLE, difference_between
 from simstudy.publishing.subject import Subject
 from simstudy.publishing.verification import Verification
+from simstudy.report.description.drafts import DRAFT
 from simstudy.report.figures.tools import noted_tools
 from simstudy.report.folder import OutputFolder
 from simstudy.report.outputs import run_folder
@@ -121,6 +122,11 @@ def compare_outputs(folder: Path, remade: Path, command: str, found: Verificatio
             found.differences.append(f"{name}: {difference}.")
         else:
             same.append(name)
+    # The draft is the author's to edit or to remove, so it is never a difference.
+    drafts = (folder / DRAFT, remade / DRAFT)
+    if all(map(Path.is_file, drafts)) and drafts[0].read_bytes() == drafts[1].read_bytes():
+        same.insert(0, DRAFT)
+        settled.add(DRAFT)
     if same:
         what = "numbers" if is_early else "content"
         found.checked.append(f"Made again from the store, with the same {what}: {_in_brief(same)}.")

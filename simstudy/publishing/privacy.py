@@ -10,7 +10,7 @@ from simstudy.store.columns import read_notes
 from simstudy.store.store import Store
 
 _PATH = re.compile(
-    r"""(?<![\w.:/<*)}\]~-])(?:/[\w.@+-]+){2,}"""  # /home/me
+    r"""(?<![\w.:/<*)}\]~-])(?!/usr/bin/env\b)(?:/[\w.@+-]+){2,}"""  # /home/me, not a shebang
     r"""|(?<!\w)[A-Za-z]:[\\/]+[\w.-]+[\\/][^\s"'<>|]*"""  # C:\Users\me
     r"""|\b(?:tcp|tls|ucx|file)://[^\s"']+"""  # a scheduler
     r"""|\b\w+://[^\s"'/@]+@"""  # an address with a login

@@ -89,7 +89,11 @@ class Recomputation:
                 )
                 rechecker.replay(blocks, to_the_end=True)
                 verdicts[method] = rechecker.verdict
-        self._account(list(verdicts.values()))
+        # A call that lacks its data has recomputed nothing, and so has shown no difference.
+        self._account([v for method, v in verdicts.items() if not self._lacking_files(method, v)])
+        self.cpus = {cpu for verdict in verdicts.values() for cpu in verdict.present_cpus}
+        if not any(verdict.compared for verdict in verdicts.values()):
+            found.obstacles.append("no replication was recomputed, as the study has none stored.")
         for method, verdict in verdicts.items():
             self._judge(method, verdict)
         for method in subject.strangers:
@@ -143,9 +147,7 @@ class Recomputation:
         found.n_recomputed += n_done
         found.n_stored += n_stored
         found.largest_difference = max(found.largest_difference, largest)
-        self.cpus = {cpu for verdict in verdicts for cpu in verdict.present_cpus}
         if not blocks:
-            found.obstacles.append("no replication was recomputed, as the study has none stored.")
             return
         count = f"{len(differing):,} of the {len(blocks):,} calls" if differing else "None"
         outcome = f"{count} differed beyond rounding"
@@ -181,7 +183,7 @@ class Recomputation:
         if verdict.unsteady:
             names = first_few(sorted(verdict.unsteady))
             found.left_out.append(f'what does not repeat from call to call in "{method}" ({names})')
-        if differing and (lacking := self._lacking_files(method, verdict)):
+        if lacking := self._lacking_files(method, verdict):
             found.obstacles.append(f'"{method}" {lacking}')
         elif differing and not edit and not unexplained:
             self.excused[method] = differing
@@ -198,6 +200,9 @@ class Recomputation:
             )
 
     def _lacking_files(self, method: str, verdict: Verdict) -> str | None:
+        """The missing files that explain why a method's replays differ."""
+        if not (verdict.differences or verdict.other_cpu):
+            return None
         subject = self._subject
         cells = (cell for cell in subject.jobs if cell.method == method)
         read = {name for cell in cells for name in subject.store.files_read(cell)}

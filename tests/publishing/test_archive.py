@@ -13,6 +13,8 @@ import pytest
 import simstudy
 from simstudy.cli import main
 from simstudy.publishing.environment import requirements
+from simstudy.publishing.privacy import paths_held
+from simstudy.store.store import Store
 from tests.publishing.studies import STUDY, edit, run, verify
 from tests.support import cli, write
 
@@ -194,6 +196,13 @@ def test_data_at_an_absolute_path_are_told_and_their_path_is_not_added(
     assert "by an absolute path" in told.remarks[0]
     assert f"the study's code: {far}" in told.paths
     assert far.parent.name.encode() not in contents("a.zip")["data-files.sha256"]
+
+
+@pytest.mark.parametrize(("program", "n_told"), [("/usr/bin/env python", 0), ("/home/me/py", 1)])
+def test_a_shebang_is_told_only_if_it_is_the_authors_own(store_alone, program, n_told):
+    script = write(Path("script.py"), f"#!{program}")
+    told = paths_held(Store(Path("out")), [script])
+    assert sum(each.startswith("the study's code") for each in told) == n_told
 
 
 def test_a_bundled_study(quick):

@@ -188,7 +188,19 @@ def test_what_the_study_has_gained_is_not_vouched_for(project):
 def test_missing_data_leave_the_check_incomplete(store_alone, capsys):
     Path("scale.txt").unlink()
     assert main(["verify", "out", "--workers", "0", "--sample", "4"]) == 3
-    assert '"average" needs scale.txt, which is missing' in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert '"average" needs scale.txt, which is missing' in said
+    assert "calls differed" not in said
+    assert "none stored" not in said
+    assert verify().n_recomputed == 0
+
+
+def test_the_method_section_is_confirmed_until_its_author_edits_it(project):
+    assert "methods.md" not in "".join(verify(sample=4).left_out)
+    edit("out/methods.md", "We ran", "We did")
+    found = verify(sample=4)
+    assert found.verdict == "agrees"
+    assert "methods.md" in found.left_out[-1]
 
 
 def test_a_study_that_has_moved(store_alone):
