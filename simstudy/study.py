@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from simstudy.blueprint import Blueprint
     from simstudy.planning import Plan
     from simstudy.results import Results
+    from simstudy.solving.asked import Asked
     from simstudy.solving.question import Question
     from simstudy.solving.solved import Solved
     from simstudy.store.manifest import Manifest
@@ -333,7 +334,7 @@ class Study:
             seed = self.seed if last_seed is None else last_seed
         if seed is None:
             seed = store.read_manifest().seed
-        design = self._blueprint(seed, store.scan().history(seed)).design
+        design = self._design_in(store.scan(), seed)
         number = debugging.find_condition(design, condition or levels)
         replication = whole_number("replication", replication, 0, MAX_REPLICATIONS)
         return debugging.replay(design, store, number, replication, method, debug=debug)
@@ -419,6 +420,30 @@ class Study:
         grid = self._declared.conditions.grid_for_solving(setting)
         defaults = find_defaults(self._declared.steps)
         return Question.of(grid, defaults, self._declared.measures, setting=setting, **asked)
+
+    def _question_again(self, asked: "Asked") -> "Question":
+        """A stored question about today's study."""
+        from simstudy.solving.axis import Axis
+
+        low, high, unit = asked.axis
+        question = self._question(
+            asked.setting, between=(low, high), measure=asked.measure, target=asked.target,
+            tolerance=asked.tolerance, multiple_of=int(unit) or None,
+        )  # fmt: skip
+        return replace(question, axis=Axis(low, high, int(unit)))
+
+    def _design_in(self, store: "Store", seed: int) -> Design:
+        """This study's design; for the folder of a search, with the conditions that it tried."""
+        from simstudy.solving.asked import is_of_a_search, read_question
+
+        history, asked = store.history(seed), read_question(store)
+        if asked is not None and is_of_a_search(manifest := store.read_manifest(), asked):
+            tried = manifest.conditions
+            if not tried.same_as(self._declared.grid.conditions):
+                question = self._question_again(asked)
+                design = self._at_the_start_of(question)._blueprint(seed, history).design
+                return design.extended([tried.labels(row) for row in tried.positions])[0]
+        return self._blueprint(seed, history).design
 
     def _at_the_start_of(self, question: "Question") -> "Study":
         """A copy with a search's first conditions. The declared layouts do not fit those."""

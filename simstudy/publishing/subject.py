@@ -15,7 +15,6 @@ from simstudy.errors import InputError
 from simstudy.loading import bundled
 from simstudy.options import Folder
 from simstudy.solving.asked import Asked, is_of_a_search, read_question
-from simstudy.solving.axis import Axis
 from simstudy.solving.question import Question
 from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import RunRecord
@@ -199,12 +198,7 @@ def choose_subject(store: Store, manifest: Manifest, studies: Iterable[Study]) -
 
 def posed(study: Study, asked: Asked, store: Store) -> tuple[Question, Blueprint]:
     """A stored question about today's study, and the blueprint that its search starts from."""
-    low, high, unit = asked.axis
-    question = study._question(
-        asked.setting, between=(low, high), measure=asked.measure, target=asked.target,
-        tolerance=asked.tolerance, multiple_of=int(unit) or None,
-    )  # fmt: skip
-    question = replace(question, axis=Axis(low, high, int(unit)))
+    question = study._question_again(asked)
     history = store.history(asked.seed)
     return question, study._at_the_start_of(question)._blueprint(asked.seed, history)
 

@@ -15,7 +15,7 @@ class Answer(NamedTuple):
     sign
         1 for a rising measure, and -1 for a falling one.
     is_precise
-        False if the replications ran out before the tolerance was met, or a trend was seen.
+        False if the replications ran out before the tolerance was met, or if no trend was seen.
     """
 
     status: str

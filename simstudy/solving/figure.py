@@ -33,7 +33,7 @@ def draw_curves(question: Question, rows: list[Row]) -> Figure:
     panels: dict[str, list[Row]] = {}
     for row in rows:
         levels = question.labels(row.condition) | row.element
-        title = ", ".join(f"{name}={label_text(label)}" for name, label in levels.items())
+        title = ", ".join(f"{name} = {label_text(label)}" for name, label in levels.items())
         panels.setdefault(title, []).append(row)
     # With too many, those shown are spread over all.
     shown = list(panels.items())[:: math.ceil(len(panels) / _MOST_PANELS)]

@@ -254,7 +254,9 @@ def _out_of_range(points: Points, status: str, change: Change, sign: int) -> Ans
     if ends.mcse.any() and ends.count.min() < _TREND:
         return ends.raised_to(np.minimum(2 * ends.count, _TREND))
     if points.is_rate:  # It is taken to rise.
-        return Answer(status if sign > 0 else {ABOVE: BELOW, BELOW: ABOVE}[status])
+        return Answer(
+            status if sign > 0 else {ABOVE: BELOW, BELOW: ABOVE}[status], is_precise=False
+        )
     return Answer(NOT_MONOTONE, is_precise=False)
 
 

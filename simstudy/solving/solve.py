@@ -59,5 +59,9 @@ def solve(runner: Runner, question: Question, exclude: Sequence[Exclusion]) -> S
     facts.pop(f"Constant {question.setting}", None)
     solved.save(tally_notes(Stored(manifest, store)), facts)
     save_question(runner, question)
-    say("\n".join([repr(solved), *solved.remarks, f"{work_done(runner)}. See {folder / PAGE}"]))
+    lines = [repr(solved), *solved.remarks, f"{work_done(runner)}. See {folder / PAGE}"]
+    if is_ours and any(row.n_failed.any() for row in rows):
+        command = f"`simstudy replay {folder}`" if blueprint.file else "study.replay(..., out=...)"
+        lines.append(f"That page lists the errors, and {command} shows one.")
+    say("\n".join(lines))
     return solved

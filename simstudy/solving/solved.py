@@ -191,7 +191,13 @@ class Solved:
     def _doubts(self, row: Row) -> Iterator[str]:
         axis, setting, answer = self._question.axis, self._question.setting, row.answer
         assert answer is not None
-        if answer.status in (ABOVE, BELOW):
+        if answer.status in (ABOVE, BELOW) and not answer.is_precise:
+            yield (
+                f"the measure does not cross the target from {axis.low:g} to {axis.high:g}, and "
+                f"shows no trend. The status assumes that it rises with {setting}; if it falls, "
+                "any crossing lies on the other side."
+            )
+        elif answer.status in (ABOVE, BELOW):
             yield (
                 f"the measure does not cross the target from {axis.low:g} to {axis.high:g}. A "
                 "search over a wider range reuses the replications."

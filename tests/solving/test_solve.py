@@ -332,3 +332,44 @@ class TestAwkwardStudies:
     def test_redo_cannot_name_the_setting(self):
         with pytest.raises(InputError, match='cannot choose by "n"'):
             solve(z_study(), redo="n=32")
+
+
+FAILING = """
+import simstudy
+from scipy import special
+
+study = simstudy.Study("z", {grid}, seed=1, batch_size=100)
+
+@study.method
+def z(rng, batch_size, effect, n=20):
+    if n == 8:
+        raise ValueError(f"too few: {{n}}")
+    return {{"p": special.ndtr(-rng.normal(effect * n**0.5, size=batch_size))}}
+
+study.measure("power", simstudy.measures.rejection_rate("p"))
+"""
+
+
+@pytest.mark.parametrize("grid", [{"effect": [0.5]}, {"n": [10, 20], "effect": [0.5]}])
+def test_a_value_that_was_tried_can_be_replayed(grid, no_files, capsys):
+    write(Path("z.py"), FAILING.format(grid=grid))
+    study = simstudy.load("z.py")
+    solve(study, tolerance=0.2)
+    assert "`simstudy replay out`" in "".join(capsys.readouterr())
+    assert main(["replay", "out"]) == 0
+    assert "ValueError: too few: 8" in capsys.readouterr().out
+
+    stored = simstudy.open("out").replications["p"]
+    number = stored["n"].to_numpy().tolist().index(16)
+    for chosen in ("n=16", f"condition={number}"):
+        again = study.replay(chosen, out="out")["z"]["p"]
+        np.testing.assert_array_equal(again[:30], stored[number].to_numpy().ravel()[:30])
+
+
+def test_a_side_that_no_trend_shows_is_said_to_be_assumed(no_files):
+    """From an effect of 1 on, power is 1 throughout."""
+    study = z_study({"n": [1000]}, methods=["whole"], constants={"effect": 1})
+    (flat,) = solve(study, "effect", between=(1.0, 2.0)).remarks
+    assert "assumes that it rises with effect" in flat
+    (rising,) = solve(study, "effect", between=(0.001, 0.05)).remarks
+    assert "assumes" not in rising
