@@ -39,6 +39,7 @@ def replay(
 
     import simstudy
     from simstudy.design.foreign import ForeignError
+    from simstudy.engine.worker.notes import users_frames
 
     results = simstudy.open(folder)
     file = study or results.study_file
@@ -58,8 +59,7 @@ def replay(
         if isinstance(value, ForeignError):
             print(f"{name} raised:\n{value.traceback or value}")
         elif isinstance(value, BaseException):
-            frames = value.__traceback__ and value.__traceback__.tb_next
-            lines = traceback.format_exception(type(value), value, frames)
+            lines = traceback.format_exception(type(value), value, users_frames(value))
             print(f"{name} raised:\n{''.join(lines)}")
         else:
             print(f"{name} = {value!r}")

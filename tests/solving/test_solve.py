@@ -357,7 +357,9 @@ def test_a_value_that_was_tried_can_be_replayed(grid, no_files, capsys):
     solve(study, tolerance=0.2)
     assert "`simstudy replay out`" in "".join(capsys.readouterr())
     assert main(["replay", "out"]) == 0
-    assert "ValueError: too few: 8" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "ValueError: too few: 8" in printed
+    assert printed.count('  File "') == 1  # The method's own frame.
 
     stored = simstudy.open("out").replications["p"]
     number = stored["n"].to_numpy().tolist().index(16)

@@ -4,6 +4,7 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import TracebackType
 from typing import Any
 
 from simstudy.design.foreign import ForeignError
@@ -14,11 +15,17 @@ _LONGEST_MESSAGE = 2000
 _MOST_WARNINGS = 5
 
 
-def error_note(error: BaseException, step: Step) -> Note:
-    """The note for an exception, with the traceback from the user's function down."""
+def users_frames(error: BaseException) -> TracebackType | None:
+    """The traceback without the calls that lead to the user's function."""
     frames = error.__traceback__
     while frames and frames.tb_frame.f_globals.get("__package__") == __package__:
         frames = frames.tb_next
+    return frames
+
+
+def error_note(error: BaseException, step: Step) -> Note:
+    """The note for an exception, with the traceback from the user's function down."""
+    frames = users_frames(error)
     text = "".join(traceback.format_exception(type(error), error, frames, limit=-50))
     kind = type(error).__name__
     if isinstance(error, ForeignError):
