@@ -15,6 +15,7 @@ from simstudy.store.segments import Span
 from simstudy.summary.stored import Stored
 
 _SHOWN = 3
+_LONGEST_MESSAGE = 120
 _NUMBER = re.compile(r"-?\d[\d.]*(e[-+]?\d+)?")
 
 
@@ -127,12 +128,9 @@ def describe_progress(stored: Stored, counts: dict[str, Any], notes: pd.DataFram
         if facts:
             lines.append(f"  {method}: {', '.join(facts)}")
         for note in notes[notes["method"] == method].head(_SHOWN).to_dict("records"):
-            first_line = note["message"].partition("\n")[0]
-            lines.append(f"    {note['count']:,} x {note['error']}: {first_line:.120}")
+            lines.append(f"    {_in_one_line(note)}")
     for note in notes[~notes["method"].isin(manifest.visible)].head(_SHOWN).to_dict("records"):
-        lines.append(
-            f"  {note['method']}: {note['count']:,} x {note['error']}: {note['message']:.120}"
-        )
+        lines.append(f"  {note['method']}: {_in_one_line(note)}")
     short = np.flatnonzero((done < planned).any(axis=1))
     for condition in short[:_SHOWN]:
         missing = int((planned - done)[condition].max())
@@ -142,3 +140,10 @@ def describe_progress(stored: Stored, counts: dict[str, Any], notes: pd.DataFram
     if len(short) > _SHOWN:
         lines.append(f"  ... and in {len(short) - _SHOWN:,} more conditions.")
     return "\n".join(lines)
+
+
+def _in_one_line(note: dict[str, Any]) -> str:
+    message = note["message"].partition("\n")[0]
+    if len(message) > _LONGEST_MESSAGE:
+        message = f"{message[:_LONGEST_MESSAGE]}..."
+    return f"{note['count']:,} x {note['error']}: {message}"
