@@ -76,6 +76,15 @@ def finish(backlog, pieces, seconds, shared=0.0):
     backlog.settle(Outcome(costs=costs))
 
 
+def test_the_forecast_rests_on_every_method_and_forgets_a_first_compiling():
+    backlog = Backlog([Need([Piece(0, jobs(2), 0, 100)], 200)])
+    for seconds in (5.0, 0.0):  # A slow method, then a quick one, each in a task of its own.
+        backlog.settle(Outcome(costs=[Cost(0, 1, seconds, 8, 0.0)]))
+    assert backlog.forecast() == 99 * 5.0
+    backlog.settle(Outcome(costs=[Cost(0, 18, 0.5, 8, 0.0)]))
+    assert backlog.forecast() == 180 * 0.5
+
+
 @given(
     sizes=st.lists(st.tuples(st.integers(1, 5), st.integers(1, 60)), min_size=1, max_size=6),
     seconds=st.sampled_from([1e-5, 0.01, 3.0]),

@@ -36,6 +36,10 @@ class Backlog:
         self.seconds = np.full(len(needs), np.nan)
         self.nbytes = np.full(len(needs), np.nan)
         self._shared_seconds = [0.0] * len(needs)
+        self._n_jobs = [
+            max((len(piece.jobs) for piece in need.pieces), default=0) for need in needs
+        ]
+        self._timed_seconds, self._timed_units = np.zeros(len(needs)), np.zeros(len(needs))
         self._expected, self._stopped = expected, False
         lacking = [family for family, pieces in enumerate(self.waiting) if pieces]
         self.order = [lacking[k] for k in spread([self.waiting[f][-1].jobs[0] for f in lacking])]
@@ -60,6 +64,12 @@ class Backlog:
     def seconds_left(self) -> float:
         """The work that is left, for one worker; NaN before any cost is known."""
         return float((self.units * _filled(self.seconds, self._expected)).sum())
+
+    def forecast(self) -> float:
+        """The same, for the user: from mean costs, where the last may be of one quick method."""
+        with np.errstate(invalid="ignore"):
+            means = self._timed_seconds / self._timed_units
+        return float((self.units * _filled(means, self._expected)).sum())
 
     def take(
         self, seconds: float, n_workers: int, *, most_blocks: int | None = None
@@ -98,6 +108,11 @@ class Backlog:
             self.units[cost.family] -= cost.n_units
             self.seconds[cost.family], self.nbytes[cost.family] = cost.seconds, cost.nbytes
             self._shared_seconds[cost.family] = cost.shared_seconds
+            # Several blocks time all the methods, without the compiling that a first may have had.
+            if cost.n_units > self._n_jobs[cost.family]:
+                self._timed_seconds[cost.family] = self._timed_units[cost.family] = 0
+            self._timed_seconds[cost.family] += cost.n_units * cost.seconds
+            self._timed_units[cost.family] += cost.n_units
         for piece in reversed(outcome.left):
             if piece.n_units:
                 self.waiting[piece.family].append(piece)

@@ -74,7 +74,9 @@ class Dispatcher:
                     with self._interrupts.deferred():
                         workers.move_to_cluster()
                 self._fill(workers.pool, backlog, seconds_left, pilot if piloting else None)
-                progress.show(backlog.done / backlog.total, seconds_left, workers.pool.n_workers)
+                # Until the pilot has passed, the slowest method may not have been timed.
+                forecast = math.nan if piloting else backlog.forecast()
+                progress.show(backlog.done / backlog.total, forecast, workers.pool.n_workers)
                 for task, outcome in workers.collect(self._meanwhile()):
                     began = time.monotonic() if math.isnan(began) else began
                     self._receive(outcome)
