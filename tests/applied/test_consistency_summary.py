@@ -1,11 +1,14 @@
 """The summary of `consistency` leads with one estimate, and stays short."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 import simstudy
 from simstudy.applied.calibration.tables import where
-from simstudy.applied.consistency.tables import difference_text
+from simstudy.applied.consistency.tables import by_score_table, difference_text
 from simstudy.irt import Items, simulate_responses
 
 ITEMS = Items.from_loadings(np.linspace(0.6, 0.8, 6), thresholds=[-1, 0, 1])
@@ -48,3 +51,11 @@ def test_no_cut_is_recommended_against_a_diagnosis_that_the_scores_do_not_predic
     said = " ".join(str(analyse(ITEMS, diagnosis="coin")).split())
     assert "No cut clearly does better than chance" in said
     assert "highest at" not in said
+
+
+def test_a_chance_under_the_level_is_never_shown_as_the_level():
+    analysis = analyse(ITEMS)
+    chances = np.resize([0.894, 0.8951, 0.8999, 0.9], len(analysis.by_score))
+    by_score = analysis.by_score.assign(same_class=chances, rescreen=chances < 0.9)
+    table = str(by_score_table(replace(analysis, by_score=by_score)))
+    assert set(re.findall(r"([\d.]+)%: screen again", table)) == {"89", "89.5", "89.9"}

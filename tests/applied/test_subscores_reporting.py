@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from simstudy import InputError, analyse_subscores
+from simstudy.applied.subscores.report import _findings, draw_figures
 from simstudy.irt import Items, simulate_responses
 
 NAMES = [f"q{number}" for number in range(42)]
@@ -161,3 +162,20 @@ def test_a_perfect_total_does_not_make_a_subscale_too_short(tmp_path):
     analysis.save(tmp_path, "all")
     analyse(answers([0.0]), alpha=1e-9).save(tmp_path, "all")
     assert "too few questions" in (tmp_path / "profiles/person-1.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("standard", [None, 0.5])
+def test_no_rate_is_called_nominal_against_a_standard(cohorts, standard):
+    analysis = analyse(cohorts[NAMES][:200], standard=standard, permutations=5)
+    _, labels = draw_figures(analysis)["ns_by_length"].axes[0].get_legend_handles_labels()
+    assert ("Nominal rate" in labels) == (standard is None)
+    than = "expected." if standard is None else "someone who just meets the standard"
+    assert f"flagged as lower or higher than {than}" in _findings(analysis)[0]
+
+
+def test_a_mean_number_of_items_is_not_shown_as_a_subscales_length(cohorts):
+    responses = cohorts[NAMES][:200].astype(float)
+    assert "mean number" not in str(analyse(responses).table())
+    responses.iloc[:120, 0] = np.nan
+    shown = " ".join(str(analyse(responses).table()).split())
+    assert "A 19.4 " in shown and "Items is the mean number that people answered." in shown

@@ -107,9 +107,10 @@ def add_diagnosis(report: Page, analysis: ConsistencyResults, roc: bytes) -> Non
             row = curve.loc[cut]
             cells = {label: estimate_text(row, name) for name, label in _AGAINST_DIAGNOSIS.items()}
             rows[group, f"{cut} ({kind})"] = cells | {"Consistency": number(row["consistency"])}
+    overall = " over all groups" if len(analysis.model.groups) > 1 else ""
     areas = [
-        f"{estimate_text(row, 'auc')}{whose(row['group'])} ({row['n_cases']:,} cases among "
-        f"{row['n']:,} people)"
+        f"{estimate_text(row, 'auc')}{whose(row['group']) or overall} ({row['n_cases']:,} cases "
+        f"among {row['n']:,} people)"
         for _, row in analysis.diagnosis.iterrows()
     ]
     report.table(

@@ -43,9 +43,11 @@ _MEANINGS = (
     "Accuracy: the chance that a result matches the person's true class, the one that holds their "
     "average score over many administrations. It is not agreement with a diagnosis.",
     "Sensitivity and specificity: accuracy among those truly at or above the cut, and truly below.",
-    "With groups, the true class is the one that a member of the reference group would have at the "
-    "same level of the trait. So a biased item shows as missed cases or false alarms.",
     "Kappa: consistency beyond what chance would give, from 0 (none) to 1 (perfect).",
+)
+_WITH_GROUPS = (
+    "With groups, the true class is the one that a member of the reference group would have at the "
+    "same level of the trait. So a biased item shows as missed cases or false alarms."
 )
 
 
@@ -77,7 +79,7 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
         "result all the same; someone near it can fall on either side. θ stands for the trait that "
         "the items measure."
     )
-    report.bullets(_MEANINGS)
+    report.bullets([*_MEANINGS, _WITH_GROUPS] if len(analysis.model.groups) > 1 else _MEANINGS)
     among = _for(analysis, next(iter(analysis.model.groups)))
     report.figure(
         images["figure1"],

@@ -158,7 +158,7 @@ def by_score_table(analysis: ConsistencyResults) -> Table:
     rows = rows[rows["score"].map(lambda score: np.abs(np.subtract(near, score)).min() <= 2)]
     cells = rows.assign(
         Result=np.array(class_names(analysis.cuts))[rows["class"]],
-        text=rows["same_class"].map(_whole_percent)
+        text=rows["same_class"].map(lambda share: _chance(share, analysis.level))
         + np.where(rows["rescreen"], ": screen again", ""),
     ).rename(columns={"score": "Score"})
     wide = cells.pivot(index=["Score", "Result"], columns="group", values="text")
@@ -298,7 +298,10 @@ def with_interval(value: float, low: float, high: float) -> str:
     return text if np.isnan(low) else f"{text} [{number(low)}, {number(high)}]"
 
 
-def _whole_percent(share: float) -> str:
+def _chance(share: float, level: float) -> str:
+    """A whole percent, unless rounding would lift a share that is under the level up to it."""
+    if share < level <= round(share, 2):
+        return f"{np.floor(1000 * share) / 10:.1f}%"
     return "over 99%" if share > 0.99 else f"{share:.0%}"
 
 

@@ -19,13 +19,17 @@ _MARKS = {"L": ("v", COLOURS[1]), "NS": ("o", GREY), "H": ("^", COLOURS[0])}
 
 @styled()
 def length_figure(
-    curves: Mapping[str, pd.DataFrame], level: float, subscales: pd.DataFrame | None = None
+    curves: Mapping[str, pd.DataFrame], level: float | None, subscales: pd.DataFrame | None = None
 ) -> Figure:
-    """Null percent NS against subscale length, with the real subscales as named points."""
+    """Null percent NS against subscale length, with the real subscales as named points.
+
+    With a `level`, a line marks its nominal rate.
+    """
     figure = new_figure(width=5.6, height=3.4)
     axes = figure.subplots()
-    nominal = 100 * (1 - 2 * level)
-    axes.axhline(nominal, color=GREY, linewidth=0.8, linestyle=DASHES[2], label="Nominal rate")
+    if level is not None:
+        nominal = 100 * (1 - 2 * level)
+        axes.axhline(nominal, color=GREY, linewidth=0.8, linestyle=DASHES[2], label="Nominal rate")
     for (label, curve), marker in zip(curves.items(), MARKERS, strict=False):
         error = 1.96 * curve["null_percent_ns_mcse"]
         axes.errorbar(curve["n_items"], curve["null_percent_ns"], error, marker=marker, label=label)

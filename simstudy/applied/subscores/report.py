@@ -19,7 +19,9 @@ def draw_figures(analysis: SubscoreResults) -> dict[str, Figure]:
     drawn = {}
     if len(analysis.by_length):
         curves = {"Random sets of items": analysis.by_length}
-        drawn["ns_by_length"] = figures.length_figure(curves, analysis.level, analysis.subscales)
+        # People really differ from a standard, so no rate of flags is nominal against one.
+        level = analysis.level if analysis.yardstick == OWN_RESULT else None
+        drawn["ns_by_length"] = figures.length_figure(curves, level, analysis.subscales)
     if analysis.by_ability["percent"].notna().any():
         drawn["flags_by_ability"] = figures.ability_figure({"": analysis.by_ability})
     if analysis.examples:
@@ -49,7 +51,8 @@ def _findings(analysis: SubscoreResults) -> list[str]:
     table = analysis.subscales
     weights = table["n_persons"] / table["n_persons"].sum()
     real, null = (100 - (table[name] * weights).sum() for name in ("percent_ns", "null_percent_ns"))
-    findings = [f"{real:.1f}% of all subscores are flagged as lower or higher than expected."]
+    than = "expected" if analysis.yardstick == OWN_RESULT else f"{analysis.yardstick.than} score"
+    findings = [f"{real:.1f}% of all subscores are flagged as lower or higher than {than}."]
     if len(analysis.by_length):
         findings[0] += f" With random sets of items in place of the subscales, {null:.1f}% are."
     if len(names := _distinct(analysis)):
@@ -125,7 +128,7 @@ def _length(report: Page, analysis: SubscoreResults, images: Mapping[str, bytes]
         report.figure(
             images["ns_by_length"],
             "Percent NS against subscale length, with 95% Monte Carlo intervals. A subscale "
-            "below the line is flagged more often than random sets of as many items.",
+            "below the curve is flagged more often than random sets of as many items.",
         )
 
 

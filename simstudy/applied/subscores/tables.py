@@ -251,7 +251,8 @@ def summary_table(frame: pd.DataFrame, caption: str) -> Table:
         "true_correlation": ("", "True r"),
         "value_added_ratio": ("", "VAR"),
     }
-    digits = dict.fromkeys(headings.values(), 2) | {("", "Items"): 0}
+    lengths_vary = bool((frame["n_items"] % 1 > 0).any())
+    digits = dict.fromkeys(headings.values(), 2) | {("", "Items"): 1 if lengths_vary else 0}
     for names, source in ((RATES, "Flags (%)"), (NULL_RATES, "Null (%)")):
         if names[0] in frame and frame[names[0]].notna().any():
             headings |= {name: (source, flag) for name, flag in zip(names, FLAGS, strict=True)}
@@ -263,6 +264,8 @@ def summary_table(frame: pd.DataFrame, caption: str) -> Table:
         "value-added ratio: † above 1, ‡ 1.1 or more. L and H are lower and higher than expected, "
         "and NS is neither."
     ]
+    if lengths_vary:
+        notes.append("Items is the mean number that people answered.")
     if NULL_RATES[0] in headings:
         notes.append("The null is random sets of as many items.")
     return Table.from_frame(
