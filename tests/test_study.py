@@ -379,7 +379,7 @@ def declare(study, **functions):
     [
         ({"m": lambda size_, n: {}}, 'asks for "size_", which nothing supplies'),
         ({"a": lambda b: 1, "b": lambda a, n: 1, "m": lambda a: {}}, "cycle: a -> b -> a"),
-        ({"m": lambda rng: {}}, 'No function or measure reads the setting "n"'),
+        ({"m": lambda rng: {}}, 'reads the setting "n".*give a step or a method'),
         ({"a": lambda k=1: 1, "m": lambda a, n, k=2: {}}, '"k" has two defaults'),
         ({"n": lambda: 1, "m": lambda n: {}}, "both a setting and"),
         ({"m": lambda n, batch_size: {}}, "has none"),

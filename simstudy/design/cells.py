@@ -122,6 +122,8 @@ class Design:
         for name in self.grid.names:
             if name not in read and not (name in self.grid.factors and name in read_factors):
                 hint = suggest(name, sorted(read - set(self.grid.names)) or sorted(read))
+                if not read:
+                    hint = f"To read it, give a step or a method the parameter `{name}`."
                 raise InputError(
                     f'No function or measure reads the setting "{name}". Remove it, or correct '
                     f"its name. {hint}"
