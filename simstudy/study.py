@@ -20,7 +20,6 @@ from simstudy.design.cells import Design
 from simstudy.design.declared import DeclaredConditions
 from simstudy.design.grid import Exclusion
 from simstudy.design.spellings import History
-from simstudy.design.steps import find_defaults
 from simstudy.errors import InputError, whole_number
 from simstudy.notifying import Notice, notifying
 from simstudy.options import MAX_REPLICATIONS, Folder, Options, spelled_out
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
     from simstudy.blueprint import Blueprint
     from simstudy.planning import Plan
     from simstudy.results import Results
-    from simstudy.solving.asked import Asked
     from simstudy.solving.question import Question
     from simstudy.solving.solved import Solved
     from simstudy.store.manifest import Manifest
@@ -269,13 +267,14 @@ class Study:
         began, given = time.monotonic(), Options.for_solving(options)
         self._tell_a_loader(given)
         from simstudy import running
+        from simstudy.solving.question import Question
         from simstudy.solving.solve import solve
         from simstudy.store.store import Store
 
         with notifying(given.notify, self.name) as notice:
-            question = self._question(
-                setting, between=between, measure=measure, target=target, tolerance=tolerance,
-                multiple_of=multiple_of,
+            question = Question.of(
+                self._declared, setting, between=between, measure=measure, target=target,
+                tolerance=tolerance, multiple_of=multiple_of,
             )  # fmt: skip
             study = self._at_the_start_of(question)
             store = Store(Path(f"{self.out}_{setting}" if given.out is None else given.out))
@@ -414,24 +413,6 @@ class Study:
         study._declared = declared
         return study
 
-    def _question(self, setting: str, **asked: Any) -> "Question":
-        from simstudy.solving.question import Question
-
-        grid = self._declared.conditions.grid_for_solving(setting)
-        defaults = find_defaults(self._declared.steps)
-        return Question.of(grid, defaults, self._declared.measures, setting=setting, **asked)
-
-    def _question_again(self, asked: "Asked") -> "Question":
-        """A stored question about today's study."""
-        from simstudy.solving.axis import Axis
-
-        low, high, unit = asked.axis
-        question = self._question(
-            asked.setting, between=(low, high), measure=asked.measure, target=asked.target,
-            tolerance=asked.tolerance, multiple_of=int(unit) or None,
-        )  # fmt: skip
-        return replace(question, axis=Axis(low, high, int(unit)))
-
     def _design_in(self, store: "Store", seed: int) -> Design:
         """This study's design; for the folder of a search, with the conditions that it tried."""
         from simstudy.solving.asked import is_of_a_search, read_question
@@ -440,7 +421,7 @@ class Study:
         if asked is not None and is_of_a_search(manifest := store.read_manifest(), asked):
             tried = manifest.conditions
             if not tried.same_as(self._declared.grid.conditions):
-                question = self._question_again(asked)
+                question = asked.question_about(self._declared)
                 design = self._at_the_start_of(question)._blueprint(seed, history).design
                 return design.extended([tried.labels(row) for row in tried.positions])[0]
         return self._blueprint(seed, history).design

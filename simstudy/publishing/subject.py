@@ -198,7 +198,7 @@ def choose_subject(store: Store, manifest: Manifest, studies: Iterable[Study]) -
 
 def posed(study: Study, asked: Asked, store: Store) -> tuple[Question, Blueprint]:
     """A stored question about today's study, and the blueprint that its search starts from."""
-    question = study._question_again(asked)
+    question = asked.question_about(study._declared)
     history = store.history(asked.seed)
     return question, study._at_the_start_of(question)._blueprint(asked.seed, history)
 

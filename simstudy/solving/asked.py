@@ -1,11 +1,13 @@
 """The last question that was solved in a folder, kept so that its answer can be checked."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from simstudy.atomic import replacing
+from simstudy.declarations import Declarations
 from simstudy.errors import InputError
 from simstudy.runner import Runner
+from simstudy.solving.axis import Axis
 from simstudy.solving.question import Question
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
@@ -25,6 +27,15 @@ class Asked:
     tolerance: float
     max_replications: int
     methods: list[str]
+
+    def question_about(self, declared: Declarations) -> Question:
+        """The same question, about today's study."""
+        low, high, unit = self.axis
+        question = Question.of(
+            declared, self.setting, between=(low, high), measure=self.measure, target=self.target,
+            tolerance=self.tolerance, multiple_of=int(unit) or None,
+        )  # fmt: skip
+        return replace(question, axis=Axis(low, high, int(unit)))
 
 
 def save_question(runner: Runner, question: Question) -> None:

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.declarations import Declarations
 from simstudy.design.grid import Grid
 from simstudy.design.levels import parse_levels
 from simstudy.design.settings import Setting
+from simstudy.design.steps import find_defaults
 from simstudy.errors import InputError, real_number, suggest, whole_number
 from simstudy.solving.axis import Axis
 from simstudy.summary import kinds
@@ -46,17 +48,17 @@ class Question:
     @classmethod
     def of(
         cls,
-        grid: Grid,
-        defaults: Mapping[str, Setting],
-        measures: Mapping[str, Measure],
-        *,
+        declared: Declarations,
         setting: str,
+        *,
         between: Sequence[float],
         measure: str,
         target: float,
         tolerance: float,
         multiple_of: int | None,
     ) -> "Question":
+        grid, measures = declared.conditions.grid_for_solving(setting), declared.measures
+        defaults = find_defaults(declared.steps)
         if measure not in measures:
             raise InputError(
                 f'The study has no measure "{measure}". {suggest(str(measure), measures)}'
