@@ -16,7 +16,8 @@ class Saving:
         with self.write("left", "w") as file:
             file.write("kept")
 
-atexit.register(lambda: print(gc.get_freeze_count() > 10_000))
+n_frozen = gc.get_freeze_count()
+atexit.register(lambda: print(gc.get_freeze_count() > n_frozen))
 hasten_exit()
 cycle = [{}]
 cycle.append(cycle)
