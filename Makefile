@@ -11,9 +11,9 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[test,lint]"
 	touch $@
 
-# Idle BLAS threads spin, and would starve the other test processes.
+# Three processes keep two cores busy, as many tests wait. Idle BLAS threads would spin.
 test: install
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadgroup
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 3 --dist loadgroup
 
 lint: install
 	$(BIN)/ruff check .
