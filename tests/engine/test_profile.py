@@ -1,5 +1,6 @@
 import shlex
 import subprocess
+import sys
 from pathlib import Path
 
 import dask.config
@@ -61,6 +62,23 @@ def test_the_users_jobqueue_yaml_gives_defaults(here):
     for part in ("--mem=3G", "\nmodule load gcc\n", "/opt/python -m", "GPU=1", "--interface ib0"):
         assert part in script
     assert (profile.options["interface"], profile.scheduler_options) == ("ib0", {"port": 8786})
+
+
+READ_TWICE = """
+from pathlib import Path
+import dask.config
+from simstudy.engine.pools.profile import Profile
+
+with dask.config.set({"jobqueue.slurm.walltime": "02:00:00"}):
+    print(Profile.read(Path("p.toml"), Path()).options["walltime"])
+print(Profile.read(Path("p.toml"), Path()).options["walltime"])
+"""
+
+
+def test_the_defaults_return_after_a_temporary_setting(here):
+    write(here / "p.toml", SLURM)
+    printed = subprocess.check_output([sys.executable, "-c", READ_TWICE], text=True)
+    assert printed.split() == ["02:00:00", "00:30:00"]
 
 
 @pytest.mark.parametrize(("line", "shell"), [("", "/bin/bash"), ('["-S /bin/ksh"]', "/bin/ksh")])

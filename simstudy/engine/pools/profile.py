@@ -176,12 +176,8 @@ def _checked_options(kind: str, given: dict[str, Any]) -> dict[str, Any]:
     for name in given:
         if name not in known:
             raise InputError(f'unknown key "{name}". {suggest(name, sorted(known))}')
-    # The class would read these defaults itself, but only for options that we do not add to.
-    if not (section := dask.config.get(f"jobqueue.{given.get('config_name', kind)}", None)):
-        raise InputError(f'jobqueue.yaml has no section "{given["config_name"]}".')
-    defaults = {name.replace("-", "_"): value for name, value in section.items() if value}
     options: dict[str, Any] = {}
-    for source in (defaults, given):
+    for source in (_defaults(given.get("config_name", kind)), given):
         options |= {_RENAMED.get(name, name): source[name] for name in source if name in known}
     check_keys(_Checked, {name: options[name] for name in options if name in checked}, "key")
     for name in _RENAMED.values():  # These are the lists, and one line may stand for a list.
@@ -196,6 +192,15 @@ def _checked_options(kind: str, given: dict[str, Any]) -> dict[str, Any]:
     if options["processes"] > options["cores"]:
         raise InputError('"processes" is more than "cores". Leave it out for one on each core.')
     return options
+
+
+def _defaults(config_name: str) -> dict[str, Any]:
+    """A job would read these itself, but only for options that we do not add to."""
+    # Dask forgets them if dask-jobqueue was imported inside a `with dask.config.set(...)`.
+    import_module("dask_jobqueue.config").reconfigure()
+    if not (section := dask.config.get(f"jobqueue.{config_name}", None)):
+        raise InputError(f'jobqueue.yaml has no section "{config_name}".')
+    return {name.replace("-", "_"): value for name, value in section.items() if value}
 
 
 def _job_class(kind: str) -> Any:
