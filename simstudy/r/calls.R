@@ -43,13 +43,14 @@ parse_call <- function(integers, pieces) {
   list(bound = bound, arguments = arguments, held = held, words = integers[SEED_WORDS])
 }
 
-# Set the scene for a call. It sees whatever its own steps have assigned with `<<-`.
+# Set the scene for a call. It sees whatever its own steps have attached, set or assigned with `<<-`.
 prepare_call <- function(request, afresh = TRUE) {
   if (afresh) start_from(request$bound$script)
   is_dirty <<- TRUE
   for (input in request$held) {
     for (shot in input$snapshots) put_back(shot)
     if (afresh) for (change in input$changes) list2env(change$values, change$env)
+    if (afresh && !is.null(input$shift)) shift_by(input$shift)
   }
   start_generator(request$bound$script$kind, request$words)
 }
@@ -68,15 +69,16 @@ on_call <- function(integers, pieces) {
   request <- parse_call(integers, pieces)
   bound <- request$bound
   result <- make_call(request)
-  if (has_loaded_packages() && result$drew) {  # A package may draw as it loads.
+  if (has_loaded_packages() && result$drew) {  # A package may draw as it loads or attaches.
     take_news()
     result <- make_call(request)
   }
   # Code that puts a saved state in place of the generator's sets no seed, but ends the same way.
   if (bound$script$assigns_state && result$drew) note_seed(toString(GLOBAL$.Random.seed[2:6]))
+  result$shift <- shift_from(bound$script)
   result$changes <- changes_in(bound$script)
   if (is.null(result$changes)) {
-    is_dirty <<- !identical(getwd(), bound$script$present_folder)
+    is_dirty <<- !is.null(result$shift) || !identical(getwd(), bound$script$present_folder)
   } else if (!bound$name %in% bound$script$examined) {
     check_carried_state(request, result)
   }
@@ -89,10 +91,9 @@ on_call <- function(integers, pieces) {
 n_packages <- 0L
 
 has_loaded_packages <- function() {
-  count <- length(loadedNamespaces())
+  count <- length(loadedNamespaces()) + n_attachments
   if (count == n_packages) return(FALSE)
   n_packages <<- count
-  adopt_new_options()
   TRUE
 }
 
@@ -157,7 +158,7 @@ on_save <- function(integers, pieces) {
   if (!is.null(bound$data)) try(saved$dat <- do.call(bound$data, request$arguments), silent = TRUE)
   list2env(request$arguments, saved)
   saved$.replay <- list(
-    packages = rev(script$attached), options = script$options, state = state,
+    packages = rev(.packages()), options = script$options, state = state,
     home = bound$home
   )
   saved$again <- eval(envir = GLOBAL, bquote(function(debug = FALSE) {

@@ -8,7 +8,10 @@ invisible(local(envir = new.env(parent = baseenv()), {
   # Reading and loading a script run our code just once, which does not repay compiling it.
   JIT_LEVEL <- compiler::enableJIT(0L)
   here <- environment()
-  parts <- c("watching", "reach", "reading", "state", "values", "calls", "simdesign", "summarising")
+  parts <- c(
+    "watching", "reach", "reading", "surroundings", "state", "values", "calls", "simdesign",
+    "summarising"
+  )
   for (part in parts) {
     path <- file.path(Sys.getenv("SIMSTUDY_R_CODE"), paste0(part, ".R"))
     eval(parse(path, keep.source = FALSE), here)
@@ -70,6 +73,7 @@ invisible(local(envir = new.env(parent = baseenv()), {
   options(warn = 1, keep.source = TRUE, device = function(...) grDevices::pdf(NULL))
   if (!l10n_info()[["UTF-8"]]) suppressWarnings(Sys.setlocale("LC_CTYPE", "C.UTF-8"))
   install_hooks()
+  watch_surroundings()
   # Handlers cost more than a quick call does, so they are set up again only after an error.
   function() {
     repeat {

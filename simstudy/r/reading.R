@@ -128,6 +128,14 @@ assignments_in <- function(code) {
   split(lapply(statements, deparse, 500L, control = "digits17"), targets)
 }
 
+# The packages that some surveyed parts attach, by themselves or through what they name.
+attached_from <- function(parts, surveys) {
+  gather <- function(kind) unlist(lapply(surveys[parts], function(each) each[[kind]]))
+  named <- c(gather("variables"), gather("functions"), gather("texts"))
+  reached <- intersect(c(parts, named), names(surveys))
+  if (all(reached %in% parts)) unique(gather("attached")) else attached_from(reached, surveys)
+}
+
 describe_script <- function(script, simulation, assignments) {
   globals <- script$globals
   generics <- s3_generics(globals)
@@ -140,17 +148,18 @@ describe_script <- function(script, simulation, assignments) {
   surveys <- lapply(c(globals, surroundings, simulation$parts), survey)
   gather <- function(kind) unique(unlist(lapply(surveys, function(each) each[[kind]])))
 
-  # A package that a function attaches is there for all, whichever function a worker calls first.
-  for (package in Filter(is_installed, setdiff(gather("attached"), .packages()))) {
+  # In SimDesign, a package that the first replication attaches is there for all that follows.
+  for (package in Filter(is_installed, attached_from(simulation$replicating, surveys))) {
     suppressPackageStartupMessages(library(package, character.only = TRUE))
   }
-  packages <- as.character(Filter(is_installed, union(.packages(), gather("packages"))))
+  named <- c(.packages(), gather("attached"), gather("packages"))
+  packages <- as.character(Filter(is_installed, unique(named)))
   versions <- sapply(c("R", sort(setdiff(packages, BASE_PACKAGES))), version_of, simplify = FALSE)
   homes <- providers(setdiff(c(gather("variables"), gather("functions")), names(globals)))
   image <- list(
     globals = globals, options = script$options, variables = script$variables, kind = script$kind,
     registered = script$registered, compiling = script$compiling, libraries = script$libraries,
-    attached = .packages(), packages = packages, versions = versions, homes = homes,
+    attached = .packages(), packages = packages, versions = versions,
     folder = getwd(), collation = Sys.getlocale("LC_COLLATE"), simulation = simulation$image,
     assigns_state = ".Random.seed" %in% c(gather("variables"), gather("texts"))
   )

@@ -64,6 +64,7 @@ describe_simulation <- function(script, code) {
   rest <- as.list(code)[script$place:length(code)]
   list(
     parts = structure(parts, names = paste0("runSimulation's ", names(parts))),
+    replicating = paste0("runSimulation's ", setdiff(names(parts), "summarise")),
     not_found_by_name = apart,
     image = list(
       functions = functions, design = design, fixed_objects = values$fixed_objects,

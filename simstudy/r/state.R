@@ -81,11 +81,14 @@ on_load <- function(integers, pieces) {
   script <- list2env(suppressWarnings(unserialize(pieces[[1L]])))
   if (length(script$libraries)) .libPaths(c(script$libraries, .libPaths()))
   check_versions(script$versions)
+  if (!is.null(current)) restore_surroundings(current)
+  current <<- NULL
+  set_path(FIRST_PATH)  # Without another script's packages.
   suppressPackageStartupMessages({
     for (package in rev(script$attached)) library(package, character.only = TRUE)
     for (package in script$packages) loadNamespace(package)
   })
-  current <<- NULL
+  script$path <- search_path()
   if (length(script$compiling)) compile_again(script)
   for (each in script$registered) do.call(registerS3method, c(each, envir = GLOBAL))
   values <- unname(c(script$globals, script$simulation))
@@ -129,11 +132,6 @@ compile_again <- function(script) {
 # Make a script's variables the global ones, with its options and its surroundings.
 enter <- function(script) {
   rm(list = names(GLOBAL), envir = GLOBAL)
-  # Where another script's packages mask a name, the global environment supplies it.
-  homes <- script$homes
-  for (name in names(homes)[homes != providers(names(homes))[names(homes)]]) {
-    GLOBAL[[name]] <- as.environment(paste0("package:", homes[[name]]))[[name]]
-  }
   list2env(lapply(script$globals, own_copy), GLOBAL)
   GLOBAL$.Random.seed <- 0L
   script$global_snapshot <- snapshot(GLOBAL)
@@ -143,48 +141,24 @@ enter <- function(script) {
   options(overridden)
   overridden <<- if (length(script$options)) options(script$options) else list()
   usual_options <<- present_options()
-  if (length(script$variables)) do.call(Sys.setenv, script$variables)
+  current <<- script
+  is_shifted <<- TRUE
+  restore_surroundings(script)
   if (dir.exists(script$folder)) setwd(script$folder)
   script$present_folder <- getwd()
-  if (!nzchar(suppressWarnings(Sys.setlocale("LC_COLLATE", script$collation)))) {
-    refuse(
-      "The R on ", Sys.info()[["nodename"]], " lacks the locale ", script$collation, ", so it ",
-      "would put a factor's levels in another order. Start the run with LC_COLLATE=C."
-    )
-  }
-  current <<- script
   is_dirty <<- FALSE
 }
 
 overridden <- list()  # The options as they were before the present script set them.
-usual_options <- NULL
-
-# A copy of R's own list, in the form that is quickest to compare with it.
-present_options <- function() as.pairlist(as.list(.Options))
-
-restore_options <- function() {
-  now <- as.list(.Options)
-  added <- sapply(setdiff(names(now), names(usual_options)), function(name) NULL, simplify = FALSE)
-  options(c(changed(as.list(usual_options), now), added))
-}
-
-# After a call has loaded a package, whose own options must stay.
-adopt_new_options <- function() {
-  now <- as.list(.Options)
-  usual_options <<- c(usual_options, now[setdiff(names(now), names(usual_options))])
-}
 
 start_from <- function(script) {
   if (!identical(current, script)) return(enter(script))
   if (is_dirty) {
     put_back(script$global_snapshot)
     lapply(script$snapshots, put_back)
+    restore_surroundings(script)
     setwd(script$present_folder)
     is_dirty <<- FALSE
-  }
-  if (!identical(.Options, usual_options)) {
-    restore_options()
-    usual_options <<- present_options()
   }
 }
 

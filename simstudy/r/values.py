@@ -179,7 +179,8 @@ def _column(column: pd.Series, **attributes: RObject | None) -> RObject:
 
 
 def _frame(frame: pd.DataFrame) -> RObject:
-    rows = _labels(frame.index) if frame.index.is_unique else None
+    index = frame.index if frame.index.name is None else frame.index.astype(str)
+    rows = _labels(index) if index.is_unique else None
     attributes = {
         "names": _texts(list(map(str, frame.columns))),
         "class": _texts(["data.frame"]),

@@ -60,6 +60,7 @@ def call(tmp_path_factory):
         (FRAME, FRAME_IN_R),
         (FRAME[["x"]].iloc[::-1], "data.frame(x = c(2, NA, 0.5))"),
         (FRAME[["x"]].iloc[:0], "data.frame(x = numeric())"),
+        (pd.DataFrame({"g": [7], "x": [1.0]}).set_index("g"), "data.frame(x = 1, row.names = '7')"),
         (pd.DataFrame({"x": [1.0]}, ["row"]), "data.frame(x = 1, row.names = 'row')"),
     ],
     ids=lambda each: each[:20] if isinstance(each, str) else "",
