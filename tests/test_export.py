@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from dataclasses import make_dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -198,6 +199,32 @@ def test_no_file_of_the_user_is_replaced(here):
     write(here / "other/index.csv", "mine")
     with pytest.raises(InputError, match="not from an export"):
         study.export("draw", "other")
+
+
+@pytest.mark.parametrize("name", ["index.csv", "draw_c0_r0.csv", "draw_c1_r1.csv"])
+def test_a_changed_file_is_neither_replaced_nor_removed(here, name):
+    study = mean_study(seed=1)
+    study.export("draw", "sets", replications=2)
+    pd.read_csv(path := here / "sets" / name).assign(estimate=1).to_csv(path, index=False)
+    before = {each: each.read_bytes() for each in path.parent.iterdir()}
+    with pytest.raises(InputError, match=f"since they were exported: {name}. .* Move"):
+        study.export("draw", "sets", replications=1)
+    assert {each: each.read_bytes() for each in path.parent.iterdir()} == before
+    path.rename("theirs.csv")
+    assert len(study.export("draw", "sets", replications=1)) == 2
+
+
+def test_an_export_that_was_cut_short_is_no_change(monkeypatch):
+    def stop_at_one_file(path, target, move=Path.replace):
+        if target.name == "draw_c1_r0.csv":
+            raise KeyboardInterrupt
+        return move(path, target)
+
+    mean_study(seed=1).export("draw", "sets", replications=3)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop_at_one_file)
+        mean_study(seed=2).export("draw", "sets", replications=4)
+    assert len(mean_study(seed=3).export("draw", "sets", replications=1)) == 2
 
 
 @pytest.mark.parametrize(

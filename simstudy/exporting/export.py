@@ -19,6 +19,7 @@ from simstudy.design.grid import apart
 from simstudy.engine.reuse.same_data import check_same_data, check_same_files
 from simstudy.errors import InputError, suggest
 from simstudy.exporting import datasets
+from simstudy.exporting.edits import move_in, refuse_if_edited
 from simstudy.exporting.saved import SAVER, Saved, Wanted, saver
 from simstudy.exporting.source import Source
 from simstudy.report.csvfile import write_csv
@@ -45,6 +46,7 @@ class Export:
             raise InputError(
                 f'{self.out / INDEX} is not from an export of "{self.step}". Choose another folder.'
             )
+        refuse_if_edited(self.out, folder.earlier)
         # On the same disk, so that the files can be moved; and a mistake leaves no folder behind.
         nearest = next(path for path in (self.out, *self.out.absolute().parents) if path.exists())
         with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=nearest) as name:
@@ -58,9 +60,9 @@ class Export:
             index = self._write(design, wanted, saved, scratch)
             write_csv(index, scratch / INDEX)
             files = [path.name for path in scratch.iterdir() if path.suffix != ".pickle"]
+            refuse_if_edited(self.out, folder.earlier)  # Again, as hours may have passed.
             folder.claim(files)
-            for file in files:
-                (scratch / file).replace(self.out / file)
+            move_in(scratch, files, self.out)
         folder.remove_stale()
         say(f'Wrote {len(files) - 1:,} file(s) of "{self.step}". See {self.out / INDEX}')
         return index
