@@ -12,7 +12,7 @@ import xarray as xr
 from scipy import sparse, stats
 
 import simstudy
-from simstudy import InputError, Study
+from simstudy import InputError, Study, measures
 from simstudy.cli import main
 from simstudy.exporting import datasets
 from simstudy.options import Options
@@ -329,3 +329,26 @@ def test_what_stata_cannot_hold_is_refused(tmp_path, value):
 def test_all_data_sets_have_one_layout():
     groups = [datasets.members("v", (np.ones(3), np.ones(n))) for n in (3, 4)]
     assert datasets.arrange(map(datasets.shapes, groups)) == {"v_1": ["v_1"], "v_2": ["v_2"]}
+
+
+@pytest.mark.parametrize("digits", [None, "%.15g", "%.17g"])
+def test_the_manuals_recipe_brings_back_the_results_of_computed_levels(digits):
+    page = (Path(__file__).parents[1] / "docs/designs.md").read_text("utf-8")
+    recipe = page.partition("### Bringing the results back")[2].split("```")[1]
+    levels = [0, 0.1 + 0.2, 1 / 3, 2**0.5, 1e-5 / 3, 1e-20 / 3, 1e15 / 7]
+    for old, new in {
+        "python\n": "",
+        "[1 / 3, 1]": repr(levels),
+        "replications=20": "replications=2",
+        "# These two": "index = pd.read_csv('for_stata/index.csv')  #",
+        "index=False": f"index=False, float_format={digits!r}",
+        'print(shared.run().table("bias"))': "",
+    }.items():
+        assert old in recipe
+        recipe = recipe.replace(old, new)
+    exec(recipe, namespace := {"__name__": "example", "simstudy": simstudy, "measures": measures})
+    study = namespace["shared"]
+    study.method(lambda sample: {"estimate": np.median(sample["y"])}, name="ours")
+    found = study.run(workers=0).replications["estimate"]
+    ours = found.sel({"method": "ours"})
+    np.testing.assert_allclose(found.sel({"method": "stata"}), ours, rtol=1e-9, equal_nan=False)
