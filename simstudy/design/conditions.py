@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -69,6 +69,14 @@ class Conditions:
 
     def describe(self, position: Position) -> str:
         return ", ".join(f"{name}={label}" for name, label in self.labels(position).items())
+
+    def without_unused_levels(self) -> "Conditions":
+        """The same conditions, less the levels that none has, as after an exclusion."""
+        factors, positions = {}, self.positions.copy()
+        for k, (name, labels) in enumerate(self.factors.items()):
+            used, positions[:, k] = np.unique(self.positions[:, k], return_inverse=True)
+            factors[name] = [labels[number] for number in used]
+        return replace(self, factors=factors, positions=positions)
 
     def union(self, other: "Conditions") -> tuple["Conditions", list[int]]:
         """These, then the new ones of a table with the same factors; and where its rows went."""

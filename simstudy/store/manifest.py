@@ -16,6 +16,7 @@ from simstudy.design.conditions import Conditions, Layout
 from simstudy.design.settings import Label
 from simstudy.errors import InputError
 from simstudy.store.version import FORMAT, check_format
+from simstudy.words import as_range
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Manifest:
             rows["Aliases"] = (
                 "; ".join(layout.aliases) or "none among main effects and two-factor interactions"
             )
-        for name, labels in self.factors.items():
+        for name, labels in self.conditions.without_unused_levels().factors.items():
             rows[f"Factor {name}"] = _levels_in_brief(name, labels, layout)
         return rows | {f"Constant {name}": text for name, text in self.constants.items()}
 
@@ -177,15 +178,17 @@ class Manifest:
 
 
 def _levels_in_brief(factor: str, labels: list[Label], layout: Layout) -> str:
-    if layout.is_range(factor):
+    if layout.is_range(factor) and len(labels) > 1:
         scale = layout.scales[factor]
         return f"{len(labels):,} levels from {min(labels)} to {max(labels)}, on a {scale} scale"
-    shown = labels if len(labels) <= 16 else [*labels[:8], "...", labels[-1]]
-    exact = list(map(str, shown))
+    exact = list(map(str, labels))
     # Levels that were computed or drawn have many more digits than anyone reads.
-    brief = [f"{x:.5g}" if isinstance(x, float) and abs(x) < 1e5 else str(x) for x in shown]
+    brief = [f"{x:.5g}" if isinstance(x, float) and abs(x) < 1e5 else str(x) for x in labels]
     is_long = max(map(len, exact)) > 10 and len(set(brief)) == len(brief)
-    return ", ".join(brief if is_long else exact)
+    texts = brief if is_long else exact
+    if len(texts) <= 16:
+        return ", ".join(texts)
+    return as_range(texts) or ", ".join([*texts[:8], "...", texts[-1]])
 
 
 def _pack(values: Iterable[Hashable]) -> dict[str, list[Any]]:

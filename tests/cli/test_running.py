@@ -110,7 +110,7 @@ def test_a_conditions_file_has_the_last_word(command, here):
     # As Notepad saves it: a byte-order mark, and Windows line ends.
     (here / "d.toml").write_text(text + "[[exclude]]\nshift = 0.5\n", "utf-8-sig", newline="\r\n")
     plan = command("plan", "d.toml", "--workers", 100)
-    for row in ("Conditions 2", "Factor shift 0.0, 0.5, 1.0", "Constant n 4", "scale 1 (default)"):
+    for row in ("Conditions 2", "Factor shift 0.0, 1.0", "Constant n 4", "scale 1 (default)"):
         assert row in " ".join(plan.split())
     assert "Core-hours" in plan
     assert not (here / "results").exists()

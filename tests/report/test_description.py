@@ -214,6 +214,36 @@ def test_each_kind_of_design(quick, design, expected):
         assert each in text
 
 
+def test_only_the_levels_that_were_run_are_described(quick):
+    study = mean_study(
+        grid={"n": [3, 4, 5], "a": [0, 1]},
+        sample={"size": 8, "b": {"from": 0.0, "to": 1.0}},
+        exclude=[{"n": 4}, {"b": {"from": 0.5, "to": 1.0}}],
+    )
+    study.method(lambda draw, a, b: {"estimate": a + b}, name="other")
+    results = study.run(2, workers=0)
+    b = sorted(set(results.summary["b"].values.tolist()))
+    assert len(b) == 4 and b[-1] < 0.5
+    text = results.describe().to_markdown()
+    assert f"`b`: 4 values from {b[0]} to {b[-1]}, sampled" in text
+    assert "`n`: 3 and 5." in text
+    overview = results._manifest.overview()  # For the report, and for `plan`.
+    assert overview["Factor b"] == f"4 levels from {b[0]} to {b[-1]}, on a linear scale"
+    assert overview["Factor n"] == "3, 5"
+
+
+def test_scattered_levels_do_not_read_as_a_sequence(quick):
+    study = mean_study(grid={"n": [*range(10, 45), 452, 600]})
+    study.method(lambda draw: {"estimate": 0}, name="some", when=lambda n: n < 500)
+    study.method(lambda draw: {"estimate": 0}, name="few", when=lambda n: n < 45)
+    results = study.run(2, workers=0)
+    text = results.describe().to_markdown()
+    assert "`n`: 37 unevenly spaced values from 10 to 600." in text
+    assert "those with `n` at 36 unevenly spaced values from 10 to 452." in text
+    assert "those with `n` = 10, 11, 12, ..., 44 (35 in all)." in text
+    assert results._manifest.overview()["Factor n"] == "37 unevenly spaced values from 10 to 600"
+
+
 def test_replications_that_were_chosen_for_precision(quick):
     study = mean_study()
     study.measure("bias", measures.bias("estimate"), truth=0)

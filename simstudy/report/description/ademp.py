@@ -22,7 +22,6 @@ from simstudy.report.description.text import (
     equation,
     gap,
     heading,
-    in_brief,
     item,
     name,
     names,
@@ -30,6 +29,7 @@ from simstudy.report.description.text import (
     plain,
     printed,
     quoted,
+    with_levels,
 )
 from simstudy.report.numbers import percent
 from simstudy.store.manifest import Manifest
@@ -193,7 +193,7 @@ def _arguments(variants: Sequence[Mapping[str, str]]) -> str:
         values: dict[str, dict[str, None]] = defaultdict(dict)
         for setting, value in (each for own in differing for each in own):
             values[setting][equation(setting, value).partition(" = ")[2]] = None
-        levels = "; ".join(f"{name(setting)} = {in_brief(own)}" for setting, own in values.items())
+        levels = "; ".join(with_levels(setting, own) for setting, own in values.items())
         sentences.append(f"Its {counted(len(variants), 'variant')} had {levels}.")
     return " ".join(sentences)
 
@@ -207,8 +207,8 @@ def _applicability(manifest: Manifest, method: str) -> str:
     for (factor, labels), at in columns if applies.any() else ():
         levels = np.unique(at[applies])
         if np.array_equal(np.isin(at, levels), applies):
-            which = in_brief((printed(labels[k]) for k in levels), "or")
-            return f"{where}: those with {name(factor)} = {which}."
+            which = with_levels(factor, (printed(labels[k]) for k in levels), "or")
+            return f"{where}: those with {which}."
     return f"{where}. {gap('Say in which.')}"
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -42,7 +43,8 @@ def mechanisms(manifest: Manifest, about: Mapping[str, Any], files: DataFiles) -
         yield paragraph(gap("Describe how the data were generated."))
     if files.read or files.named:
         yield paragraph(*_data(files))
-    yield from _conditions(manifest, about)
+    as_run = replace(manifest, conditions=manifest.conditions.without_unused_levels())
+    yield from _conditions(as_run, about)
     closing = []
     if manifest.constants:
         constants = joined(equation(*each) for each in manifest.constants.items())
@@ -83,7 +85,7 @@ def _conditions(manifest: Manifest, about: Mapping[str, Any]) -> Iterator[Part]:
     verb = "varied" if len(varied) == len(factors) else "set"
     yield paragraph(f"We {verb} {counted(len(factors), 'factor')}:")
     for factor, labels in factors.items():
-        if layout.is_range(factor):
+        if layout.is_range(factor) and len(labels) > 1:
             scale = "logarithmic" if layout.scales[factor] == "log" else "linear"
             levels = f"{len(labels):,} values from {printed(min(labels))} to {printed(max(labels))}"
             yield item(f"{name(factor)}: {levels}, sampled on a {scale} scale.")

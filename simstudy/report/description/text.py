@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from simstudy.design.about import LIST_MARKER
 from simstudy.report.tables.layout import one_line
 from simstudy.report.tables.model import Table
-from simstudy.words import joined
+from simstudy.words import as_range, joined
 
 Style = Literal["plain", "name", "gap"]
 
@@ -126,10 +126,17 @@ def quoted(docstring: str) -> str:
 
 
 def in_brief(levels: Iterable[str], joint: str = "and") -> str:
-    """As `joined`, but of many levels only the first and the last."""
+    """As `joined`, but of many levels only the first and the last, or their range."""
     if len(every := list(levels)) <= _MOST_LISTED:
         return joined(every, joint)
-    return f"{', '.join(every[:3])}, ..., {every[-1]} ({len(every):,} in all)"
+    return as_range(every) or f"{', '.join(every[:3])}, ..., {every[-1]} ({len(every):,} in all)"
+
+
+def with_levels(setting: str, levels: Iterable[str], joint: str = "and") -> str:
+    """As in "n = 10 and 20", or "n at 48 unevenly spaced values from 10 to 452"."""
+    every = list(levels)
+    is_range = len(every) > _MOST_LISTED and as_range(every)
+    return f"{name(setting)} {'at' if is_range else '='} {in_brief(every, joint)}"
 
 
 def names(texts: Iterable[object]) -> str:
