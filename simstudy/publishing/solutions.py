@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
@@ -20,9 +19,12 @@ from simstudy.publishing.verification import Verification
 from simstudy.runner import Runner
 from simstudy.solving.asked import Asked
 from simstudy.solving.rounds import Rounds
+from simstudy.solving.solve import provenance
 from simstudy.solving.solved import Solved
 from simstudy.store.store import Store
 from simstudy.study import Study
+from simstudy.summary.counts import tally_notes
+from simstudy.summary.stored import Stored
 
 
 class _Reader(Runner):
@@ -62,6 +64,8 @@ def check_solution(
         reader.reconcile()
         rounds = Rounds(reader, question, study._declared.conditions.exclude)
         rows = rounds.run()
+        tried, remarks = rounds.manifest(), rounds.remarks()
+        failures = tally_notes(Stored(tried, store))
     except InputError as error:
         found.differences.append(f"the search behind solution.csv does not repeat. {error}")
         return None, set()
@@ -70,10 +74,9 @@ def check_solution(
 
     measure = reader.blueprint.binding.measures[question.measure]
     with tempfile.TemporaryDirectory() as scratch:
-        solved = Solved(blueprint.name, asked.seed, Path(scratch), question, measure, rows)
-        solved.save(pd.DataFrame(), {})
+        solved = Solved(blueprint.name, asked.seed, Path(scratch), question, measure, rows, remarks)
+        solved.save(failures, provenance(question, tried, store))
         settled = compare_outputs(store.folder.parent, Path(scratch), "solve", found)
-    tried = rounds.manifest()
     methods = {
         name: replace(method, cells=[c and reader.stand_ins.get(c, c) for c in method.cells])
         for name, method in tried.methods.items()

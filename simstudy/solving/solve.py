@@ -14,7 +14,9 @@ from simstudy.solving.asked import save_question
 from simstudy.solving.question import Question
 from simstudy.solving.rounds import Rounds
 from simstudy.solving.solved import PAGE, Solved, claim_outputs
+from simstudy.store.manifest import Manifest
 from simstudy.store.provenance import describe_runs
+from simstudy.store.store import Store
 from simstudy.summary.counts import tally_notes
 from simstudy.summary.stored import Stored
 
@@ -49,6 +51,18 @@ def solve(runner: Runner, question: Question, exclude: Sequence[Exclusion]) -> S
         blueprint.name, manifest.seed, folder, question, measure, rows, rounds.remarks()
     )
     store = runner.store.scan()
+    solved.save(tally_notes(Stored(manifest, store)), provenance(question, manifest, store))
+    save_question(runner, question)
+    lines = [repr(solved), *solved.remarks, f"{work_done(runner)}. See {folder / PAGE}"]
+    if is_ours and any(row.n_failed.any() for row in rows):
+        command = f"`simstudy replay {folder}`" if blueprint.file else "study.replay(..., out=...)"
+        lines.append(f"That page lists the errors, and {command} shows one.")
+    say("\n".join(lines))
+    return solved
+
+
+def provenance(question: Question, manifest: Manifest, store: Store) -> dict[str, str]:
+    """The closing rows of a solution's page."""
     facts = {
         "Range": f"{question.setting} from {question.axis.low:g} to {question.axis.high:g}",
         "Tolerance": f"{question.tolerance:g}",
@@ -57,11 +71,4 @@ def solve(runner: Runner, question: Question, exclude: Sequence[Exclusion]) -> S
         **describe_runs(store.records, manifest.seed),
     }
     facts.pop(f"Constant {question.setting}", None)
-    solved.save(tally_notes(Stored(manifest, store)), facts)
-    save_question(runner, question)
-    lines = [repr(solved), *solved.remarks, f"{work_done(runner)}. See {folder / PAGE}"]
-    if is_ours and any(row.n_failed.any() for row in rows):
-        command = f"`simstudy replay {folder}`" if blueprint.file else "study.replay(..., out=...)"
-        lines.append(f"That page lists the errors, and {command} shows one.")
-    say("\n".join(lines))
-    return solved
+    return facts

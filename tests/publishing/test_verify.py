@@ -331,8 +331,10 @@ def test_a_solution(here, beside_a_run, monkeypatch):
     before = snapshot(here)
     found = verify("out", 50)
     assert found.verdict == "agrees", found
-    assert "points.csv, solution.csv, 3 table file(s)" in repr(found)
+    assert "points.csv, solution.csv, solution.html, 3 table file(s)" in repr(found)
     assert snapshot(here) == before
+    edit("out/solution.html", "Provenance", "Origin")
+    assert "solution.html" in verify("out", 4).left_out[-1]
     edit("out/solution.csv", "solved", "above range")
     write(here / "out/figures/solution.pdf", "Another figure")
     edit("means.py", "draw.mean()", "draw.max()")
