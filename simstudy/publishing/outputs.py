@@ -1,5 +1,6 @@
 """Make a folder's summary, tables and figures again elsewhere, and compare them with its own."""
 
+import base64
 import json
 import tempfile
 from functools import cached_property
@@ -131,20 +132,37 @@ def compare_outputs(folder: Path, remade: Path, command: str, found: Verificatio
         what = "numbers" if is_early else "content"
         found.checked.append(f"Made again from the store, with the same {what}: {_in_brief(same)}.")
     if redrawn:
-        _judge_figures(redrawn, noted_tools(folder, command), noted_tools(remade, command), found)
+        pages = [folder / name for name in settled if name.endswith(".html")]
+        shown = [name for name in redrawn if any(_shows(page, remade / name) for page in pages)]
+        tools = noted_tools(folder, command), noted_tools(remade, command)
+        _judge_figures(redrawn, shown, *tools, found)
     return settled
 
 
+def _shows(page: Path, image: Path) -> bool:
+    return base64.b64encode(image.read_bytes()) in page.read_bytes()
+
+
 def _judge_figures(
-    names: list[str], then: dict[str, str], now: dict[str, str], found: Verification
+    names: list[str],
+    shown: list[str],
+    then: dict[str, str],
+    now: dict[str, str],
+    found: Verification,
 ) -> None:
-    """Figures that come out otherwise have been changed, unless other tools drew them."""
-    if then == now:
-        found.differences += [f"{name} is not the figure that the store gives." for name in names]
-        return
-    moved = first_few(tool for tool in now if then.get(tool) != now[tool])
-    why = f"these differ here: {moved}" if then else "those are not on record"
-    found.left_out.append(f"{first_few(names)}, which only the tools of the run draw alike ({why})")
+    """Figures that come out otherwise have been changed, unless other tools drew them.
+
+    The folder's own page has those in `shown` just as they come out here, so for them the tools
+    make no difference.
+    """
+    changed = names if then == now else shown
+    found.differences += [f"{name} is not the figure that the store gives." for name in changed]
+    if unsure := [name for name in names if name not in changed]:
+        moved = first_few(tool for tool in now if then.get(tool) != now[tool])
+        why = f"these differ here: {moved}" if then else "those are not on record"
+        found.left_out.append(
+            f"{first_few(unsure)}, which only the tools of the run draw alike ({why})"
+        )
 
 
 def _in_brief(names: list[str]) -> str:

@@ -23,3 +23,14 @@ def test_other_libraries_or_a_readers_own_style_are_no_accusation(project):
     assert found.verdict == "agrees"
     assert found.left_out[0].startswith("figures/bias.pdf, figures/bias.png")
     assert found.left_out[0].endswith("pillow, rcParams)")
+
+
+def test_without_a_record_of_the_tools_the_report_tells_a_changed_image(project):
+    Path("out/store/figures-of-run.stamp").unlink()
+    with mpl.rc_context({"axes.facecolor": "grey"}):
+        assert verify("out", 4).verdict == "agrees"
+    for path in Path("out/figures").iterdir():
+        path.write_bytes(path.read_bytes() + b"\n")
+    found = verify("out", 4)
+    assert found.differences == ["figures/bias.png is not the figure that the store gives."]
+    assert found.left_out[0].startswith("figures/bias.pdf, which")
