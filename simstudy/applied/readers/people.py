@@ -115,7 +115,9 @@ def read_people(
     weights = None if reading.weights is None else read_counts(sheet[reading.weights])
     if weights is not None:
         kept &= weights > 0
-        notes.append(f"{len(weights):,} rows stand for {weights.sum():,} people.")
+        notes.append(f"{kept.sum():,} rows stand for {weights.sum():,} people.")
+        if n_empty := (~kept).sum():
+            notes.append(f"Left out for having a weight of 0: {n_empty:,} rows.")
     group_names: tuple[str, ...] = ()
     groups = np.zeros(len(persons), dtype=int)
     if group is not None:

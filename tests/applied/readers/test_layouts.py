@@ -183,6 +183,8 @@ def test_counts_are_pointed_out_and_then_carried(name, options):
     rows = table.drop(index=3)
     responses = assert_read_as(rows[ITEMS[:6]], table, weights=name, **options)
     assert responses.weights.tolist() == rows[name].tolist()
+    assert f"{len(rows)} rows stand for {rows[name].sum()} people." in responses.notes
+    assert "Left out for having a weight of 0: 1 rows." in responses.notes
     answers = read_subscale_responses(table, {"all": ITEMS[:6]}, Reading(weights=name))
     assert answers.weights.tolist() == rows[name].tolist()
     assert read(table, ignore=name).weights is None
