@@ -53,6 +53,11 @@ def test_links_to_sections(page):
         assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_table_is_broken_by_a_blank_line(page):
+    assert re.findall(r"\|\n\n(\|.*)\n(?!\|[-: |]+\n)", text_of(page)) == []
+
+
 def test_the_reference_names_all_that_is_public():
     text = text_of(ROOT / "docs" / "reference.md")
     members = [name for kind in (simstudy.Study, simstudy.Results) for name in vars(kind)]
