@@ -13,6 +13,7 @@ from scipy import stats
 import simstudy
 from simstudy import InputError
 from simstudy.applied.calibration.tables import populations_of, where
+from simstudy.applied.consistency.figures import roc
 from simstudy.applied.consistency.model import ignoring_dif
 from simstudy.applied.consistency.uncertainty import SMOOTH, smooth_indices
 from simstudy.applied.readers.parameters import parameter_columns
@@ -332,3 +333,11 @@ def test_the_command_writes_the_tables_and_the_figure(tmp_path, capsys, drawn):
     assert len(pd.read_csv(tmp_path / "agreement.csv")) == 3
     assert "diagnosis_youden" in pd.read_csv(tmp_path / "every_cut.csv")
     assert (tmp_path / "figures" / "roc.png").exists()
+
+
+def test_the_colour_bars_title_is_clear_of_its_top_tick(against_zero_and_one):
+    figure = roc(against_zero_and_one[1])
+    figure.draw_without_rendering()
+    bar = figure.axes[-1]
+    top = max(label.get_window_extent().y1 for label in bar.get_yticklabels())
+    assert bar.title.get_window_extent().y0 > top + figure.dpi / 72

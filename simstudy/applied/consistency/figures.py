@@ -131,7 +131,7 @@ def roc(analysis: ConsistencyResults) -> Figure:
         of_errors.plot([0, 1], [0, 1], color=GREY, linewidth=0.7, linestyle=DASHES[2])
         of_errors.plot(*np.vstack([[1, 1], points, [0, 0]]).T, color=GREY, linewidth=0.7, zorder=1)
         dots = of_errors.scatter(*points.T, 16, own["consistency"], norm=scale, zorder=2)
-        figure.colorbar(dots, ax=of_errors).ax.set_title("Consistency", fontsize="small")
+        figure.colorbar(dots, ax=of_errors).ax.set_title("Consistency", fontsize="small", pad=9)
         for cut in np.ceil(analysis.cuts):
             point = points[(own["cut"] == cut).argmax()]
             of_errors.plot(*point, "o", color="black", markersize=8, fillstyle="none")
