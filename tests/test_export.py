@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from dataclasses import make_dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,7 @@ import xarray as xr
 from scipy import sparse, stats
 
 import simstudy
-from simstudy import InputError, Study
+from simstudy import InputError, Study, measures
 from simstudy.cli import main
 from simstudy.exporting import datasets
 from simstudy.options import Options
@@ -200,6 +201,32 @@ def test_no_file_of_the_user_is_replaced(here):
         study.export("draw", "other")
 
 
+@pytest.mark.parametrize("name", ["index.csv", "draw_c0_r0.csv", "draw_c1_r1.csv"])
+def test_a_changed_file_is_neither_replaced_nor_removed(here, name):
+    study = mean_study(seed=1)
+    study.export("draw", "sets", replications=2)
+    pd.read_csv(path := here / "sets" / name).assign(estimate=1).to_csv(path, index=False)
+    before = {each: each.read_bytes() for each in path.parent.iterdir()}
+    with pytest.raises(InputError, match=f"since they were exported: {name}. .* Move"):
+        study.export("draw", "sets", replications=1)
+    assert {each: each.read_bytes() for each in path.parent.iterdir()} == before
+    path.rename("theirs.csv")
+    assert len(study.export("draw", "sets", replications=1)) == 2
+
+
+def test_an_export_that_was_cut_short_is_no_change(monkeypatch):
+    def stop_at_one_file(path, target, move=Path.replace):
+        if target.name == "draw_c1_r0.csv":
+            raise KeyboardInterrupt
+        return move(path, target)
+
+    mean_study(seed=1).export("draw", "sets", replications=3)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", stop_at_one_file)
+        mean_study(seed=2).export("draw", "sets", replications=4)
+    assert len(mean_study(seed=3).export("draw", "sets", replications=1)) == 2
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -302,3 +329,26 @@ def test_what_stata_cannot_hold_is_refused(tmp_path, value):
 def test_all_data_sets_have_one_layout():
     groups = [datasets.members("v", (np.ones(3), np.ones(n))) for n in (3, 4)]
     assert datasets.arrange(map(datasets.shapes, groups)) == {"v_1": ["v_1"], "v_2": ["v_2"]}
+
+
+@pytest.mark.parametrize("digits", [None, "%.15g", "%.17g"])
+def test_the_manuals_recipe_brings_back_the_results_of_computed_levels(digits):
+    page = (Path(__file__).parents[1] / "docs/designs.md").read_text("utf-8")
+    recipe = page.partition("### Bringing the results back")[2].split("```")[1]
+    levels = [0, 0.1 + 0.2, 1 / 3, 2**0.5, 1e-5 / 3, 1e-20 / 3, 1e15 / 7]
+    for old, new in {
+        "python\n": "",
+        "[1 / 3, 1]": repr(levels),
+        "replications=20": "replications=2",
+        "# These two": "index = pd.read_csv('for_stata/index.csv')  #",
+        "index=False": f"index=False, float_format={digits!r}",
+        'print(shared.run().table("bias"))': "",
+    }.items():
+        assert old in recipe
+        recipe = recipe.replace(old, new)
+    exec(recipe, namespace := {"__name__": "example", "simstudy": simstudy, "measures": measures})
+    study = namespace["shared"]
+    study.method(lambda sample: {"estimate": np.median(sample["y"])}, name="ours")
+    found = study.run(workers=0).replications["estimate"]
+    ours = found.sel({"method": "ours"})
+    np.testing.assert_allclose(found.sel({"method": "stata"}), ours, rtol=1e-9, equal_nan=False)
