@@ -20,7 +20,7 @@ from simstudy.report.figures.style import (
     styled,
 )
 from simstudy.report.numbers import label_text
-from simstudy.solving.answer import SOLVED
+from simstudy.solving.answer import NOT_MONOTONE, SOLVED
 from simstudy.solving.question import Question
 from simstudy.solving.rounds import Row
 
@@ -59,7 +59,8 @@ def draw_curves(question: Question, rows: list[Row]) -> Figure:
             figure.legend(handles.values(), handles, loc="outside upper center", ncols=4)
     figure.caption = (
         "Each point is a value that was tried, with 1.96 Monte Carlo SEs each side. The dashed "
-        "line is the target, and an upright line is a crossing, in its 95% interval."
+        "line is the target, and an upright line is a crossing, in its 95% interval. The line "
+        "through the points is a guide for the eye."
     )
     if len(shown) < len(panels):
         figure.caption += f" It shows {len(shown)} of {len(panels):,} conditions."
@@ -80,9 +81,12 @@ def _prepare(axes: Axes, question: Question, title: str) -> None:
 def _draw_row(axes: Axes, question: Question, row: Row, number: int) -> Any:
     colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
     points = row.points.usable
-    if len(points) > 1:
+    status = row.answer and row.answer.status
+    if status == NOT_MONOTONE:  # Smoothing would hide the turns.
+        axes.plot(points.setting, points.value, color=colour, linewidth=0.6)
+    elif len(points) > 1:
         axes.plot(*_smoothed(question, row), color=colour, linewidth=1)
-    if row.answer is not None and row.answer.status == SOLVED:
+    if row.answer is not None and status == SOLVED:
         axes.axvspan(row.answer.low, row.answer.high, color=colour, alpha=0.2, linewidth=0)
         axes.axvline(row.answer.crossing, color=colour, linewidth=0.6)
     margins = 1.96 * points.mcse
@@ -95,7 +99,7 @@ def _draw_row(axes: Axes, question: Question, row: Row, number: int) -> Any:
 
 
 def _smoothed(question: Question, row: Row) -> tuple[Any, Any]:
-    """A guide for the eye, through the means of neighbouring points."""
+    """A guide for the eye, through the means of neighbouring points and any crossing."""
     axis, points = question.axis, row.points.usable
     places = axis.place(points.setting)
     centre = np.average(places, weights=points.n)
@@ -107,5 +111,13 @@ def _smoothed(question: Question, row: Row) -> tuple[Any, Any]:
     )
     if row.answer is not None and row.answer.status == SOLVED:
         heights = isotonic_regression(heights, weights=weights, increasing=row.answer.sign > 0).x
+        # The crossing is known better than any mean, so those that contradict it give way.
+        crossing = axis.place(np.array(row.answer.crossing))
+        agree = row.answer.sign * (at - crossing) * (heights - question.target) > 0
+        agree &= np.abs(at - crossing) > np.ptp(places) / _GROUPS / 4
+        at, heights = np.append(at[agree], crossing), np.append(heights[agree], question.target)
+        at, heights = np.sort(at), heights[np.argsort(at)]
+    if len(at) < 2:
+        return [], []
     along = np.linspace(at[0], at[-1], _POINTS_ON_A_CURVE)
     return axis.value(along), PchipInterpolator(at, heights)(along)

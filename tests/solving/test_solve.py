@@ -375,3 +375,11 @@ def test_a_side_that_no_trend_shows_is_said_to_be_assumed(no_files):
     assert "assumes that it rises with effect" in flat
     (rising,) = solve(study, "effect", between=(0.001, 0.05)).remarks
     assert "assumes" not in rising
+
+
+@pytest.mark.parametrize(("measure", "target"), [("power", 0.8), ("rmse", 0.1)])
+def test_the_drawn_curve_meets_the_target_at_the_crossing(measure, target, no_files):
+    solved = solve(z_study(methods=["whole"]), measure=measure, target=target, tolerance=0.1)
+    for axes, crossing in zip(solved.figure().axes, solved.frame["crossing"], strict=True):
+        curve = max(axes.lines, key=lambda line: len(line.get_xdata()))
+        assert np.interp(crossing, *curve.get_data()) == pytest.approx(target, rel=0.002)
