@@ -66,10 +66,12 @@ def list_notes(stored: Stored, columns: list[str]) -> pd.DataFrame:
 def tally_notes(stored: Stored) -> pd.DataFrame:
     """A row for each kind of error or warning of each method, the commonest first.
 
-    Messages that differ only in their numbers are one kind, shown by its first.
+    Messages that differ only in their numbers are one kind, shown by its first and marked so.
     """
     counts: Counter[tuple[str, ...]] = Counter()
-    examples: dict[tuple[str, ...], tuple[str, str]] = {}
+    messages: dict[tuple[str, ...], str] = {}
+    tracebacks: dict[tuple[str, ...], str] = {}
+    varied = set()
     for method in stored.manifest.methods:
         for _, where, note in stored.notes(method):
             found = [("error", note.error, note.message or "")] if note.error else []
@@ -78,8 +80,12 @@ def tally_notes(stored: Stored) -> pd.DataFrame:
             for kind, name, message in found:
                 key = method, kind, name, _NUMBER.sub("", message)
                 counts[key] += len(where)
-                examples.setdefault(key, (message, note.traceback or "" if kind == "error" else ""))
-    rows = [(*key[:3], examples[key][0], n, examples[key][1]) for key, n in counts.most_common()]
+                tracebacks.setdefault(key, note.traceback or "" if kind == "error" else "")
+                if messages.setdefault(key, message) != message:
+                    varied.add(key)
+    for key in varied:
+        messages[key] += " (or with other numbers)"
+    rows = [(*key[:3], messages[key], n, tracebacks[key]) for key, n in counts.most_common()]
     return pd.DataFrame(rows, columns=["method", "kind", "error", "message", "count", "traceback"])
 
 
