@@ -1,6 +1,7 @@
 """The `simstudy` command, which `python -m simstudy` is too."""
 
 import os
+import signal
 import sys
 
 _LOADING_A_STUDY = {
@@ -18,7 +19,10 @@ def program() -> int:
 
     hasten_exit()
     with reader_may_leave():
-        return main()
+        status = main()
+    # From here a further Ctrl-C could only print a traceback from Python's tidying up.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return status
 
 
 def _order_sets_as_workers_do() -> None:
