@@ -48,7 +48,7 @@ def draw_curves(question: Question, rows: list[Row]) -> Figure:
         grid = figure.subplots(n_rows, n_columns, squeeze=False, sharey=are_rates).ravel()
         handles = {}
         for axes, (title, own) in zip(grid, shown, strict=False):
-            _prepare(axes, question, textwrap.fill(title, 72 // n_columns))
+            _prepare(axes, question, _wrapped(title, 72 // n_columns))
             for row in own:
                 handles[row.method] = _draw_row(axes, question, row, methods.index(row.method))
         for axes in grid[len(shown) :]:
@@ -65,6 +65,11 @@ def draw_curves(question: Question, rows: list[Row]) -> Figure:
     if len(shown) < len(panels):
         figure.caption += f" It shows {len(shown)} of {len(panels):,} conditions."
     return figure
+
+
+def _wrapped(title: str, width: int) -> str:
+    """Without a break between a factor and its level."""
+    return textwrap.fill(title.replace(" = ", "\0=\0"), width).replace("\0", " ")
 
 
 def _prepare(axes: Axes, question: Question, title: str) -> None:
