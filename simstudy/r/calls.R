@@ -11,7 +11,8 @@ VALUE_SLOT <- 626L
 on_bind <- function(integers, pieces) {
   script <- slots[[integers[[2L]]]]
   name <- as_text(pieces[[1L]])
-  bind(integers[[1L]], script, name, script$globals[[name]], unserialize(pieces[[2L]]),
+  fun <- c(script$globals, attached_values(script$places))[[name]]
+  bind(integers[[1L]], script, name, fun, unserialize(pieces[[2L]]),
     inputs = vapply(pieces[-(1:2)], as_text, ""), outputs = if (integers[[3L]]) method_outputs
   )
 }
@@ -152,7 +153,7 @@ on_save <- function(integers, pieces) {
   bound <- request$bound
   script <- bound$script
   state <- prepare_call(request)
-  saved <- list2env(as.list(GLOBAL, all.names = TRUE))
+  saved <- list2env(rev(c(as.list(GLOBAL, all.names = TRUE), attached_values(describe_path()))))
   rm(".Random.seed", envir = saved)
   list2env(as.list(bound$home, all.names = TRUE), saved)
   if (!is.null(bound$data)) try(saved$dat <- do.call(bound$data, request$arguments), silent = TRUE)

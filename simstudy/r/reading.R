@@ -99,8 +99,7 @@ watch_settings <- function(script) {
 
 # The global variables, and beneath them whatever the script has attached.
 users_variables <- function() {
-  places <- grep("^(package:|Autoloads$|tools:)", search(), invert = TRUE)
-  values <- do.call(c, lapply(places, function(k) as.list(as.environment(k), all.names = TRUE)))
+  values <- c(as.list(globalenv(), all.names = TRUE), attached_values(describe_path()))
   values <- values[!duplicated(names(values)) & names(values) != ".Random.seed"]
   if (length(values)) values[in_order(names(values))] else list()
 }
@@ -148,16 +147,17 @@ describe_script <- function(script, simulation, assignments) {
   surveys <- lapply(c(globals, surroundings, simulation$parts), survey)
   gather <- function(kind) unique(unlist(lapply(surveys, function(each) each[[kind]])))
 
-  # In SimDesign, a package that the first replication attaches is there for all that follows.
-  for (package in Filter(is_installed, attached_from(simulation$replicating, surveys))) {
-    suppressPackageStartupMessages(library(package, character.only = TRUE))
+  if (!is.null(simulation)) {
+    attached <- attached_from(simulation$replicating, surveys)
+    simulation$image$attached <- Filter(is_installed, attached)
   }
   named <- c(.packages(), gather("attached"), gather("packages"))
   packages <- as.character(Filter(is_installed, unique(named)))
   versions <- sapply(c("R", sort(setdiff(packages, BASE_PACKAGES))), version_of, simplify = FALSE)
   homes <- providers(setdiff(c(gather("variables"), gather("functions")), names(globals)))
   image <- list(
-    globals = globals, options = script$options, variables = script$variables, kind = script$kind,
+    globals = globals[names(globals) %in% names(globalenv())], places = describe_path(),
+    options = script$options, variables = script$variables, kind = script$kind,
     registered = script$registered, compiling = script$compiling, libraries = script$libraries,
     attached = .packages(), packages = packages, versions = versions,
     folder = getwd(), collation = Sys.getlocale("LC_COLLATE"), simulation = simulation$image,

@@ -88,10 +88,10 @@ on_load <- function(integers, pieces) {
     for (package in rev(script$attached)) library(package, character.only = TRUE)
     for (package in script$packages) loadNamespace(package)
   })
-  script$path <- search_path()
+  script$path <- rebuild_path(script$places)
   if (length(script$compiling)) compile_again(script)
   for (each in script$registered) do.call(registerS3method, c(each, envir = GLOBAL))
-  values <- unname(c(script$globals, script$simulation))
+  values <- unname(c(script$globals, attached_values(script$places), script$simulation))
   script$snapshots <- do.call(c, lapply(values, function(value) {
     shots <- snapshots_of(value)
     if (!any(vapply(shots, holds_pointer, NA))) shots

@@ -167,10 +167,18 @@ on_summarise <- function(integers, pieces) {
     run_users(call, c(arguments, list(results = results(chosen))), GLOBAL)
   }
 
+  # In SimDesign, the packages that the replications attach are still there.
+  prepare <- function() {
+    prepare_call(request)
+    for (package in script$simulation$attached) {
+      suppressPackageStartupMessages(library(package, character.only = TRUE))
+    }
+  }
+
   # The real call comes last, so that it is the one to leave any files.
-  prepare_call(request)
+  prepare()
   resampled <- resample(summarise, n)
-  prepare_call(request)
+  prepare()
   take_news()
   in_call <<- TRUE
   summary <- summarise(seq_len(n))

@@ -51,45 +51,84 @@ attach_quickly <- function(attaching, call, package) {
   if (is.null(current) || length(package) != 1L) return(attaching)
   place <- paste0("package:", package)
   if (place %in% search()) return(attaching)
-  before <- search()
-  key <- list(place, call, before)
+  key <- list(place, call, search())
   if (!is.null(known <- attachments[[key]])) {
     shift_by(known)
     return(invisible(TRUE))
   }
-  options_before <- options()
+  before <- list(path = search_path(), options = options())
   on.exit(if (place %in% search()) {
     n_attachments <<- n_attachments + 1L
     attachments[[key]] <- list(
-      places = places_beyond(before), options = changed(options(), options_before)
+      added = added_to(before$path), options = changed(options(), before$options)
     )
   })
   attaching
 }
 
-# The environments of the search path, without the global one.
+# The places of the search path, after the global one. A copy stands for its original.
 search_path <- function() {
-  structure(lapply(seq_along(search())[-1L], pos.to.env), names = search()[-1L])
+  places <- lapply(seq_along(search())[-1L], function(position) {
+    place <- pos.to.env(position)
+    if (is.null(attr(place, "original"))) place else attr(place, "original")
+  })
+  structure(places, names = search()[-1L])
 }
 
 FIRST_PATH <- search_path()
 
-places_beyond <- function(names) search_path()[!search()[-1L] %in% names]
+is_on <- function(place, path) any(vapply(path, identical, NA, place))
 
-# Unlike `attach` and `detach`, these two run no hooks and leave S4's tables alone.
-put_on_path <- function(places) {
-  for (k in rev(seq_along(places))) {
-    copy <- .Internal(attach(places[[k]], 2L, names(places)[[k]]))
-    attributes(copy) <- attributes(places[[k]])
-    if (environmentIsLocked(places[[k]])) lockEnvironment(copy, bindings = TRUE)
+# The places that an earlier path lacked, and their positions.
+added_to <- function(path) {
+  now <- search_path()
+  is_new <- !vapply(now, is_on, NA, path)
+  list(places = now[is_new], positions = which(is_new) + 1L)
+}
+
+# Unlike `attach`, this runs no hooks and leaves S4's tables alone.
+put_on_path <- function(places, positions = seq_along(places) + 1L) {
+  for (k in seq_along(places)) {
+    place <- places[[k]]
+    copy <- .Internal(attach(place, min(positions[[k]], length(search())), names(places)[[k]]))
+    attributes(copy) <- c(attributes(place), list(original = place))
+    if (environmentIsLocked(place)) lockEnvironment(copy, bindings = TRUE)
   }
 }
 
-set_path <- function(places) {
-  while (!identical(now <- search()[-1L], utils::tail(names(places), length(now)))) {
-    .Internal(detach(2L))
-  }
-  put_on_path(places[seq_len(length(places) - length(now))])
+set_path <- function(path) {
+  while (!identical(now <- search_path(), utils::tail(path, length(now)))) .Internal(detach(2L))
+  put_on_path(path[seq_len(length(path) - length(now))])
+}
+
+# The search path as a worker is sent it: the names of each package, and the values of all else.
+describe_path <- function() {
+  path <- search_path()
+  path <- path[!grepl("^(package:base$|Autoloads$|tools:)", names(path))]
+  is_package <- startsWith(names(path), "package:")
+  path[is_package] <- lapply(path[is_package], names)
+  path[!is_package] <- lapply(path[!is_package], as.list, all.names = TRUE)
+  path
+}
+
+attached_values <- function(described) do.call(c, unname(Filter(is.list, described)))
+
+# `library` may have been told to leave out some of a package's names.
+rebuild_path <- function(described) {
+  places <- Map(names(described), described, f = function(name, content) {
+    place <- new.env()
+    if (is.list(content)) {
+      list2env(content, place)
+    } else {
+      whole <- as.environment(name)
+      if (setequal(content, names(whole))) return(search_path()[[name]])
+      list2env(mget(intersect(content, names(whole)), whole), place)
+      attr(place, "path") <- attr(whole, "path")
+    }
+    lockEnvironment(place, bindings = TRUE)  # A change would reach later calls.
+    `attr<-`(place, "name", name)
+  })
+  c(places, utils::tail(FIRST_PATH, 2L))
 }
 
 set_variables <- function(values) {
@@ -132,7 +171,7 @@ set_collation <- function(collation) {
 shift_from <- function(script) {
   if (!is_shifted && identical(.Options, usual_options)) return(NULL)
   list(
-    places = places_beyond(names(script$path)),
+    added = added_to(script$path),
     options = changed(as.list(.Options), usual_options),
     variables = shifted_variables(script),
     collation = setdiff(Sys.getlocale("LC_COLLATE"), script$collation)
@@ -147,8 +186,8 @@ shifted_variables <- function(script) {
 
 shift_by <- function(shift) {
   is_shifted <<- TRUE
-  is_there <- startsWith(names(shift$places), "package:") & names(shift$places) %in% search()
-  put_on_path(shift$places[!is_there])
+  is_new <- !vapply(shift$added$places, is_on, NA, search_path())
+  put_on_path(shift$added$places[is_new], shift$added$positions[is_new])
   if (length(shift$options)) options(shift$options)
   if (length(shift$variables)) set_variables(shift$variables)
   if (length(shift$collation)) set_collation(shift$collation)

@@ -210,6 +210,27 @@ def test_the_readers_of_a_value_share_its_surroundings(rerun):
     assert values(results, "x", "stranger").tolist() == [0] * 4
 
 
+def test_the_search_path_is_as_r_has_it(rscript, simdesign, rerun):
+    script = """
+    library(dplyr, exclude = "lag")
+    library(tools, include.only = "file_ext")
+    attach(list(mu = 5), name = "top")
+    low <- function() { library(splines, pos = "package:base"); runif(1) }
+    excluded <- function() c(x = lag(1:5, 1)[[3]] + exists("toTitleCase") + exists("file_ext"))
+    inner <- function() { attach(list(mu = 9), warn.conflicts = FALSE); c(x = mu) }
+    outer <- function() c(x = mu)
+    detached <- function() { detach("top"); c(x = exists("mu") + 0) }
+    placed <- function(low) c(x = length(search()) - match("package:splines", search()))
+    """
+    calls = {name: f"{name}()" for name in ("excluded", "inner", "outer", "detached")}
+    calls["placed"] = "{ low(); placed() }"
+    results = rerun(study_of(script, ["low"], calls), 3)[0]
+    for name, call in calls.items():
+        code = f"source('model.R'); cat({call})"
+        expected = float(subprocess.check_output([rscript, "-e", code]))
+        assert values(results, "x", name).tolist() == [expected] * 3, name
+
+
 def test_a_package_masks_names_only_where_it_is_attached(simdesign, rerun):
     script = """
     shifts <- function() c(x = lag(1:3, 1)[[2]] == 1 + 0 * runif(1))

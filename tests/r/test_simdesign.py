@@ -62,14 +62,14 @@ SimDesign::runSimulation(data.frame(n = c(2, 4)), c(6, 3), Generate, Analyse, Su
 """
 
 
-def test_only_the_packages_that_a_replication_attaches_are_there_for_all(stand_in, rerun):
+def test_packages_are_attached_where_simdesign_would_have_them(stand_in, rerun):
     script = """
     unused <- function() library(splines)
     helper <- function() library(tools)
-    Generate <- function(condition, fixed_objects) runif(1)
+    Generate <- function(condition, fixed_objects) { if (FALSE) library(grid); runif(1) }
     Analyse <- function(condition, dat, fixed_objects) {
       helper()
-      c(others = exists("bs") + exists("detectCores"))
+      c(others = exists("bs") + exists("detectCores") + exists("gpar"))
     }
     Summarise <- function(condition, results, fixed_objects) {
       library(parallel)
