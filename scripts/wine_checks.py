@@ -32,10 +32,11 @@ study = simstudy.Study("slow", grid={"n": [3, 5]})
 @study.method
 def average(rng, n):
     if os.getenv("SLOWLY"):
-        time.sleep(0.2)
+        time.sleep(0.5)
+        open(f"worker.{os.getpid()}", "w").close()
         if os.path.exists("hang"):
-            subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
-            open("hanging", "w").close()
+            program = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
+            open(f"program.{program.pid}", "w").close()
             sum(range(10**13))
     return {"estimate": rng.integers(1000, size=n).mean()}
 
@@ -87,13 +88,19 @@ def kill_and_resume() -> None:
                     found.append(pid)
         return found
 
+    def pids(kind: str) -> set[int]:
+        return {int(path.suffix[1:]) for path in Path().glob(f"{kind}.*")}
+
     arguments = f"{RUN} 200 --out killed --workers 2"
     with subprocess.Popen([*COMMAND, *arguments.split()], env=os.environ | {"SLOWLY": "1"}) as slow:
         try:
             wait_for(lambda: list(Path("killed/store/segments").glob("[!.]*.parquet")), slow)
+            wait_for(lambda: len(pids("worker")) > 1, slow)
             Path("hang").touch()
-            wait_for(Path("hanging").exists, slow)
-            assert len(family()) > 5
+            wait_for(lambda: pids("program"), slow)
+            programs, seen = pids("program"), set(family())
+            assert seen >= {slow.pid, *programs}, "the run's processes cannot be seen"
+            assert seen & pids("worker")
         finally:
             slow.kill()
     deadline = time.monotonic() + 300  # The method's program would end by itself only after 600.
