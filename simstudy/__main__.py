@@ -11,6 +11,9 @@ _LOADING_A_STUDY = {
 
 def program() -> int:
     """Run the command that the arguments name, and return its exit status."""
+    # Before and after the command, Ctrl-C has nothing to tidy up, and needs no traceback.
+    if signal.getsignal(signal.SIGINT) == signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     if _LOADING_A_STUDY.intersection(sys.argv[1:2]):
         _order_sets_as_workers_do()
     from simstudy.cli import main
@@ -19,10 +22,7 @@ def program() -> int:
 
     hasten_exit()
     with reader_may_leave():
-        status = main()
-    # From here a further Ctrl-C could only print a traceback from Python's tidying up.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return status
+        return main()
 
 
 def _order_sets_as_workers_do() -> None:

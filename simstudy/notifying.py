@@ -5,15 +5,13 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
 
-from simstudy import addresses
+from simstudy import addresses, interrupts
 from simstudy.console import say
 from simstudy.errors import InputError, UnfinishedError, located
 
@@ -64,11 +62,10 @@ def notifying(given: str | None, name: str) -> Iterator[Notice]:
     if not isinstance(address, str) or not address.strip():
         raise InputError("notify takes an address as text, such as ntfys://ntfy.sh/TOPIC.")
     _check(address, addresses.VARIABLE if given is None else "notify")
-    with addresses.withheld(address):
+    with addresses.withheld(address), interrupts.handled():
         token = _current.set(notice := Notice(name))
         try:
-            # A runner stops cleanly on SIGTERM. This covers the time before and after its work.
-            with _on_termination(signal.default_int_handler):
+            with interrupts.recognised():
                 yield notice
         except BaseException as error:
             notice.state, notice.details = _ending(error)
@@ -114,7 +111,7 @@ def _send(address: str, notice: Notice) -> None:
         "notify_type": kinds.get(notice.state, "warning"),
     }
     try:
-        with _on_termination(signal.SIG_IGN):  # A batch system may repeat its signal.
+        with interrupts.blocked(signal.SIGTERM):  # A batch system may repeat its signal.
             status = _call_sender(address, message, _PATIENCE_SECONDS)
     except KeyboardInterrupt:
         status = None
@@ -133,17 +130,3 @@ def _call_sender(address: str, message: dict[str, str] | None, seconds: float) -
     except (OSError, subprocess.TimeoutExpired):
         return None
     return done.returncode
-
-
-@contextmanager
-def _on_termination(handler: Any) -> Iterator[None]:
-    """Handle SIGTERM, unless the user's program does, or only another thread may."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)

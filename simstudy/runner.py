@@ -1,6 +1,7 @@
 """The runner: a store and warm workers, for as many rounds of computing as a job takes."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -9,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from simstudy import interrupts
 from simstudy.arrays import BoolArray, IntArray
 from simstudy.blueprint import Blueprint
-from simstudy.console import say
+from simstudy.console import reader_may_leave, say
 from simstudy.design.cells import Cell, Job
 from simstudy.engine.ledger import Ledger
 from simstudy.engine.pools.workers import Workers
@@ -20,7 +22,6 @@ from simstudy.engine.reuse.processes import differs_from_a_worker
 from simstudy.engine.reuse.reconcile import Reconciler
 from simstudy.engine.schedule.backlog import Backlog
 from simstudy.engine.schedule.dispatch import RESUME, Dispatcher, OutOfTimeError
-from simstudy.engine.schedule.interrupts import Interrupts
 from simstudy.engine.schedule.missing import find_families, find_needs
 from simstudy.engine.schedule.pilot import Outputs, Pilot
 from simstudy.engine.worker.tasks import Outcome, Task
@@ -69,13 +70,8 @@ class Runner(ExitStack):
         self.began = time.monotonic() if began is None else began
         self.workers = Workers(blueprint.design.program, options, store.folder.parent)
         self.ledger = Ledger(blueprint.design, store, options, self.workers.versions)
-        self._interrupts = Interrupts()
         self.dispatcher = Dispatcher(
-            blueprint.name,
-            self.workers,
-            self._interrupts,
-            self.ledger.note,
-            self.ledger.flush_if_due,
+            blueprint.name, self.workers, self.ledger.note, self.ledger.flush_if_due
         )
         self.dispatcher.deadline = self.began + (options.max_seconds or math.inf)
         self._adopt(blueprint, counts)
@@ -86,9 +82,12 @@ class Runner(ExitStack):
         self._seconds_per_unit = math.nan
 
     def __enter__(self) -> Self:
-        self.enter_context(self._interrupts)
+        if threading.current_thread() is threading.main_thread():
+            self.enter_context(reader_may_leave())
+        self.enter_context(interrupts.handled())
         self.enter_context(self.workers)
         self.push(self._finish)
+        self.enter_context(interrupts.recognised())
         return self
 
     @property
@@ -255,10 +254,11 @@ class Runner(ExitStack):
     def _fly(self, pilot: Pilot, outcomes: Iterator[tuple[Task, Outcome]]) -> None:
         """Store the first outcomes as the pilot lets them go, until it has passed."""
         try:
-            while not pilot.passed:
-                task, outcome = next(outcomes)
-                self._watch(outcome)
-                self.ledger.add(pilot.learn(task, outcome))
+            with interrupts.recognised():
+                while not pilot.passed:
+                    task, outcome = next(outcomes)
+                    self._watch(outcome)
+                    self.ledger.add(pilot.learn(task, outcome))
         except (OutOfTimeError, KeyboardInterrupt):
             self.ledger.add(pilot.release())
             raise

@@ -8,6 +8,7 @@ from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
+from simstudy import interrupts
 from simstudy.addresses import without_typed_addresses
 from simstudy.errors import InputError, UnfinishedError
 from simstudy.version import VERSION
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     gc.set_threshold(100_000, 50, 100)  # The default spends a sixth of a short run on collecting.
     try:
-        with warnings.catch_warnings():
+        with interrupts.handled(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             status = app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:

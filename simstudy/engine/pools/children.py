@@ -20,6 +20,7 @@ from typing import IO, NamedTuple
 
 import psutil
 
+from simstudy import interrupts
 from simstudy.engine.pools.families import Family
 from simstudy.engine.pools.processes import kill_with_descendants, search_path, worker_environment
 from simstudy.errors import UnfinishedError
@@ -66,7 +67,8 @@ class Starter:
                 raise UnfinishedError("The run was stopped.")
             command = [sys.executable, "-P", "-m", _SERVER, *arguments]
             environment = _environment() | self._family.environment()
-            return psutil.Popen(command, env=environment, stderr=self._printing, **options)
+            with interrupts.blocked(signal.SIGINT):  # Until it has started, and ignores Ctrl-C.
+                return psutil.Popen(command, env=environment, stderr=self._printing, **options)
 
     def close(self) -> None:
         with self._lock:

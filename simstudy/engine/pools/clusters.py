@@ -3,11 +3,13 @@
 import asyncio
 import logging
 import os
+import signal
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,7 @@ import psutil
 from dask.utils import parse_timedelta
 from distributed import Client, LocalCluster
 
+from simstudy import interrupts
 from simstudy.engine.pools.processes import kill_with_descendants, worker_environment
 from simstudy.errors import InputError
 
@@ -44,7 +47,21 @@ def local_cluster(n_workers: int) -> Iterator[Client]:
         dask.config.set(settings),
         _spawning_safely(),
         quiet(),
-        LocalCluster(
+        _start_workers(n_workers, scratch) as cluster,
+    ):
+        try:
+            with Client(cluster, set_as_default=False) as client:
+                yield client
+        finally:
+            _kill_workers(cluster)
+            cluster.sync(_close_nannies, cluster)
+
+
+def _start_workers(n_workers: int, scratch: str) -> LocalCluster:
+    if sys.platform != "win32":
+        resource_tracker.ensure_running()  # Its start would undo the block.
+    with interrupts.blocked(signal.SIGINT):  # Until each has started, and ignores Ctrl-C.
+        return LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
             host="127.0.0.1",
@@ -55,14 +72,7 @@ def local_cluster(n_workers: int) -> Iterator[Client]:
             local_directory=scratch,
             preload=["simstudy.engine.pools.processes"],
             silence_logs=logging.CRITICAL,
-        ) as cluster,
-    ):
-        try:
-            with Client(cluster, set_as_default=False) as client:
-                yield client
-        finally:
-            _kill_workers(cluster)
-            cluster.sync(_close_nannies, cluster)
+        )
 
 
 class Replacer:

@@ -76,6 +76,8 @@ def runs(process: psutil.Process, *texts: str) -> bool:
 def ignore_ctrl_c() -> None:
     """It reaches every process of a job, and is the run's to act on."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
 
 
 def die_with_parent() -> None:

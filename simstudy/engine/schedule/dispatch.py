@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
+from simstudy import interrupts
 from simstudy.engine.pools.local import Pool
 from simstudy.engine.pools.workers import Workers
 from simstudy.engine.schedule.backlog import Backlog
-from simstudy.engine.schedule.interrupts import Interrupts
 from simstudy.engine.schedule.missing import Need
 from simstudy.engine.schedule.pilot import Pilot
 from simstudy.engine.schedule.progress import Progress
@@ -49,13 +49,12 @@ class Dispatcher:
         self,
         title: str,
         workers: Workers,
-        interrupts: Interrupts,
         on_outcome: Callable[[Outcome], None],
         while_waiting: Callable[[], None],
     ) -> None:
         self.deadline = math.inf
         self.idle_work: list[Callable[[], object]] = []
-        self._title, self._workers, self._interrupts = title, workers, interrupts
+        self._title, self._workers = title, workers
         self._on_outcome, self.while_waiting = on_outcome, [while_waiting]
 
     def work_through(
@@ -71,7 +70,7 @@ class Dispatcher:
                 if backlog and workers.should_move(
                     seconds_left, time.monotonic() - began, piloting
                 ):
-                    with self._interrupts.deferred():
+                    with interrupts.deferred():
                         workers.move_to_cluster()
                 self._fill(workers.pool, backlog, seconds_left, pilot if piloting else None)
                 # Until the pilot has passed, the slowest method may not have been timed.
@@ -82,7 +81,7 @@ class Dispatcher:
                     self._receive(outcome)
                     backlog.settle(outcome)
                     yield task, outcome
-                self._interrupts.check()
+                interrupts.check()
 
     def execute(self, task: Task) -> Outcome:
         """Run one task on this machine, and wait for it."""
@@ -117,13 +116,13 @@ class Dispatcher:
     def _execute_in(self, pool: Pool, task: Task) -> Outcome:
         pool.submit(task)
         while not (finished := pool.collect(self._meanwhile())):
-            self._interrupts.check()
+            interrupts.check()
         _, outcome = finished[0]
         self._receive(outcome)
         return outcome
 
     def _receive(self, outcome: Outcome) -> None:
-        self._interrupts.check()
+        interrupts.check()
         self._on_outcome(outcome)
 
     def _meanwhile(self) -> float:

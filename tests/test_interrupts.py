@@ -1,0 +1,123 @@
+"""A signal stops a command in the same way, whatever code it lands in."""
+
+import signal
+import sys
+from contextlib import suppress
+
+import pytest
+
+import simstudy
+from simstudy import interrupts, running
+from simstudy.cli import main
+from simstudy.imports import import_quickly
+from tests.support import cli, write
+
+pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
+
+STUDY = """
+import os, signal
+import simstudy
+
+def signal_at(place):
+    if os.getenv("PLACE") == place:
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        except BaseException:
+            {}
+
+signal_at("top")
+study = simstudy.Study("s", grid={{"n": [1, 2]}})
+
+@study.method
+def draw(rng, n):
+    signal_at("method")
+    return {{"x": rng.normal() + n}}
+
+def average(x):
+    signal_at("measure")
+    return x.mean()
+
+study.measure("average", average)
+"""
+
+
+@pytest.fixture
+def ctrl_c():
+    """As at a terminal, also if the tests were started in the background."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("place", ["top", "method", "measure"])
+@pytest.mark.parametrize("reaction", ["pass", "raise ImportError from None"])
+def test_a_signal_that_is_swallowed_or_disguised(quick, monkeypatch, capsys, place, reaction):
+    write(quick / "s.py", STUDY.format(reaction))
+    command = ["run", "s.py", "--workers", "0", "--replications", "3", "--out", "out"]
+    monkeypatch.setenv("PLACE", place)
+    assert main(command) == 130
+    assert "Error" not in capsys.readouterr().err
+    monkeypatch.delenv("PLACE")
+    assert main(command) == 0
+    assert simstudy.open("out").failures.empty
+
+
+def test_a_disguised_signal_between_tasks_is_a_stop(quick, monkeypatch, capsys):
+    def disguise(*_):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        raise RuntimeError("Error calling __set_name__")
+
+    monkeypatch.setattr(running, "import_quickly", disguise)
+    study = simstudy.load(write(quick / "s.py", STUDY.format("pass")))
+    with pytest.raises(KeyboardInterrupt):
+        study.run(3, workers=0, out="out")
+    assert "Stopped." in capsys.readouterr().err
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+def test_an_import_is_finished_first(here, monkeypatch, ctrl_c):
+    write(here / "slow_library.py", "import signal\nsignal.raise_signal(2)\nis_whole = True")
+    monkeypatch.syspath_prepend(here)
+    with pytest.raises(KeyboardInterrupt):
+        import_quickly("slow_library")
+    assert sys.modules.pop("slow_library").is_whole
+
+
+def test_only_a_second_ctrl_c_cuts_tidying_up_short(ctrl_c):
+    survived = []
+
+    def tidy_up():
+        for number in (signal.SIGTERM, signal.SIGTERM, signal.SIGINT):
+            signal.raise_signal(number)
+            survived.append(number)
+
+    with pytest.raises(KeyboardInterrupt), interrupts.deferred():
+        tidy_up()
+    assert survived == [signal.SIGTERM, signal.SIGTERM]
+
+
+def test_a_failure_to_store_after_a_signal_is_not_hidden():
+    def stop_on_a_full_disk():
+        try:
+            signal.raise_signal(signal.SIGTERM)
+        finally:
+            raise simstudy.UnfinishedError("Make room")
+
+    with pytest.raises(simstudy.UnfinishedError), interrupts.handled():
+        stop_on_a_full_disk()
+
+
+@pytest.mark.parametrize("workers", [[], ["--workers", 1]], ids=["sandboxes", "dask"])
+def test_a_worker_ignores_ctrl_c_from_its_first_moment(quick, workers):
+    greeting = """
+import os, sys
+if {"--multiprocessing-fork", "simstudy.engine.pools.serving"} & set(sys.orig_argv):
+    open("greeted", "w").close()
+    os.kill(os.getpid(), 2)
+"""
+    write(quick / "sitecustomize.py", greeting)
+    write(quick / "s.py", STUDY.format("pass"))
+    said = cli("run", "s.py", "--replications", 3, *workers, PYTHONPATH=str(quick))
+    assert (quick / "greeted").exists()
+    assert "KeyboardInterrupt" not in said
