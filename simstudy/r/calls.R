@@ -92,7 +92,7 @@ on_call <- function(integers, pieces) {
 n_packages <- 0L
 
 has_loaded_packages <- function() {
-  count <- length(loadedNamespaces()) + n_attachments
+  count <- length(loadedNamespaces()) + utils::numhash(attachments)
   if (count == n_packages) return(FALSE)
   n_packages <<- count
   TRUE
@@ -153,8 +153,7 @@ on_save <- function(integers, pieces) {
   bound <- request$bound
   script <- bound$script
   state <- prepare_call(request)
-  saved <- list2env(rev(c(as.list(GLOBAL, all.names = TRUE), attached_values(describe_path()))))
-  rm(".Random.seed", envir = saved)
+  saved <- list2env(users_variables())
   list2env(as.list(bound$home, all.names = TRUE), saved)
   if (!is.null(bound$data)) try(saved$dat <- do.call(bound$data, request$arguments), silent = TRUE)
   list2env(request$arguments, saved)

@@ -9,8 +9,8 @@ invisible(local(envir = new.env(parent = baseenv()), {
   JIT_LEVEL <- compiler::enableJIT(0L)
   here <- environment()
   parts <- c(
-    "watching", "reach", "reading", "surroundings", "state", "values", "calls", "simdesign",
-    "summarising"
+    "watching", "reach", "reading", "path", "surroundings", "state", "values", "calls",
+    "simdesign", "summarising"
   )
   for (part in parts) {
     path <- file.path(Sys.getenv("SIMSTUDY_R_CODE"), paste0(part, ".R"))

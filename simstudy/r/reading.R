@@ -127,12 +127,17 @@ assignments_in <- function(code) {
   split(lapply(statements, deparse, 500L, control = "digits17"), targets)
 }
 
+gathered <- function(surveys, kinds) {
+  of_kind <- function(kind) lapply(surveys, function(each) each[[kind]])
+  unique(unlist(lapply(kinds, of_kind)))
+}
+
 # The packages that some surveyed parts attach, by themselves or through what they name.
 attached_from <- function(parts, surveys) {
-  gather <- function(kind) unlist(lapply(surveys[parts], function(each) each[[kind]]))
-  named <- c(gather("variables"), gather("functions"), gather("texts"))
+  named <- gathered(surveys[parts], c("variables", "functions", "texts"))
   reached <- intersect(c(parts, named), names(surveys))
-  if (all(reached %in% parts)) unique(gather("attached")) else attached_from(reached, surveys)
+  if (!all(reached %in% parts)) return(attached_from(reached, surveys))
+  gathered(surveys[parts], "attached")
 }
 
 describe_script <- function(script, simulation, assignments) {
@@ -145,23 +150,22 @@ describe_script <- function(script, simulation, assignments) {
     "the compiled code" = script$compiling
   )
   surveys <- lapply(c(globals, surroundings, simulation$parts), survey)
-  gather <- function(kind) unique(unlist(lapply(surveys, function(each) each[[kind]])))
 
   if (!is.null(simulation)) {
     attached <- attached_from(simulation$replicating, surveys)
     simulation$image$attached <- Filter(is_installed, attached)
   }
-  named <- c(.packages(), gather("attached"), gather("packages"))
+  named <- c(.packages(), gathered(surveys, c("attached", "packages")))
   packages <- as.character(Filter(is_installed, unique(named)))
   versions <- sapply(c("R", sort(setdiff(packages, BASE_PACKAGES))), version_of, simplify = FALSE)
-  homes <- providers(setdiff(c(gather("variables"), gather("functions")), names(globals)))
+  homes <- providers(setdiff(gathered(surveys, c("variables", "functions")), names(globals)))
   image <- list(
     globals = globals[names(globals) %in% names(globalenv())], places = describe_path(),
     options = script$options, variables = script$variables, kind = script$kind,
     registered = script$registered, compiling = script$compiling, libraries = script$libraries,
     attached = .packages(), packages = packages, versions = versions,
     folder = getwd(), collation = Sys.getlocale("LC_COLLATE"), simulation = simulation$image,
-    assigns_state = ".Random.seed" %in% c(gather("variables"), gather("texts"))
+    assigns_state = ".Random.seed" %in% gathered(surveys, c("variables", "texts"))
   )
 
   # Packages may dispatch to these without any of the user's code naming them.

@@ -80,6 +80,17 @@ hook <- function(name, code) {
   replace_function(name, original)
 }
 
+# Make a function of base R call `around`, whose first argument makes the real call when it is
+# evaluated. Unlike `hook`, this keeps the function's byte code, which is slow to make again.
+wrap <- function(name, around, ...) {
+  stand_in <- baseenv()[[name]]
+  real <- call("$", list2env(structure(list(stand_in), names = name)), as.name(name))
+  again <- function(call, frame) eval(`[[<-`(call, 1L, real), frame)
+  real_call <- bquote(.(again)(sys.call(), parent.frame()))
+  body(stand_in) <- as.call(list(around, real_call, quote(sys.call()), ...))
+  replace_function(name, stand_in)
+}
+
 install_hooks <- function() {
   for (name in c("file", "gzfile", "bzfile", "xzfile")) {
     hook(name, bquote(.(note_file)(description, open)))
