@@ -10,6 +10,10 @@ from simstudy.errors import InputError
 # The default of a parameter that its own language works out, unless the study supplies the name.
 COMPUTED = object()
 
+# Among a call's inputs: the values of the last foreign steps behind it. It finds its language as
+# they left it, even if a Python step came between.
+FOREBEARS = "the forebears"
+
 # Each ends a process that this one has started for such functions. They start again on demand.
 closers: list[Callable[[], None]] = []
 

@@ -3,7 +3,8 @@
 
 slots <- list()
 # A call's integers are its seed, the slots of the bound function and of its value, and then that of
-# each input; or 0 for an input that comes in the piece.
+# each input; or 0 for an input that comes in the piece. Any more are the slots of the steps whose
+# changes it finds; with none, those are its inputs.
 SEED_WORDS <- seq_len(624L)
 FUNCTION_SLOT <- 625L
 VALUE_SLOT <- 626L
@@ -17,7 +18,7 @@ on_bind <- function(integers, pieces) {
   )
 }
 
-# `outputs` is for a method: a function of the bound function and its value that gives the reply.
+# `outputs` is for a method: a function of the bound function and its result that gives the reply.
 # `data` is for one that makes its own data: a function of the same arguments that gives them.
 bind <- function(slot, script, name, fun, constants, inputs, outputs = NULL, data = NULL) {
   # The arguments go by their names, so that R never has to print a data set to show a call.
@@ -41,17 +42,21 @@ parse_call <- function(integers, pieces) {
       arguments[bound$inputs[[k]]] <- list(slots[[slot]]$value)
     }
   }
-  list(bound = bound, arguments = arguments, held = held, words = integers[SEED_WORDS])
+  n_own <- VALUE_SLOT + length(bound$inputs)
+  list(
+    bound = bound, arguments = arguments, held = held, words = integers[SEED_WORDS],
+    forebears = if (length(integers) > n_own) slots[integers[-seq_len(n_own)]] else held
+  )
 }
 
 # Set the scene for a call. It sees whatever its own steps have attached, set or assigned with `<<-`.
 prepare_call <- function(request, afresh = TRUE) {
   if (afresh) start_from(request$bound$script)
   is_dirty <<- TRUE
-  for (input in request$held) {
-    for (shot in input$snapshots) put_back(shot)
-    if (afresh) for (change in input$changes) list2env(change$values, change$env)
-    if (afresh && !is.null(input$shift)) shift_by(input$shift)
+  for (input in request$held) for (shot in input$snapshots) put_back(shot)
+  if (afresh) for (step in request$forebears) {
+    for (change in step$changes) list2env(change$values, change$env)
+    if (!is.null(step$shift)) shift_by(step$shift)
   }
   start_generator(request$bound$script$kind, request$words)
 }
@@ -80,12 +85,13 @@ on_call <- function(integers, pieces) {
   result$changes <- changes_in(bound$script)
   if (is.null(result$changes)) {
     is_dirty <<- !is.null(result$shift) || !identical(getwd(), bound$script$present_folder)
-  } else if (!bound$name %in% bound$script$examined) {
-    check_carried_state(request, result)
+  } else {
+    result$changed <- names_changed(result$changes, request$forebears)
+    if (!bound$name %in% bound$script$examined) check_carried_state(request, result)
   }
   result$snapshots <- snapshots_of(result$value)
   slots[[integers[[VALUE_SLOT]]]] <<- result
-  outputs <- if (!is.null(bound$outputs)) bound$outputs(bound, result$value)
+  outputs <- if (!is.null(bound$outputs)) bound$outputs(bound, result)
   reply(if (length(names(seen))) take_news(), outputs$pieces, c(result$drew, outputs$numbers))
 }
 
@@ -107,10 +113,11 @@ check_carried_state <- function(request, first) {
   carried <- tryCatch(form(make_call(request, afresh = FALSE)), error = function(error) NULL)
   if (!identical(carried, expected) && identical(form(make_call(request)), expected)) {
     names <- unlist(lapply(first$changes, function(change) names(change$values)))
+    what <- if (request$bound$name == REPLICATION) "Generate or Analyse" else request$bound$name
     refuse(
-      "A call of ", request$bound$name, " changes ", toString(names), " for its next call, ",
-      "which then gives another value. Its results would depend on the order of the calls. Keep ",
-      "the variable inside the function, or make it at the top of the script and leave it as it is."
+      "A call of ", what, " changes ", toString(names), " for its next call, which then gives ",
+      "another value. Its results would depend on the order of the calls. Keep the variable ",
+      "inside the function, or make it at the top of the script and leave it as it is."
     )
   }
   request$bound$script$examined <- c(request$bound$script$examined, request$bound$name)
@@ -119,7 +126,8 @@ check_carried_state <- function(request, first) {
 }
 
 # Named numbers go as they are, with their names only when these change. All else is serialised.
-method_outputs <- function(bound, value) {
+method_outputs <- function(bound, result) {
+  value <- result$value
   if (is.list(value) && !is.object(value) && all(vapply(value, is_one_number, NA))) {
     value <- vapply(value, as.double, 0)
   }

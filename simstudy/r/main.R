@@ -10,7 +10,7 @@ invisible(local(envir = new.env(parent = baseenv()), {
   here <- environment()
   parts <- c(
     "watching", "reach", "reading", "path", "surroundings", "state", "values", "calls",
-    "simdesign", "summarising"
+    "simdesign", "leftovers", "summarising"
   )
   for (part in parts) {
     path <- file.path(Sys.getenv("SIMSTUDY_R_CODE"), paste0(part, ".R"))

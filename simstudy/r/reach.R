@@ -108,7 +108,7 @@ form_of_code <- function(code, env, found) {
     finds_any <- isTRUE(own$finds_anything) || isTRUE(own$finds_functions)
     present <- if (finds_any) names(env) else intersect(wanted, names(env))
     form <- c(form, list(form_of_variables(env, present, found)))
-    own$variables <- setdiff(own$variables, present)
+    for (kind in c("variables", "assigned")) own[[kind]] <- setdiff(own[[kind]], present)
     env <- parent.env(env)
   }
   if (identical(env, globalenv())) {
@@ -159,7 +159,10 @@ scan_call <- function(code, local, found) {
     },
     "<-" = ,
     "=" = local <- scan_assignment(parts[[1L]], scan_code(parts[[2L]], local, found), found),
-    "<<-" = scan_each(parts, character()),
+    "<<-" = {
+      add(found, "assigned", setdiff(utils::head(all.vars(parts[[1L]]), 1L), local))
+      scan_each(parts, character())
+    },
     "::" = ,
     ":::" = add(found, "packages", as.character(parts[[1L]])),
     "$" = ,
@@ -186,8 +189,9 @@ scan_lookup <- function(head, parts, local, found) {
   first <- if (length(parts) && !identical(parts[[1L]], quote(expr = ))) parts[[1L]]
   is_name <- is.symbol(first) && !as.character(first) %in% local
   if (head %in% LOADS_PACKAGE && (is_name || is.character(first))) {
-    add(found, if (head %in% c("library", "require")) "attached" else "packages", paste(first))
+    add(found, "packages", paste(first))
   }
+  if (head == "options") add(found, "options", names(parts))
   if (is.character(first)) return()
   if (head %in% FINDS_ANYTHING) found$finds_anything <- TRUE
   is_function <- (is_name && exists(paste(first), globalenv(), mode = "function")) ||

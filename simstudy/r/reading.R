@@ -132,14 +132,6 @@ gathered <- function(surveys, kinds) {
   unique(unlist(lapply(kinds, of_kind)))
 }
 
-# The packages that some surveyed parts attach, by themselves or through what they name.
-attached_from <- function(parts, surveys) {
-  named <- gathered(surveys[parts], c("variables", "functions", "texts"))
-  reached <- intersect(c(parts, named), names(surveys))
-  if (!all(reached %in% parts)) return(attached_from(reached, surveys))
-  gathered(surveys[parts], "attached")
-}
-
 describe_script <- function(script, simulation, assignments) {
   globals <- script$globals
   generics <- s3_generics(globals)
@@ -152,10 +144,10 @@ describe_script <- function(script, simulation, assignments) {
   surveys <- lapply(c(globals, surroundings, simulation$parts), survey)
 
   if (!is.null(simulation)) {
-    attached <- attached_from(simulation$replicating, surveys)
-    simulation$image$attached <- Filter(is_installed, attached)
+    simulation$image$option_names <- gathered(surveys, "options")
+    simulation$news$assigned <- assigned_by_replications(surveys)
   }
-  named <- c(.packages(), gathered(surveys, c("attached", "packages")))
+  named <- c(.packages(), gathered(surveys, "packages"))
   packages <- as.character(Filter(is_installed, unique(named)))
   versions <- sapply(c("R", sort(setdiff(packages, BASE_PACKAGES))), version_of, simplify = FALSE)
   homes <- providers(setdiff(gathered(surveys, c("variables", "functions")), names(globals)))

@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 
 from simstudy.design import foreign
 from simstudy.design.digest import bytes_digest
-from simstudy.design.foreign import Bound, ForeignError, Held, RefusedError
+from simstudy.design.foreign import FOREBEARS, Bound, ForeignError, Held, RefusedError
 from simstudy.r.process import Reply, RProcess, packed
 from simstudy.r.scripts import Script, is_in_a_package, traceback_of
 
@@ -147,7 +147,7 @@ class BoundFunction(_InSlot, Bound):
         session = session_for(self.script)
         if self.session is not session:
             given = {**self.held, **inputs}
-            for each in [self, *(given[name] for name in self.names)]:
+            for each in [self, *(given[name] for name in self.names), *_forebears(inputs)]:
                 if isinstance(each, _InSlot):
                     each.slot_in(session)
 
@@ -168,6 +168,8 @@ class BoundFunction(_InSlot, Bound):
             else:
                 slots.append(0)
                 sent[theirs] = value
+        if FOREBEARS in inputs:
+            slots += [each.slot_in(session) for each in _forebears(inputs)]
         integers = generator_state(seed) + packed(*slots)
         return integers, [encoded(sent)] if sent else []
 
@@ -253,6 +255,11 @@ class RValue(_InSlot, Held):
         return session.ask(name, packed(self.slot_in(session)))
 
 
+def _forebears(inputs: Mapping[str, Any]) -> list[RValue]:
+    """Those that are made by calls of their own, as the data of a SimDesign script are not."""
+    return [each for each in inputs.get(FOREBEARS, ()) if type(each) is RValue]
+
+
 def encoded(arguments: Mapping[str, Any]) -> bytes:
     from simstudy.r.values import encode_arguments  # It imports pandas and xarray.
 
@@ -263,6 +270,10 @@ def _pass_on(news: Mapping[str, Any]) -> None:
     """Tell of R's warnings and files in the ways that Python tells of its own."""
     for text in news.get("warnings", ()):
         warnings.warn(text, RWarning, stacklevel=1)
+    pass_on_files(news)
+
+
+def pass_on_files(news: Mapping[str, Any]) -> None:
     for kind in ("written", "appended", "read"):
         for path in news.get(kind, ()):
             if not is_in_a_package(path):

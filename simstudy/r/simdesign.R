@@ -5,6 +5,7 @@ NEVER_EVALUATED <- c("cl", "ncores", "notifier", "arrayID", "array2row")
 ROLES <- c("prepare", "generate", "analyse", "summarise")
 RUNS <- c("runSimulation", "runArraySimulation")
 REPEATS <- c("for", "while", "repeat", "function", "replicate", "lapply", "sapply", "Map", "%do%")
+REPLICATION <- "one_replication"  # The function that calls Generate and Analyse.
 LONGEST_LABEL <- 60L
 
 intercept_simdesign <- function() {
@@ -64,7 +65,6 @@ describe_simulation <- function(script, code) {
   rest <- as.list(code)[script$place:length(code)]
   list(
     parts = structure(parts, names = paste0("runSimulation's ", names(parts))),
-    replicating = paste0("runSimulation's ", setdiff(names(parts), "summarise")),
     not_found_by_name = apart,
     image = list(
       functions = functions, design = design, fixed_objects = values$fixed_objects,
@@ -179,7 +179,7 @@ on_bind_role <- function(integers, pieces) {
     return(bind(integers[[1L]], script, name, adapted(role(name)), constants, inputs))
   }
   generate <- if (length(simulation$functions$generate)) role("Generate")
-  bind(integers[[1L]], script, "one_replication", adapted(in_turn(generate, role(name))), constants,
+  bind(integers[[1L]], script, REPLICATION, adapted(in_turn(generate, role(name))), constants,
     inputs, outputs = analysis_outputs, data = if (length(generate)) adapted(generate)
   )
 }

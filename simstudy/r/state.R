@@ -91,10 +91,10 @@ on_load <- function(integers, pieces) {
   script$path <- rebuild_path(script$places)
   if (length(script$compiling)) compile_again(script)
   for (each in script$registered) do.call(registerS3method, c(each, envir = GLOBAL))
-  values <- unname(c(script$globals, attached_values(script$places), script$simulation))
-  script$snapshots <- do.call(c, lapply(values, function(value) {
-    shots <- snapshots_of(value)
-    if (!any(vapply(shots, holds_pointer, NA))) shots
+  values <- c(script$globals, attached_values(script$places), script$simulation)
+  script$snapshots <- do.call(c, lapply(seq_along(values), function(k) {
+    shots <- snapshots_of(values[[k]])
+    if (!any(vapply(shots, holds_pointer, NA))) lapply(shots, c, owner = names(values)[[k]])
   }))
   slots[[integers[[1L]]]] <<- script
   enter(script)
@@ -168,8 +168,19 @@ changes_in <- function(script) {
   for (shot in script$snapshots) if (!is_as_it_was(shot)) changes <- c(changes, list(shot))
   if (is.null(changes)) return(NULL)
   lapply(changes, function(shot) {
-    list(env = shot$env, values = changed(snapshot(shot$env)$values, shot$values))
+    values <- changed(snapshot(shot$env)$values, shot$values)
+    list(env = shot$env, owner = shot$owner, values = values)
   })
+}
+
+# The script's variables that a call has changed, or changed within, beyond what its steps did.
+names_changed <- function(changes, forebears) {
+  inherited <- do.call(c, lapply(forebears, function(step) step$changes))
+  in_order(unique(unlist(lapply(changes, function(change) {
+    before <- Find(function(each) identical(each$env, change$env), inherited, right = TRUE)
+    names <- names(changed(change$values, before$values))
+    if (length(names) && length(change$owner)) change$owner else names
+  }))))
 }
 
 # Start R's generator from 624 random integers. `set.seed` takes only one, and among 100,000

@@ -77,9 +77,13 @@ output_names <- function(layout) {
   distinct_names(numbers, taken = c("layout", "values"))
 }
 
-analysis_outputs <- function(bound, value) {
+analysis_outputs <- function(bound, result) {
+  value <- result$value
   if (!is.list(value)) check_vector(value, bound$script$simulation$control)
   parts <- taken_apart(value)
+  if (length(result$changed) || length(result$shift)) {
+    attr(parts$layout, LEFT) <- left_by(result, bound$script)
+  }
   if (identical(parts$layout, bound$layout)) return(list(numbers = parts$numbers))
   seen$names <- output_names(parts$layout)
   bound$layout <- parts$layout
@@ -122,11 +126,17 @@ results_of <- function(numbers, layouts, layout_of_row) {
   function(chosen) rows(sequence(sizes[chosen], from = ends[chosen] - sizes[chosen] + 1L))
 }
 
-# Vectors whose names differ are lined up by them. `rbind` alone would go by position.
+# `rbind` goes by position, as SimDesign does. That is right for c(best = x[which.max(x)]), whose
+# name varies; but not if the same names come in another order, or some are left out.
 aligned <- function(vectors) {
   names <- unique(lapply(vectors, names))
   if (length(names) == 1L || is.list(vectors[[1L]]) || !all(lengths(names))) return(vectors)
   every <- unique(unlist(names))
+  if (length(unique(lengths(names))) == 1L && !all(every %in% names[[1L]])) {
+    note("lined_up", "position, under the first replication's names, as in SimDesign")
+    return(vectors)
+  }
+  note("lined_up", "name, where SimDesign would go by position")
   lapply(vectors, function(each) structure(each[every], names = every))
 }
 
@@ -153,10 +163,13 @@ on_summarise <- function(integers, pieces) {
   numbers <- matrix(readBin(pieces[[1L]], "double", n * length(columns)), n)
   colnames(numbers) <- vapply(pieces[2L + columns], as_text, "")
   layouts <- lapply(pieces[-c(1:2, 2L + columns)], unserialize)
+  left <- lapply(layouts, attr, LEFT)
+  layouts <- lapply(layouts, `attr<-`, LEFT, NULL)
   results <- results_of(numbers, layouts, readBin(pieces[[2L]], "integer", n))
+  remarks <- take_news()
 
   prepared <- if (integers[[2L]]) slots[integers[[2L]]]
-  request <- list(bound = list(script = script), held = prepared, words = words)
+  request <- list(bound = list(script = script), held = prepared, forebears = prepared, words = words)
   arguments <- list(
     Summarise = script$simulation$functions$summarise,
     condition = condition_in(script, integers[[3L]]),
@@ -167,12 +180,9 @@ on_summarise <- function(integers, pieces) {
     run_users(call, c(arguments, list(results = results(chosen))), GLOBAL)
   }
 
-  # In SimDesign, the packages that the replications attach are still there.
   prepare <- function() {
     prepare_call(request)
-    for (package in script$simulation$attached) {
-      suppressPackageStartupMessages(library(package, character.only = TRUE))
-    }
+    take_over(left)
   }
 
   # The real call comes last, so that it is the one to leave any files.
@@ -180,15 +190,25 @@ on_summarise <- function(integers, pieces) {
   resampled <- resample(summarise, n)
   prepare()
   take_news()
+  left_variables <- as.character(gathered(left, "variables"))
+  used <- watch_variables(c(names(GLOBAL), left_variables))
   in_call <<- TRUE
   summary <- summarise(seq_len(n))
   in_call <<- FALSE
   values <- summary_values(summary)
+  news <- c(take_news(), remarks, list(used = names(used), left = left_variables))
+  news$changed <- names_changed(changes_in(script), prepared)
+  if (length(news$changed)) {  # A count of the conditions, say, shows in a second call.
+    start_generator(script$kind, words)
+    again <- try(summary_values(summarise(seq_len(n))), silent = TRUE)
+    if (!identical(again, values)) news$carried <- intersect(news$changed, news$used)
+    take_news()
+  }
   by_value <- vapply(resampled, function(each) unname(each[names(values)]), numeric(length(values)))
   by_value <- matrix(by_value, length(values))
   spread <- vapply(seq_along(values), function(k) stats::sd(by_value[k, ], na.rm = TRUE), 0)
-  news <- list(names = as.character(names(values)), others = other_names(summary))
-  reply(c(take_news(), news), numbers = c(values, spread * sqrt(n / (n - 1))))
+  news <- c(news, list(names = as.character(names(values)), others = other_names(summary)))
+  reply(news, numbers = c(values, spread * sqrt(n / (n - 1))))
 }
 
 summary_values <- function(summary) {

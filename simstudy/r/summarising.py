@@ -21,7 +21,7 @@ from simstudy.errors import InputError
 from simstudy.r import consent
 from simstudy.r.process import Reply, RProcess, packed
 from simstudy.r.scripts import read_script
-from simstudy.r.session import RValue, Session, generator_state
+from simstudy.r.session import RValue, Session, generator_state, pass_on_files
 from simstudy.r.simulation import (
     ANALYSE,
     LAYOUT,
@@ -60,6 +60,7 @@ def with_summarise(summary: xr.Dataset, stored: Stored, declared: Mapping[str, A
     """The summary, with a measure for each value that Summarise returns."""
     simulation = _simulation_behind(stored, declared["code"])
     replies = list(_Summariser(stored, simulation).replies())
+    _check_shared_variables([reply for reply, _ in replies], simulation)
     names = list(dict.fromkeys(name for reply, _ in replies for name in reply.news["names"]))
     places = {name: k for k, name in enumerate(names)}
     shape = len(names), len(replies), 1
@@ -68,6 +69,7 @@ def with_summarise(summary: xr.Dataset, stored: Stored, declared: Mapping[str, A
         at = [places[name] for name in reply.news["names"]], condition, 0
         values[at], errors[at] = np.reshape(reply.numbers, (2, -1))
         counts[at] = n
+        pass_on_files(reply.news)
     lacking = np.isnan(values)
     values[lacking], errors[lacking | np.isnan(errors)] = np.nan, np.nan  # In place of R's NA.
     _tell([reply for reply, _ in replies])
@@ -188,6 +190,29 @@ def _read(stored: Stored, condition: int) -> _Results | None:
     )
 
 
+def _check_shared_variables(replies: list[Reply], simulation: Simulation) -> None:
+    """In SimDesign on one core, Summarise finds whatever earlier calls left in a variable."""
+
+    def named(reply: Reply, kind: str) -> set[str]:
+        return set(reply.news.get(kind, ()))
+
+    assigned = set(simulation.facts["assigned"])
+    changed = {name for reply in replies for name in reply.news.get("changed", ())}
+    changed |= {name for reply in replies for name in reply.news.get("left", ())}
+    found: set[str] = set()
+    for reply in replies:
+        # One that this call changes too is a cache, which it has filled for itself.
+        found |= named(reply, "used") & (assigned | (changed - named(reply, "changed")))
+        found |= named(reply, "carried")
+    if found:
+        raise InputError(
+            f"Summarise reads {', '.join(sorted(found))}, which other calls change, as with `<<-`. "
+            "Here each replication and each condition's Summarise starts from what the script "
+            "left, so the summary would be wrong. The replications are stored. Let Summarise work "
+            "the value out from `condition` and `results`, or let Analyse return it."
+        )
+
+
 def _tell(replies: list[Reply]) -> None:
     def distinct(kind: str) -> list[str]:
         found = dict.fromkeys(each for reply in replies for each in reply.news.get(kind, ()))
@@ -195,5 +220,10 @@ def _tell(replies: list[Reply]) -> None:
 
     for warning in distinct("warnings"):
         say(f"Summarise warns: {warning}")
+    for way in distinct("lined_up"):
+        say(
+            "The names that Analyse returns differ between replications of one condition. "
+            f"Summarise gets the values lined up by {way}."
+        )
     if others := distinct("others"):
         say(f"Left out of the summary, as they are no numbers: {', '.join(others)}.")

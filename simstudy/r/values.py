@@ -24,6 +24,7 @@ from simstudy.design.foreign import ForeignError
 
 _VERSIONS = RVersions(2, 0x40200, 0x20300)
 _LARGEST_INTEGER, _LARGEST_EXACT = 2**31 - 1, 2**53
+_SECONDS_IN_A_DAY = 86_400
 _UTF8_TEXT = CharFlags.UTF8 << 12 | RObjectType.CHAR.value
 _TEXT_HEADER = struct.Struct(">2i")
 _MISSING_TEXT = _TEXT_HEADER.pack(RObjectType.CHAR.value, -1)
@@ -166,6 +167,10 @@ def _column(column: pd.Series, **attributes: RObject | None) -> RObject:
         return _numbers(numbers, missing, **attributes)
     if dtype.kind == "M":
         seconds = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+        # pandas has no type for days, and a slope on R's times would be one per second.
+        if column.dt.tz is None and not (seconds % _SECONDS_IN_A_DAY).any():
+            attributes["class"] = _texts(["Date"])
+            return _numbers(seconds.to_numpy() / _SECONDS_IN_A_DAY, missing, **attributes)
         attributes |= {"class": _texts(["POSIXct", "POSIXt"]), "tzone": _texts(["UTC"])}
         return _numbers(seconds.to_numpy(), missing, **attributes)
     items = [
@@ -279,8 +284,8 @@ def _vector(value: RObject, attributes: Mapping[str, RObject]) -> Any:
         return values.astype(float).filled(np.nan)
     if values.dtype.kind == "f":
         values[np.isnan(values)] = np.nan  # R's own NA makes NumPy warn.
-    if kind == ["time"]:
-        return pd.to_datetime(values, unit="s")
+    if kind in (["day"], ["time"]):
+        return pd.to_datetime(values, unit="s", utc=kind == ["time"])
     return values.astype(np.int64) if values.dtype.kind == "i" else values
 
 

@@ -10,7 +10,8 @@ STAND_IN = {
     "DESCRIPTION": "Package: SimDesign\nVersion: 0.1\n",
     "NAMESPACE": "export(runSimulation)\n",
     "R/run.R": """
-        runSimulation <- function(design, replications, generate, analyse, summarise, seed) {
+        runSimulation <- function(design, replications, generate, analyse, summarise, seed,
+                                  control, prepare) {
           stop("The call was not caught.")
         }
         """,

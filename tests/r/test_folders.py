@@ -41,6 +41,15 @@ def test_shards_from_two_cpus_merge_and_the_script_is_announced(here, monkeypatc
     assert pd.read_csv("whole/summary.csv")["value"].tolist() == [6, 6]
 
 
+def test_the_summary_follows_a_file_that_summarise_reads(here):
+    reads = 'scan("truth.txt", quiet = TRUE)'
+    study = simstudy.load(write(here / "design.R", SCRIPT.replace("nrow(results)", reads)))
+    for truth in (1, 2):
+        write(here / "truth.txt", str(truth))
+        study.run(workers=0, out="out")
+        assert pd.read_csv("out/summary.csv")["value"].tolist() == [truth] * 2
+
+
 def test_reading_a_folder_never_runs_its_script(here, monkeypatch, capsys):
     study = simstudy.load(write(here / "design.R", 'file.create("ran")' + SCRIPT))
     study.run(workers=0, out="out")

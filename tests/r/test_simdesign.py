@@ -62,26 +62,6 @@ SimDesign::runSimulation(data.frame(n = c(2, 4)), c(6, 3), Generate, Analyse, Su
 """
 
 
-def test_packages_are_attached_where_simdesign_would_have_them(stand_in, rerun):
-    script = """
-    unused <- function() library(splines)
-    helper <- function() library(tools)
-    Generate <- function(condition, fixed_objects) { if (FALSE) library(grid); runif(1) }
-    Analyse <- function(condition, dat, fixed_objects) {
-      helper()
-      c(others = exists("bs") + exists("detectCores") + exists("gpar"))
-    }
-    Summarise <- function(condition, results, fixed_objects) {
-      library(parallel)
-      c(others = sum(results$others), own = exists("file_ext") + exists("detectCores"))
-    }
-    SimDesign::runSimulation(data.frame(n = 1:2), 3, Generate, Analyse, Summarise, seed = 1)
-    """
-    summary = run(rerun, script)[0].summary.squeeze()
-    assert summary["others"].to_numpy().tolist() == [0, 0]
-    assert summary["own"].to_numpy().tolist() == [2, 2]
-
-
 def test_new_rows_and_a_new_summarise_recompute_nothing(stand_in, rerun):
     run(rerun, PLAIN)
     wider = PLAIN.replace("c(2, 4)", "c(2, 3, 4)").replace("c(6, 3)", "c(6, 5, 3)")

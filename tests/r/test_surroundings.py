@@ -49,6 +49,23 @@ def test_the_readers_of_a_value_share_its_surroundings(rerun):
     assert values(results, "x", "stranger").tolist() == [0] * 4
 
 
+@pytest.mark.parametrize("random", [True, False])
+def test_a_call_finds_r_as_all_the_steps_behind_it_left_it(rerun, random):
+    script = """
+    mu <- 0
+    set_up <- function() { mu <<- 5; options(own = 2); library(tools); 1 }
+    undone <- function(set_up) { mu <<- 0; options(own = NULL); 1 }
+    found <- function() c(x = mu + getOption("own", 0) + exists("file_ext"))
+    through_python <- function(copied) found()
+    after_both <- function(undone, set_up) found()
+    """
+    study = study_of(script, ["set_up", "undone"], ["through_python", "after_both"], random=random)
+    study.step(lambda rng, set_up: set_up + rng.random(), name="copied")
+    results = rerun(study, 3)[0]
+    assert values(results, "x", "through_python").tolist() == [8] * 3
+    assert values(results, "x", "after_both").tolist() == [1] * 3
+
+
 def test_the_search_path_is_as_r_has_it(rscript, simdesign, rerun):
     script = """
     library(dplyr, exclude = "lag")

@@ -58,6 +58,8 @@ def call(tmp_path_factory):
         (pd.Categorical([10, 9], [10, 9]), "factor(c(10, 9), c(10, 9))"),
         (TABLE, "matrix(c(1, 3, 2, 4), 2, dimnames = list(a = c('p', 'q'), b = c('y', 'x')))"),
         (FRAME, FRAME_IN_R),
+        (pd.to_datetime(["2020-02-29", None]), "as.Date(c('2020-02-29', NA))"),
+        (pd.to_datetime(["2020-02-29 01:00"]), "as.POSIXct('2020-02-29 01:00', 'UTC')"),
         (FRAME[["x"]].iloc[::-1], "data.frame(x = c(2, NA, 0.5))"),
         (FRAME[["x"]].iloc[:0], "data.frame(x = numeric())"),
         (pd.DataFrame({"g": [7], "x": [1.0]}).set_index("g"), "data.frame(x = 1, row.names = '7')"),
@@ -101,6 +103,12 @@ def test_labels_come_back(call):
     xr.testing.assert_identical(call("same", x=TABLE), TABLE)
     dates = pd.DataFrame({"day": pd.to_datetime(["2020-02-29", None])})
     assert call("same", x=dates)["day"].tolist() == dates["day"].tolist()
+
+
+@pytest.mark.parametrize("day", ["as.Date('1969-02-28')", "as.POSIXct('2020-02-29', 'UTC')"])
+def test_days_and_times_keep_their_unit_through_python(call, day):
+    code = f"data.frame(when = {day})"
+    assert call("is_this", x=call("made", code=code), code=code)
 
 
 def test_what_python_has_nothing_like_stays_in_r(call):

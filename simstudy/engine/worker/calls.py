@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from simstudy.design.fingerprint.reach import Reach
-from simstudy.design.foreign import Bound, ForeignError, RefusedError
+from simstudy.design.foreign import FOREBEARS, Bound, ForeignError, RefusedError
 from simstudy.design.program import Program
 from simstudy.design.steps import Node
 from simstudy.design.streams import global_seed, stream
@@ -43,6 +43,8 @@ class Call:
         those that are the results of earlier calls in the block, by their places.
     bound
         For a function of another language: that, with its `arguments` and `copies` in it.
+    forebears
+        For such a function: the last foreign steps behind it, by their places or their kept values.
     note
         What it inherits from the steps that are computed once.
     files
@@ -50,7 +52,8 @@ class Call:
     """
 
     __slots__ = (
-        "arguments", "bound", "copies", "draws", "files", "inputs", "key", "node", "note", "number"
+        "arguments", "bound", "copies", "draws", "files", "forebears", "inputs", "key", "node",
+        "note", "number",
     )  # fmt: skip
 
     def __init__(self, node: Node, number: int, key: bytes) -> None:
@@ -60,6 +63,7 @@ class Call:
         self.arguments: dict[str, Any] = {}
         self.copies: list[tuple[str, Copier]] = []
         self.inputs: list[tuple[str, int]] = []
+        self.forebears: list[int | Copier] = []
         self.files: set[tuple[str, str]] = set()
 
 
@@ -142,6 +146,11 @@ class Caller:
         inputs = {name: results[place][0] for name, place in call.inputs}
         if call.node.numbered:
             inputs["replication"] = self._replications(block)
+        if call.forebears:
+            inputs[FOREBEARS] = [
+                results[each][0] if isinstance(each, int) else each.master
+                for each in call.forebears
+            ]
         return inputs, global_seed(call.key + self.generators.salt, block)
 
     def _call(self, call: Call, block: int, results: list[Result], watch: Watch | None) -> Any:

@@ -132,7 +132,18 @@ class Planner:
         call.note = self._known_failures.get(call.number, call.note)
         if isinstance(node.step.function, ForeignFunction):
             _bind(call, node.step.function)
+            call.forebears = self._forebears(node, lineage)
         return call
+
+    def _forebears(self, node: Node, lineage: Lineage) -> list[int | Copier]:
+        behind = [self._program.nodes[name] for name in node.lineage[:-1]]
+        foreign = [each for each in behind if isinstance(each.step.function, ForeignFunction)]
+        if len(foreign) == 1 and foreign[0].step.name in node.inputs:  # Its input says it all.
+            return []
+        passed_on = {name for each in foreign for name in each.lineage[:-1]}
+        names = [each.step.name for each in foreign if each.step.name not in passed_on]
+        found = (lineage.kept[k].copier if k in lineage.kept else lineage.places[k] for k in names)
+        return [each for each in found if each is not None]
 
     def _keep(self, call: Call, key: str, job: Job) -> None:
         """Compute a step that is the same in every replication."""
