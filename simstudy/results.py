@@ -170,9 +170,9 @@ class Results(Summarised):
         stamp = digest(self._stored.state, manifest.tables, manifest.figures, len(records))
         draft = cache(lambda: self.describe().to_markdown())
         problems = []
-        if force or not are_current(self.folder, stamp):
+        if force or not (are_current(self.folder, stamp) and self._stamp.holds()):
             problems = write_outputs(self.folder, self._outputs(), stamp, meanwhile=draft)
-            self._stamp_summary()
+            self._stamp.write(self._files_read)
         return problems + write_draft(self.folder, draft())
 
     def _report_so_far(self) -> None:

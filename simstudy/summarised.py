@@ -1,13 +1,12 @@
 """A folder's summary: the saved one while it is up to date, and else one from the store."""
 
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
 import xarray as xr
 
-from simstudy.design.digest import digest, file_digest
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 from simstudy.summary import counts, upgrade
@@ -16,10 +15,9 @@ from simstudy.summary.keywords import guarded
 from simstudy.summary.kinds import CUSTOM
 from simstudy.summary.measure import Measure
 from simstudy.summary.netcdf import read_netcdf
+from simstudy.summary.stamp import SummaryStamp
 from simstudy.summary.stored import Stored
 from simstudy.summary.tidy import measure_names
-
-_SUMMARY_STAMP = "store/summary.stamp"
 
 
 class Summarised:
@@ -33,6 +31,8 @@ class Summarised:
         self.seed = manifest.seed
         self.folder = store.folder.parent
         self._stored = Stored(manifest, store)
+        self._stamp = SummaryStamp(self._stored)
+        self._files_read: dict[str, str] = {}  # By the measures' own functions.
         self._functions = functions or {}
         self._measures: dict[str, Measure] = {}
         # A SimDesign script's Summarise gives measures whose names are known only once it has run.
@@ -50,13 +50,15 @@ class Summarised:
         if lacking := self._lacking_code():
             warnings.warn(f"{lacking} They are left out.", stacklevel=3)
         measures = {name: each for name, each in self._measures.items() if self._computable(name)}
-        summary = summarise_store(self._stored, measures, self._functions, self._counts)
+        runs_code = self._functions or self._summarise
+        with self._stamp.noting_files(self._files_read) if runs_code else nullcontext():
+            summary = summarise_store(self._stored, measures, self._functions, self._counts)
+            for declared in self._summarise:
+                from simstudy.r.summarising import with_summarise
+
+                summary = with_summarise(summary, self._stored, declared)
         for name, saved in self._saved_custom_values.items():
             summary[name].values = saved.to_numpy()
-        for declared in self._summarise:
-            from simstudy.r.summarising import with_summarise
-
-            summary = with_summarise(summary, self._stored, declared)
         return summary
 
     @cached_property
@@ -65,29 +67,23 @@ class Summarised:
 
     @cached_property
     def _saved_summary(self) -> xr.Dataset | None:
-        """summary.nc, if it was made from just the rows and measures that there are now."""
+        """summary.nc, if it was made from just the rows, measures and files that there are now."""
         with suppress(OSError):
-            if (self.folder / _SUMMARY_STAMP).read_bytes() == self._summary_stamp():
-                return guarded(read_netcdf(self.folder / "summary.nc"))
+            if self._stamp.holds():
+                self._files_read = self._stamp.files()
+                return guarded(read_netcdf(self._stamp.summary))
         return None
 
     @cached_property
     def _saved_custom_values(self) -> dict[str, xr.DataArray]:
         codeless = {k: each for k, each in self._measures.items() if k not in self._functions}
-        files = self.folder / "summary.nc", self.folder / _SUMMARY_STAMP
+        files = self._stamp.summary, self._stamp.path
         return upgrade.saved_custom_values(self._stored, codeless, *files)
 
     def _described_measures(self) -> dict[str, Measure]:
         of_summarise = Measure(CUSTOM, options={"description": "a value of the script's Summarise"})
         names = measure_names(self.summary) if self._summarise else []
         return dict.fromkeys(names, of_summarise) | self._measures
-
-    def _stamp_summary(self) -> None:
-        """Note that summary.nc has just been written, from the rows that there are now."""
-        (self.folder / _SUMMARY_STAMP).write_bytes(self._summary_stamp())
-
-    def _summary_stamp(self) -> bytes:
-        return digest(self._stored.state, file_digest(self.folder / "summary.nc")).encode()
 
     def _computable(self, name: str) -> bool:
         if name not in self._measures:

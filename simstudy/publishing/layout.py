@@ -19,6 +19,8 @@ from simstudy.r.functions import ScriptFunction
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 from simstudy.study import Study
+from simstudy.summary.stamp import SummaryStamp
+from simstudy.summary.stored import Stored
 
 _PROJECT = "study"
 _NEAR = 3  # The study's folder, and the two above it.
@@ -61,6 +63,7 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     read = {home.locate(name) for name, _ in watcher.collect()}
     in_calls = {name for cell in subject.counts for name in store.files_read(cell)}
     in_calls |= {name for name, digest in program.named_files.digests.items() if digest}
+    in_calls |= SummaryStamp(Stored(manifest, store)).files().keys()
     read |= {program.folder.locate(name) for name in in_calls}
     for function in program.foreign:
         if isinstance(function, ScriptFunction):

@@ -30,7 +30,7 @@ _LIBRARY_FOLDERS = {"site-packages", "dist-packages", "__pycache__"}
 _MOST_NAMES = 1000
 _CLOCK_TICK_NS = 20_000_000  # A file's times lag behind the clock.
 
-_listeners: dict[int, Callable[[str, tuple[Any, ...]], None]] = {}
+_listeners: dict[int, Callable[[str, tuple[Any, ...]], None] | None] = {}
 
 
 class _Stamp(NamedTuple):
@@ -83,11 +83,12 @@ class FileWatcher:
     def listening(self) -> Iterator[None]:
         _install_hook()
         self._since = max(self._began, time.time_ns() - _CLOCK_TICK_NS)
-        _listeners[threading.get_ident()] = self._hear
+        thread = threading.get_ident()
+        outer, _listeners[thread] = _listeners.get(thread), self._hear
         try:
             yield
         finally:
-            del _listeners[threading.get_ident()]
+            _listeners[thread] = outer
 
     def collect(self) -> Iterator[tuple[str, str]]:
         """After a call: the name and digest of each of its inputs."""
