@@ -76,6 +76,16 @@ class TwoTraits:
             shares = np.maximum(shares * ((ours.T * weights) @ theirs), 1e-60)  # underflow is slow
         return replace(self, shares=shares)
 
+    def as_one_trait(self) -> Self:
+        """With the same distribution of each trait, but everyone at the same rank on both.
+
+        Each screener then flags as many people as before, and no joint distribution of those two
+        traits makes the screeners agree more.
+        """
+        ours, theirs = (np.append(0, self.shares.sum(axis=axis).cumsum()) for axis in (1, 0))
+        at_or_below_both = np.minimum.outer(ours, theirs)
+        return replace(self, shares=np.diff(np.diff(at_or_below_both, axis=0), axis=1))
+
     def classes(self, first_cuts: ArrayLike, second_cuts: ArrayLike) -> FloatArray:
         """The share of people in each pair of classes, shaped (first's class, second's class)."""
         ours, theirs = (

@@ -198,6 +198,8 @@ def test_the_model_does_not_take_two_traits_for_one(parameters):
     assert found.loc["model", "correlation"] == pytest.approx(0.6, abs=0.04)
     seen, model, one_trait = found.loc[["observed", "model", "one_trait"], "agreement"]
     assert model == pytest.approx(seen, abs=0.015) and one_trait > seen + 0.08
+    rates = found[["positive_rate", "versus_positive_rate"]]
+    assert_allclose(rates.loc["one_trait"], rates.loc["model"])
     assert not analysis.warnings
 
 

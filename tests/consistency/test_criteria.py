@@ -46,6 +46,23 @@ def test_a_screener_agrees_with_its_twin_as_often_as_it_is_consistent():
     )
 
 
+@pytest.mark.parametrize("correlation", [0.7, 1])
+def test_the_gap_to_one_trait_is_the_true_one_though_the_margins_were_misstated(correlation):
+    rng = np.random.default_rng(6)
+    stated = Population(FIRST, 0.3), Population(SECOND, 0.2, 1.3)
+    fitted = TwoTraits.joined(*stated, correlation).fitted_to(*both(rng, 4000, correlation))
+    model, one_trait = fitted.classes(5, 5), fitted.as_one_trait().classes(5, 5)
+    for axis in (0, 1):
+        assert_allclose(one_trait.sum(axis), model.sum(axis))
+
+    def counted(correlation):
+        first, second = both(np.random.default_rng(7), 100_000, correlation)
+        return np.mean((first.sum(axis=1) >= 5) == (second.sum(axis=1) >= 5))
+
+    gap = one_trait.trace() - model.trace()
+    assert gap == pytest.approx(counted(1) - counted(correlation), abs=0.01)
+
+
 def test_agreement_of_a_table_worked_by_hand():
     found = agreement_indices([[50, 20], [10, 20]])
     assert_allclose(found, [0.7, 20 / 30, 20 / 40, 0.3, 0.4, (0.7 - 0.54) / 0.46])

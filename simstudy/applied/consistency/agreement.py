@@ -96,11 +96,9 @@ class Comparison:
                 "With no responses, the two screeners are taken to measure exactly one trait, "
                 "which makes their agreement an upper limit. Give responses to estimate it."
             )
-            rows = [
-                row
-                for name, second in self.second.stated.items()
-                for row in self._with_one_trait(name, second)
-            ]
+            rows: list[dict[str, Any]] = []
+            for name, second in self.second.stated.items():
+                rows += self._with_one_trait(name, TwoTraits.joined(self.groups[name], second, 1))
         else:
             rows = list(self._observed(sample))
             for name in self.groups:
@@ -165,7 +163,7 @@ class Comparison:
             traits = TwoTraits.joined(first, second, correlation.value).fitted_to(*known, counts)
             rows = [
                 *self._implied(name, traits, MODEL, correlation),
-                *self._with_one_trait(name, second),
+                *self._with_one_trait(name, traits),
             ]
         except InputError as reason:
             self.notes.append(f"There is no model of the two screeners{whose(name)}. {reason}")
@@ -193,9 +191,9 @@ class Comparison:
         fit = fit.with_latent(self.latent)
         return Population.of(fit.groups[0]), fit
 
-    def _with_one_trait(self, name: str, second: Population) -> Iterator[dict[str, Any]]:
-        traits = TwoTraits.joined(self.groups[name], second, 1)
-        return self._implied(name, traits, ONE_TRAIT, IntervalEstimate(1.0, np.nan, np.nan))
+    def _with_one_trait(self, name: str, traits: TwoTraits) -> Iterator[dict[str, Any]]:
+        perfect = IntervalEstimate(1.0, np.nan, np.nan)
+        return self._implied(name, traits.as_one_trait(), ONE_TRAIT, perfect)
 
     def _implied(
         self, name: str, traits: TwoTraits, estimator: str, correlation: IntervalEstimate
