@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from simstudy.arrays import FloatArray
+from simstudy.arrays import FloatArray, IntArray
 
 _POWER_STEPS = 40
 
@@ -24,6 +24,21 @@ def against_the_rest(item_scores: FloatArray, parts: FloatArray) -> FloatArray:
     products = np.einsum("ij,ij->j", standardised(item_scores), rest)
     correlations = products / np.linalg.norm(rest, axis=0).clip(1e-12)
     return np.asarray(correlations * np.sqrt(answered.sum(axis=0)))
+
+
+def between_tests(first: FloatArray, second: FloatArray, groups: IntArray) -> tuple[float, float]:
+    """The correlation of two tests' scores within groups, and its z statistic.
+
+    Differences between the groups are left out, since they need not run the same way.
+    """
+    took_both = ~(np.isnan(first).all(axis=1) | np.isnan(second).all(axis=1))
+    totals = np.column_stack([standardised(each).sum(axis=1) for each in (first, second)])
+    totals, groups = totals[took_both], groups[took_both]
+    for group in np.unique(groups):
+        totals[groups == group] -= totals[groups == group].mean(axis=0)
+    products = totals.T @ totals
+    correlation = products[0, 1] / max(np.sqrt(products[0, 0] * products[1, 1]), 1e-12)
+    return float(correlation), float(correlation * np.sqrt(len(totals)))
 
 
 def standardised(item_scores: FloatArray) -> FloatArray:

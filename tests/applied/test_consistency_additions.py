@@ -1,6 +1,7 @@
 """The effect of DIF, the other estimators, a second screener and a diagnosis, in the command."""
 
 import json
+import re
 from importlib.resources import files
 
 import numpy as np
@@ -19,6 +20,7 @@ from simstudy.applied.consistency.uncertainty import SMOOTH, smooth_indices
 from simstudy.applied.readers.parameters import parameter_columns
 from simstudy.cli import main
 from simstudy.consistency import livingston_lewis, nonparametric
+from simstudy.consistency.keying import between_tests
 from simstudy.irt import Items, simulate_responses
 from simstudy.irt.calibration import calibrate
 from simstudy.irt.fit import model_fit
@@ -256,6 +258,61 @@ def test_weights_reversals_and_long_files_change_nothing():
     ):
         for name in ("agreement", "diagnosis", "every_cut"):
             assert_frame_equal(getattr(analysis, name), getattr(expected, name), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("turned", "given", "which", "versus"),
+    [
+        (W, [], "that is the second", "w1:w4"),
+        (["q2", *W], ["q2"], "that is the second", "w1:w4"),
+        (["w1", "w2", "w3"], ["w4"], "that is the second", "w1:w4"),
+        ([*Q, "w3"], ["w3"], "it is the first", "w1:w4"),
+        (["w1"], [], "that is the second", "w1"),
+    ],
+)
+@pytest.mark.usefixtures("no_intervals")
+def test_a_screener_scored_the_other_way_stops_with_a_remedy_that_works(
+    turned, given, which, versus
+):
+    data, options = people(correlation=0.8), {"items": Q, "versus": versus, "versus_cut": 2}
+    expected = analyse(data, **options).agreement
+    data[turned] = 2 - data[turned]
+    with pytest.raises(InputError, match="low scores on the other") as error:
+        analyse(data, reverse=given, **options)
+    remedy = re.search(rf"If {which}, use (?:--reverse |reverse=)(\S+)", str(error.value))
+    found = analyse(data, reverse=remedy[1].strip('"'), **options).agreement
+    assert_frame_equal(found, expected)
+
+
+def test_stated_parameters_are_not_to_be_kept_for_a_screener_that_is_turned():
+    data = people()[Q + W]
+    data[W] = 2 - data[W]
+    with pytest.raises(InputError, match=r"the second, calibrate it here"):
+        analyse(data, parameters=BANK, **VERSUS)
+    falling = BANK.assign(score0=[0] * 5 + [2] * 4, score1=1, score2=[2] * 5 + [0] * 4)
+    with pytest.raises(InputError, match="the other way round"):
+        analyse(parameters=falling, **VERSUS)
+
+
+@pytest.mark.usefixtures("no_intervals")
+def test_screeners_of_different_things_are_not_taken_for_opposites():
+    weak = scored(people(2000, correlation=-0.2)[Q + W], **VERSUS)
+    assert "go with low scores" in " ".join(weak.warnings)
+    data = people(correlation=0.9)
+    in_b = data["arm"] == "b"
+    data.loc[in_b, Q] += 3
+    data.loc[~in_b, W] += 3
+    assert data[Q].sum(axis=1).corr(data[W].sum(axis=1)) < -0.5
+    within, _ = between_tests(data[Q].to_numpy(float), data[W].to_numpy(float), in_b.to_numpy())
+    assert within > 0.5
+
+
+def test_the_advice_on_one_screeners_item_keeps_the_others_reversals():
+    data = people()[Q + W]
+    data[["q2", "w3"]] = 2 - data[["q2", "w3"]]
+    for given in ("q2", "w3"):
+        with pytest.raises(InputError, match=r"q2,w3|w3,q2"):
+            analyse(data, reverse=given, **VERSUS)
 
 
 @pytest.fixture(scope="module")

@@ -16,12 +16,12 @@ from simstudy.applied.consistency.model import (
 from simstudy.applied.readers.categories import DeclaredScales
 from simstudy.applied.readers.cells import NameList, as_list
 from simstudy.applied.readers.diagnosis import Diagnosis, DiagnosisOption, read_diagnosis
-from simstudy.applied.readers.keying import reversed_items
+from simstudy.applied.readers.keying import reversed_items, reversing, run_opposite_ways
 from simstudy.applied.readers.options import Reading
 from simstudy.applied.readers.parameters import Bank
 from simstudy.applied.readers.people import People, read_people
 from simstudy.applied.readers.reader import TableSource
-from simstudy.applied.readers.responses import responses_of
+from simstudy.applied.readers.responses import Responses, responses_of
 from simstudy.applied.readers.retest import read_retest
 from simstudy.errors import InputError
 
@@ -89,11 +89,13 @@ def read_answers(
     if as_list(versus) and not people.versus:
         raise InputError(f"{people.sheet.source}: --versus names no item. Give it some.")
     turned = people.sheet.select(reading.reverse)
-    of_first = replace(reading, reverse=[each.name for each in turned if each not in people.versus])
+    turned_in_first = [each.name for each in turned if each not in people.versus]
+    turned_in_second = [each.name for each in turned if each in people.versus]
+    of_first = replace(reading, reverse=turned_in_first)
     bank, model = (stated.bank, stated.first) if stated else (None, None)
     sample, notes = _screener(people, of_first, bank, model, declared)
     warnings = check_forms(sample)
-    notes += [*sample.notes(), *_checked_keying(sample)]
+    notes += [*sample.notes(), *_checked_keying(sample, turned_in_second)]
 
     later = second = found = None
     if retest is not None:
@@ -104,7 +106,7 @@ def read_answers(
         of_second = replace(
             reading,
             items=[each.name for each in people.versus],
-            reverse=[each.name for each in turned if each in people.versus],
+            reverse=turned_in_second,
         )
         second, its_notes = _screener(
             replace(people, offered=people.versus, notes=()),
@@ -117,7 +119,9 @@ def read_answers(
         second = replace(second, responses=replace(second.responses, group_names=names))
         notes += [*second.responses.notes, *its_notes]
         if len(people.versus) > 1:
-            notes += _checked_keying(second)
+            notes += _checked_keying(second, turned_in_first)
+        if run_opposite_ways(sample.responses, second.responses):
+            raise InputError(_how_to_turn(sample.responses, second.responses, stated))
     if diagnosis is not None:
         totals = np.sum(sample.item_scores, axis=1)
         found = read_diagnosis(people.sheet, diagnosis, reading, totals, sample.counts)
@@ -142,8 +146,28 @@ def _screener(
     return sample, new_answers(sample, model)
 
 
-def _checked_keying(sample: Respondents) -> list[str]:
-    against, doubts = reversed_items(sample.responses)
+def _checked_keying(sample: Respondents, elsewhere: list[str]) -> list[str]:
+    against, doubts = reversed_items(sample.responses, elsewhere)
     if against:
         raise InputError(against)
     return doubts
+
+
+def _how_to_turn(first: Responses, second: Responses, stated: Stated | None) -> str:
+    """The data cannot tell which of two opposite screeners is the one that flags low scores."""
+
+    def remedy(own: Responses, other: Responses, is_stated: bool) -> str:
+        if is_stated:  # reversed answers would no longer suit the parameters
+            return "calibrate it here: omit --parameters, and " + remedy(own, other, False)
+        unturned = [item for item in own.items if item not in own.reversed_from]
+        return reversing([*other.reversed_from, *unturned])
+
+    of_second = remedy(second, first, stated is not None and stated.second is not None)
+    return (
+        f"{first.source}: high scores on one screener go with low scores on the other, but a cut "
+        "flags the scores at or above it. Turn the screener that is meant to flag low scores.\n"
+        f"If that is the second, {of_second}\n"
+        f"If it is the first, {remedy(first, second, stated is not None)}\n"
+        "Then turn its cut too. For scores from 7 to 35, say, a cut of 28 or less becomes "
+        "7 + 35 - 28 = 14."
+    )

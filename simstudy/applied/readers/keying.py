@@ -1,6 +1,6 @@
 """Tell the user about items that run against the others, and about a key that is wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -15,14 +15,18 @@ from simstudy.irt.forms import Points
 from simstudy.irt.items import MISSING, Items
 
 _CLEARLY_REVERSED = -2.33  # z: one unrelated item in a hundred falls below it by chance
+_OPPOSITE = -0.3  # a correlation. Tests of different things may well have a weaker one
 _ABOUT_HALF = 0.3  # with this share against the rest, either set may be the reversed one
 _BROKEN_SHARE = 0.2  # of the items. Fewer are named in a note
 _MOST_PEOPLE, _MOST_CELLS = 5000, 4_000_000  # a sample of this size settles the matter
 _FEWEST_PEOPLE = 20
 
 
-def reversed_items(responses: Responses) -> tuple[str, list[str]]:
-    """A message if some items clearly run against the rest, and notes on doubtful ones."""
+def reversed_items(responses: Responses, elsewhere: Sequence[str] = ()) -> tuple[str, list[str]]:
+    """A message if some items clearly run against the rest, and notes on doubtful ones.
+
+    `elsewhere` names another test's reversed items, which the advice must keep in --reverse.
+    """
     categories = _floats(responses.categories[_sample(responses)])
     z = keying.keying_statistics(categories * _rising(responses))
     doubtful = np.array(responses.items)[(z >= _CLEARLY_REVERSED) & (z < 0)]
@@ -30,17 +34,30 @@ def reversed_items(responses: Responses) -> tuple[str, list[str]]:
         f"No positive relation to the other items: {listing(doubtful)}. Check the wording, "
         "and whether --reverse is needed."
     ]
-    message = _how_to_reverse(responses, z) if (z < _CLEARLY_REVERSED).any() else ""
+    message = _how_to_reverse(responses, z, elsewhere) if (z < _CLEARLY_REVERSED).any() else ""
     return message, notes if len(doubtful) else []
 
 
-def _how_to_reverse(responses: Responses, z: FloatArray) -> str:
+def run_opposite_ways(first: Responses, second: Responses) -> bool:
+    """Whether the same people's high scores on one test clearly go with low ones on the other."""
+    people = _sample(first)
+    ours, theirs = (_floats(each.categories[people]) * _rising(each) for each in (first, second))
+    correlation, z = keying.between_tests(ours, theirs, first.groups[people])
+    return correlation < _OPPOSITE and z < _CLEARLY_REVERSED
+
+
+def reversing(items: Iterable[str]) -> str:
+    """How to have these items reversed, and no others."""
+    wanted = ",".join(items)
+    return f"use --reverse {as_typed([wanted])}" if wanted else "omit --reverse"
+
+
+def _how_to_reverse(responses: Responses, z: FloatArray, elsewhere: Sequence[str] = ()) -> str:
     items = np.array(responses.items)
     turned = np.isin(items, list(responses.reversed_from))
 
     def remedy(wrong_way: BoolArray) -> str:
-        wanted = ",".join(items[wrong_way != turned])
-        return f"use --reverse {as_typed([wanted])}" if wanted else "omit --reverse"
+        return reversing([*elsewhere, *items[wrong_way != turned]])
 
     against = z < _CLEARLY_REVERSED
     if against.mean() < _ABOUT_HALF:
