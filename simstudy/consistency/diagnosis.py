@@ -57,7 +57,8 @@ def area_under_curve(
 ) -> IntervalEstimate:
     """The chance that a case outscores someone else, a tie counting half.
 
-    The limits are DeLong's, on the logit scale. There are none `by_score`.
+    The limits are DeLong's, on the logit scale. There are none `by_score`: a few low-scoring
+    cases then weigh most, and limits from a sample that happens to lack them are far too narrow.
     """
     tally = _tally(scores, diagnosis, counts, by_score)
     cases, others = tally.cases * tally.weights, tally.others * tally.weights

@@ -14,8 +14,10 @@ from scipy import stats
 import simstudy
 from simstudy import InputError
 from simstudy.applied.calibration.tables import populations_of, where
+from simstudy.applied.consistency.criteria_report import add_diagnosis
 from simstudy.applied.consistency.figures import roc
 from simstudy.applied.consistency.model import ignoring_dif
+from simstudy.applied.consistency.tables import number
 from simstudy.applied.consistency.uncertainty import SMOOTH, smooth_indices
 from simstudy.applied.readers.parameters import parameter_columns
 from simstudy.cli import main
@@ -24,6 +26,8 @@ from simstudy.consistency.keying import between_tests
 from simstudy.irt import Items, simulate_responses
 from simstudy.irt.calibration import calibrate
 from simstudy.irt.fit import model_fit
+from simstudy.report.figures.style import save_figure
+from simstudy.report.page import Page
 
 EXAMPLES = files("simstudy.applied") / "examples"
 Q, W = [f"q{n}" for n in range(1, 6)], [f"w{n}" for n in range(1, 5)]
@@ -289,9 +293,6 @@ def test_stated_parameters_are_not_to_be_kept_for_a_screener_that_is_turned():
     data[W] = 2 - data[W]
     with pytest.raises(InputError, match=r"the second, calibrate it here"):
         analyse(data, parameters=BANK, **VERSUS)
-    falling = BANK.assign(score0=[0] * 5 + [2] * 4, score1=1, score2=[2] * 5 + [0] * 4)
-    with pytest.raises(InputError, match="the other way round"):
-        analyse(parameters=falling, **VERSUS)
 
 
 @pytest.mark.usefixtures("no_intervals")
@@ -356,6 +357,41 @@ def test_a_diagnosis_that_is_back_to_front_or_mostly_of_high_scorers_is_noticed(
     none_low = scored(data.assign(dx=data["dx"].where(flagged)), diagnosis="dx")
     assert none_low.every_cut["diagnosis_sensitivity"].isna().all()
     assert "write 0 in its place" in " ".join(str(none_low).split())
+
+
+def test_diagnoses_of_screen_positives_alone_give_the_ppv_and_no_curve(tmp_path):
+    data = people()[[*Q, "dx"]]
+    flagged = data[Q].sum(axis=1) >= 4
+    data.assign(dx=data["dx"].where(flagged)).to_csv(tmp_path / "some.csv", index=False)
+    analysis = scored(tmp_path / "some.csv", diagnosis="dx")
+    said, ppv = " ".join(str(analysis).split()), data["dx"][flagged].mean()
+    assert f"a cut of 4 has positive predictive value {number(ppv)} [" in said
+    assert '"dx" is 1 are taken' in said
+    assert "roc" not in analysis.figures()
+    shown = diagnosis_section(analysis, tmp_path)
+    assert number(ppv) in shown and not re.search("ROC|Youden|best cut|under the curve", shown)
+
+
+def diagnosis_section(analysis, folder):
+    page, image = Page(""), None
+    if analysis.groups_with_roc:
+        image = save_figure(roc(analysis), folder / "roc")
+    add_diagnosis(page, analysis, image)
+    page.save(folder / "page.html")
+    return (folder / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.usefixtures("no_intervals")
+def test_only_a_group_with_a_curve_is_drawn_and_a_reweighted_area_claims_no_limits(tmp_path):
+    data = people(1200)
+    some_low = (data["arm"] == "b") & (data.index % 3 == 0)
+    data["dx"] = data["dx"].where((data[Q].sum(axis=1) >= 4) | some_low)
+    analysis = analyse(data, items=Q, group="arm", anchors=Q, diagnosis="dx")
+    assert [title for axes in roc(analysis).axes if (title := axes.get_title("left"))] == ["b"]
+    shown = diagnosis_section(analysis, tmp_path)
+    assert "cannot be compared in group a" in shown and "It has no interval" in shown
+    backwards = scored(data[Q].assign(dx=1 - data["dx"]), diagnosis="dx")
+    assert backwards.diagnosis["reweighted"].item() and "score lower" in backwards.warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ class ConsistencyAnalysis(ConsistencyResults):
         """The paper's Figures 1 and 2, every cut, the trait's distribution, and any ROC curve."""
         from simstudy.applied.consistency import figures  # matplotlib is slow to load
 
-        names = _FIGURES if self.diagnosis is None else (*_FIGURES, "roc")
+        names = (*_FIGURES, "roc") if self.groups_with_roc else _FIGURES
         return {name: getattr(figures, name)(self) for name in names}
 
     def save(self, folder: Path | str) -> None:

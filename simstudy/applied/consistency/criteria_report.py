@@ -21,6 +21,12 @@ _AGAINST_DIAGNOSIS = {
     "diagnosis_ppv": "PPV",
     "diagnosis_npv": "NPV",
 }
+_IN_WORDS = {
+    "diagnosis_sensitivity": "sensitivity",
+    "diagnosis_specificity": "specificity",
+    "diagnosis_ppv": "positive predictive value",
+    "diagnosis_npv": "negative predictive value",
+}
 _AGREEMENT = {
     "agreement": "Same result",
     "versus_given_first": "Second flags, if first does",
@@ -46,14 +52,10 @@ def findings(analysis: ConsistencyResults) -> Iterator[str]:
 def _on_diagnosis(analysis: ConsistencyResults, group: str, overall: pd.Series) -> str:
     curve, best = _curve(analysis, group)
     cuts = np.ceil(analysis.cuts).astype(int).tolist()
-    said = [
-        f"a cut of {cut} has sensitivity {estimate_text(row, 'diagnosis_sensitivity')} and "
-        f"specificity {estimate_text(row, 'diagnosis_specificity')}"
-        for cut, row in curve.loc[cuts].iterrows()
-    ]
-    if best is None:
-        return f"The diagnoses{whose(group)} give no sensitivity and specificity."
+    said = [f"a cut of {cut} has {_at_cut(row)}" for cut, row in curve.loc[cuts].iterrows()]
     text = f"Against the diagnosis{whose(group)}, {'; '.join(said)}."
+    if best is None:
+        return f"{text} These diagnoses give no ROC curve, and so no best cut."
     if overall["auc_low"] <= 0.5:
         area = estimate_text(overall, "auc")
         text += f" No cut clearly does better than chance: the area under the curve is {area}."
@@ -61,6 +63,15 @@ def _on_diagnosis(analysis: ConsistencyResults, group: str, overall: pd.Series) 
         consistency = number(curve.loc[best, "consistency"])
         text += f" In this sample their sum is highest at {best}, with consistency {consistency}."
     return text
+
+
+def _at_cut(row: pd.Series) -> str:
+    """Sensitivity and specificity; or if the diagnoses do not give both, whatever they do give."""
+    known = [name for name in _IN_WORDS if pd.notna(row[name])]
+    if pd.notna(row["diagnosis_youden"]):
+        known = known[:2]
+    said = [f"{_IN_WORDS[name]} {estimate_text(row, name)}" for name in known]
+    return " and ".join(said) or "no index that can be estimated"
 
 
 def _on_agreement(row: pd.Series) -> str:
@@ -88,15 +99,32 @@ def _curve(analysis: ConsistencyResults, group: str) -> tuple[pd.DataFrame, int 
     return curve, None if pd.isna(best) else int(best)
 
 
-def add_diagnosis(report: Page, analysis: ConsistencyResults, roc: bytes) -> None:
+def add_diagnosis(report: Page, analysis: ConsistencyResults, roc: bytes | None) -> None:
     assert analysis.diagnosis is not None
     report.heading("Against the diagnosis")
-    report.paragraph(
-        "A good cut is both accurate and consistent. Here sensitivity is the share of people with "
-        "the condition who are flagged, and specificity the share of the others who are not. "
-        "Youden's index is their sum, less 1."
-    )
-    report.figure(roc, "The ROC curve, with a point for each cut; and the same along the cuts.")
+    caption = "Your cut"
+    notes = [
+        "PPV is the share of those flagged who have the condition, and NPV the share of the rest "
+        "who do not. Both depend on how common it is in this sample."
+    ]
+    if roc is not None:
+        report.paragraph(
+            "A good cut is both accurate and consistent. Here sensitivity is the share of people "
+            "with the condition who are flagged, and specificity the share of the others who are "
+            "not. Youden's index is their sum, less 1."
+        )
+        report.figure(roc, "The ROC curve, with a point for each cut; and the same along the cuts.")
+        caption += ", and the one with the highest Youden's index"
+        notes += [
+            "The best cut was chosen on these people, so it will do a little worse on others.",
+            _on_areas(analysis.diagnosis),
+        ]
+    for group in analysis.model.groups:
+        if group not in analysis.groups_with_roc:
+            report.paragraph(
+                f"Cuts cannot be compared{whose(group)}. That takes diagnoses of both high and low "
+                "scorers, and of people with and without the condition."
+            )
     rows = {}
     for group in analysis.model.groups:
         curve, best = _curve(analysis, group)
@@ -107,24 +135,22 @@ def add_diagnosis(report: Page, analysis: ConsistencyResults, roc: bytes) -> Non
             row = curve.loc[cut]
             cells = {label: estimate_text(row, name) for name, label in _AGAINST_DIAGNOSIS.items()}
             rows[group, f"{cut} ({kind})"] = cells | {"Consistency": number(row["consistency"])}
-    overall = " over all groups" if len(analysis.model.groups) > 1 else ""
+    frame = _with_stub(rows, ["Group", "Cut"])
+    report.table(Table.from_frame(frame, caption=caption, notes=notes))
+
+
+def _on_areas(diagnosis: pd.DataFrame) -> str:
+    overall = " over all groups" if len(diagnosis) > 1 else ""
+    known = diagnosis.dropna(subset="auc")
     areas = [
         f"{estimate_text(row, 'auc')}{whose(row['group']) or overall} ({row['n_cases']:,} cases "
         f"among {row['n']:,} people)"
-        for _, row in analysis.diagnosis.iterrows()
+        for _, row in known.iterrows()
     ]
-    report.table(
-        Table.from_frame(
-            _with_stub(rows, ["Group", "Cut"]),
-            caption="Your cut, and the one with the highest Youden's index",
-            notes=[
-                "The best cut was chosen on these people, so it will do a little worse on others.",
-                "PPV is the share of those flagged who have the condition, and NPV the share of "
-                "the rest who do not. Both depend on how common it is in this sample.",
-                f"The area under the curve is {'; '.join(areas)}.",
-            ],
-        )
-    )
+    text = f"The area under the curve is {'; '.join(areas)}."
+    if known["reweighted"].any():
+        text += " It has no interval where the people with a diagnosis stand for others."
+    return text
 
 
 def add_agreement(report: Page, agreement: pd.DataFrame) -> None:

@@ -52,7 +52,9 @@ def against_diagnosis(
             | with_limits("auc", area)
             | {"best_cut": youden.idxmax() if len(youden) else np.nan, "reweighted": by_score}
         )
-        if area.high < 0.5 or area.value == 0:
+        # A reweighted area has no limits, but the people who were diagnosed show the direction.
+        counted = area_under_curve(scores, states, counts)
+        if counted.high < 0.5 or counted.value == 0:
             warnings.append(
                 f"People with the condition score lower than the others{whose(name)}. Check which "
                 "value of the diagnosis marks it, and name that one, as in --diagnosis dx=0"

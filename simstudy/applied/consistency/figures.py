@@ -121,8 +121,10 @@ def every_cut(analysis: ConsistencyResults) -> Figure:
 @styled()
 def roc(analysis: ConsistencyResults) -> Figure:
     """Each cut against the diagnosis, with its consistency: a row of panels for each group."""
-    curves = where(analysis.every_cut, dif=analysis.model.best).groupby("group", sort=False)
-    shown = list(curves)[:_MOST_ROC_GROUPS]
+    shown = [
+        (name, where(analysis.every_cut, dif=analysis.model.best, group=name))
+        for name in analysis.groups_with_roc[:_MOST_ROC_GROUPS]
+    ]
     figure = new_figure(height=0.4 + 2.7 * len(shown))
     panels = figure.subplots(len(shown), 2, squeeze=False)
     scale = Normalize(min(own["consistency"].min() for _, own in shown), 1)

@@ -104,7 +104,7 @@ def page(analysis: ConsistencyResults, images: Mapping[str, bytes]) -> Page:
     )
     report.figure(images["every_cut"], "Each possible single cut; yours is dotted.")
     if analysis.diagnosis is not None:
-        criteria_report.add_diagnosis(report, analysis, images["roc"])
+        criteria_report.add_diagnosis(report, analysis, images.get("roc"))
     if analysis.agreement is not None:
         criteria_report.add_agreement(report, analysis.agreement)
     report.heading("The trait and the scores")

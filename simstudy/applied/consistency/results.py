@@ -42,6 +42,14 @@ class ConsistencyResults:
     inputs: tuple[Path, ...]
 
     @property
+    def groups_with_roc(self) -> list[str]:
+        """Those whose diagnoses give both a sensitivity and a specificity."""
+        if self.diagnosis is None:
+            return []
+        best_cuts = self.diagnosis.set_index("group")["best_cut"]
+        return [group for group in self.model.groups if pd.notna(best_cuts[group])]
+
+    @property
     def item_fit(self) -> pd.DataFrame | None:
         return None if self.checks is None else self.checks.item_fit
 

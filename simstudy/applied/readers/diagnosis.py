@@ -48,7 +48,7 @@ def read_diagnosis(
     meanings = [_meaning(column.meanings.get(label, label)) for label in column.labels]
     states = np.where(column.blank, "", meanings)
     found = sorted(set(states.tolist()) - {""})
-    spelt = {state: _spelling(column, states == state) for state in found}
+    spelt = {state: _spelt(column.labels[int((states == state).argmax())]) for state in found}
     if len(found) != 2:
         held = listing(f'"{each}"' for each in spelt.values()) or "nothing"
         raise InputError(
@@ -89,9 +89,9 @@ def _meaning(label: str) -> str:
     return "0" if text in _ABSENT else text
 
 
-def _spelling(column: SheetColumn, chosen: np.ndarray) -> str:
-    """The first of the chosen labels, as the file has it."""
-    return column.labels[int(chosen.argmax())]
+def _spelt(label: str) -> str:
+    """As the file has it, but with 1 for 1.0, which is how a column with blanks is often saved."""
+    return label if np.isnan(number := to_number(label)) else tidy(number)
 
 
 def _named_state(column: SheetColumn, states: np.ndarray, value: str) -> str:
@@ -100,7 +100,8 @@ def _named_state(column: SheetColumn, states: np.ndarray, value: str) -> str:
     for matches in (by_code, states == _meaning(value)):
         if (matches & ~column.blank).any():
             return str(states[(matches & ~column.blank).argmax()])
+    held = dict.fromkeys(map(_spelt, np.array(column.labels)[~column.blank].tolist()))
     raise InputError(
         f'{column.place} never holds "{value}". Give --diagnosis one of its values: '
-        f"{listing(np.array(column.labels)[~column.blank])}."
+        f"{listing(held)}."
     )
