@@ -1,6 +1,7 @@
 """Item fit, person fit, a norm group, and subscales that are too short to report."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -145,6 +146,14 @@ def test_a_subscale_that_can_flag_nobody_is_not_reported():
     profile = analysis.profile(1)
     assert [area.name for area in profile.areas] == ["A", "B"]
     assert "too few questions to report on Tiny" in profile.to_html()
+
+
+def test_a_flag_that_nobody_can_get_is_told_from_one_that_few_can():
+    analysis = analyse(answers(np.zeros(50)))
+    table = analysis.subscales.assign(percent_low_possible=50, percent_high_possible=[0, 0.1, 50])
+    said = " ".join(_findings(replace(analysis, subscales=table)))
+    assert "for anyone ever to get H: A." in said and "most people ever to get H: B." in said
+    assert "to get L" not in said
 
 
 def test_the_share_that_must_be_flaggable_can_be_raised(cohorts):

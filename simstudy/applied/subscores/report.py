@@ -68,8 +68,13 @@ def _findings(analysis: SubscoreResults) -> list[str]:
         if len(names := table["subscale"][table["added_value"] == verdict]):
             findings.append(f"{words}: {listing(names, 20)}.")
     for side, flag in (("low", "L"), ("high", "H")):
-        if len(names := table["subscale"][table[f"percent_{side}_possible"] < 50]):
-            findings.append(f"Too short for most people ever to get {flag}: {listing(names, 20)}.")
+        possible = table[f"percent_{side}_possible"]
+        for whom, chosen in {
+            "anyone": possible == 0,
+            "most people": possible.between(0, 50, inclusive="neither"),
+        }.items():
+            if len(names := table["subscale"][chosen]):
+                findings.append(f"Too short for {whom} ever to get {flag}: {listing(names, 20)}.")
     return findings
 
 
