@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from matplotlib.text import Text
 
 import simstudy
 from simstudy import InputError, Study, measures
@@ -171,6 +172,24 @@ def test_a_tuning_parameter_multiplies_only_its_own_method(rerun):
     assert rerun(longer)[1] == 40
     assert rerun(longer, 21, methods="clipped")[1] == 3 * 2
     assert rerun(longer, methods="clipped", redo="n=10, method=clipped")[1] == 3 * 20
+
+
+def test_a_varied_methods_name_selects_all_its_levels(rerun):
+    results, _, _ = rerun(trimming(limit=[0.5, 99.0]))
+    levels = ["clipped(limit=0.5)", "clipped(limit=99)"]
+
+    def outputs(methods):
+        select = {"method": methods}
+        figures = [results.figure(kind, "mean", select=select) for kind in ("lines", "versus")]
+        return [
+            str(results.table("mean", select=select)),
+            str(results.metamodel("mean ~ n + method", select=select)),
+            *([text.get_text() for text in figure.findobj(Text)] for figure in figures),
+        ]
+
+    assert outputs("clipped") == outputs(levels)
+    assert outputs(["clipped", "average"]) == outputs([*levels, "average"])
+    assert str(results.table("mean", select="method=clipped")) == outputs(levels)[0]
 
 
 def test_several_tuning_parameters_are_crossed(rerun):

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from simstudy.design.settings import Label
+from simstudy.design.variants import methods_named
 from simstudy.errors import suggest
 from simstudy.report.numbers import is_number, label_text
 from simstudy.report.specs import AnySpec, Spec
@@ -20,7 +21,7 @@ def select(data: xr.Dataset, spec: Spec) -> xr.Dataset:
         if name not in data.coords or not data[name].dims:
             continue
         codes, labels = levels(data[name])
-        if not (found := _found(list(labels), wanted)):
+        if not (found := _found(name, list(labels), wanted)):
             first = label_text(wanted[0] if isinstance(wanted, list) else wanted)
             spec.refuse(f'{name} has no level "{first}". {suggest(first, map(label_text, labels))}')
         positions = np.concatenate([np.flatnonzero(codes == code) for code in found])
@@ -45,7 +46,7 @@ def fitted(summary: xr.Dataset, spec: AnySpec) -> AnySpec:
         and (
             name == "measure"
             or not isinstance(wanted, list)
-            or _found(list(levels(summary[name])[1]), wanted)
+            or _found(name, list(levels(summary[name])[1]), wanted)
         )
     }
     places: dict[str, Any] = {
@@ -68,8 +69,10 @@ def method_position(summary: xr.Dataset, spec: Spec, method: Label) -> int:
     return found[0]
 
 
-def _found(labels: list[Any], wanted: Label | list[Label]) -> list[int]:
+def _found(name: str, labels: list[Any], wanted: Label | list[Label]) -> list[int]:
     wanted = wanted if isinstance(wanted, list) else [wanted]
+    if name == "method":  # A varied method's name stands for all its levels.
+        wanted = [*methods_named(map(label_text, wanted), map(label_text, labels))]
     return list(dict.fromkeys(code for level in wanted for code in matches(labels, level)))
 
 
