@@ -141,7 +141,9 @@ class Solved:
             whole = (
                 "whole number" if question.axis.unit == 1 else f"multiple of {question.axis.unit}"
             )
-            notes.append(f"{question.setting} is the nearest {whole} that meets the target.")
+            notes.append(
+                f"{question.setting} is the nearest {whole} that is estimated to meet the target."
+            )
         frame = frame[list(headings)].rename(columns=headings)
         return Table.from_frame(frame, caption=self._title, notes=notes, digits=digits)
 
