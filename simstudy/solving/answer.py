@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from simstudy.solving.curve import Curve
+
 SOLVED, BELOW, ABOVE, NOT_MONOTONE = "solved", "below range", "above range", "not monotone"
 NO_VALUES = ""
 
@@ -16,6 +18,8 @@ class Answer(NamedTuple):
         1 for a rising measure, and -1 for a falling one.
     is_precise
         False if the replications ran out before the tolerance was met, or if no trend was seen.
+    curve
+        The one that gave the crossing, unless that was found without one.
     """
 
     status: str
@@ -24,3 +28,4 @@ class Answer(NamedTuple):
     high: float = math.nan
     sign: int = 1
     is_precise: bool = True
+    curve: Curve | None = None

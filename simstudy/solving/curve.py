@@ -41,6 +41,8 @@ class Curve:
         The bend; or less, for a shallow curve.
     window
         The distance within which points were used.
+    offset, scale
+        The measure, or a rate's probit, is `offset` plus `scale` times the polynomial.
     variance
         Of one replication, on the polynomial's scale.
     misfit
@@ -52,6 +54,8 @@ class Curve:
     centre: float
     reach: float
     window: float
+    offset: float
+    scale: float
     coefficients: FloatArray
     covariance: FloatArray
     variance: float
@@ -61,6 +65,11 @@ class Curve:
     @property
     def slope_z(self) -> float:
         return float(self.coefficients[1] / np.sqrt(self.covariance[1, 1]))
+
+    def measure_at(self, places: FloatArray, is_rate: bool) -> FloatArray:
+        polynomial = _powers((places - self.centre) / self.reach) @ self.coefficients
+        heights = self.offset + self.scale * polynomial
+        return np.asarray(special.ndtr(heights) if is_rate else heights)
 
     def interval(self) -> tuple[float, float, float]:
         """The crossing's place, between Fieller's limits; they are infinite with no clear slope."""
@@ -190,7 +199,9 @@ def _fitted(points: Points, places: FloatArray, target: float, sign: int, guess:
     worst = points.setting[np.argsort(np.abs(pulls))[-_FEW:]]
     variance = target * (1 - target) / (scale * _density(offset)) ** 2 if points.is_rate else 1.0
     variance *= points.count.sum() / points.n.sum()  # Some replications may fail.
-    return Curve(*guess[:3], coefficients, covariance, float(variance), misfit, worst)
+    return Curve(
+        *guess[:3], offset, scale, coefficients, covariance, float(variance), misfit, worst
+    )
 
 
 def _misfit(

@@ -1,4 +1,4 @@
-"""The figure of a solution: each curve, with the points that were tried."""
+"""The figure of a solution: the points that were tried, and the curve around each crossing."""
 
 import math
 import textwrap
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
-from scipy.interpolate import PchipInterpolator
-from scipy.optimize import isotonic_regression
 
+from simstudy.arrays import FloatArray
+from simstudy.proportions import Z_95, wilson_interval
 from simstudy.report.figures.style import (
     COLOURS,
     GREY,
@@ -21,11 +21,14 @@ from simstudy.report.figures.style import (
 )
 from simstudy.report.numbers import label_text
 from simstudy.solving.answer import NOT_MONOTONE, SOLVED
+from simstudy.solving.axis import Axis
+from simstudy.solving.curve import Curve
+from simstudy.solving.points import Points
 from simstudy.solving.question import Question
 from simstudy.solving.rounds import Row
 
 _MOST_PANELS, _COLUMNS = 12, 3
-_POINTS_ON_A_CURVE, _GROUPS = 120, 9
+_POINTS_ON_A_CURVE = 120
 
 
 def draw_curves(question: Question, rows: list[Row]) -> Figure:
@@ -58,10 +61,11 @@ def draw_curves(question: Question, rows: list[Row]) -> Figure:
         if len(methods) > 1:
             figure.legend(handles.values(), handles, loc="outside upper center", ncols=4)
     figure.caption = (
-        "Each point is a value that was tried, with 1.96 Monte Carlo SEs each side. The dashed "
-        "line is the target, and an upright line is a crossing, in its 95% interval. The line "
-        "through the points is a guide for the eye."
+        "Each point is a value that was tried, with its 95% Monte Carlo interval. The dashed line "
+        "is the target, and an upright line is a crossing, in its 95% interval."
     )
+    if any(row.answer and row.answer.curve for _, own in shown for row in own):
+        figure.caption += " The curve that gave a crossing is drawn only near it."
     if len(shown) < len(panels):
         figure.caption += f" It shows {len(shown)} of {len(panels):,} conditions."
     return figure
@@ -85,44 +89,31 @@ def _prepare(axes: Axes, question: Question, title: str) -> None:
 
 def _draw_row(axes: Axes, question: Question, row: Row, number: int) -> Any:
     colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
-    points = row.points.usable
-    status = row.answer and row.answer.status
-    if status == NOT_MONOTONE:  # Smoothing would hide the turns.
+    points, answer = row.points.usable, row.answer
+    if answer and answer.status == NOT_MONOTONE and answer.is_precise:  # The turns are no noise.
         axes.plot(points.setting, points.value, color=colour, linewidth=0.6)
-    elif len(points) > 1:
-        axes.plot(*_smoothed(question, row), color=colour, linewidth=1)
-    if row.answer is not None and status == SOLVED:
-        axes.axvspan(row.answer.low, row.answer.high, color=colour, alpha=0.2, linewidth=0)
-        axes.axvline(row.answer.crossing, color=colour, linewidth=0.6)
-    margins = 1.96 * points.mcse
-    bars = points.setting, points.value - margins, points.value + margins
-    axes.vlines(*bars, color=colour, linewidth=0.5, alpha=0.35)
+    if answer and answer.curve:
+        axes.plot(*_near_crossing(answer.curve, question.axis, points), color=colour, linewidth=1)
+    if answer and answer.status == SOLVED:
+        axes.axvspan(answer.low, answer.high, color=colour, alpha=0.2, linewidth=0)
+        axes.axvline(answer.crossing, color=colour, linewidth=0.6)
+    axes.vlines(points.setting, *_limits(points), color=colour, linewidth=0.5, alpha=0.35)
     sizes = 5 + 25 * np.sqrt(points.count / points.count.max(initial=1))
     return axes.scatter(
         points.setting, points.value, sizes, colour, marker=marker, alpha=0.55, linewidths=0
     )
 
 
-def _smoothed(question: Question, row: Row) -> tuple[Any, Any]:
-    """A guide for the eye, through the means of neighbouring points and any crossing."""
-    axis, points = question.axis, row.points.usable
-    places = axis.place(points.setting)
-    centre = np.average(places, weights=points.n)
-    groups = np.round((places - centre) / np.ptp(places) * _GROUPS)
-    starts = np.flatnonzero(np.diff(groups, prepend=-np.inf))
-    weights = np.add.reduceat(points.n, starts)
-    at, heights = (
-        np.add.reduceat(each * points.n, starts) / weights for each in (places, points.value)
-    )
-    if row.answer is not None and row.answer.status == SOLVED:
-        heights = isotonic_regression(heights, weights=weights, increasing=row.answer.sign > 0).x
-        # The crossing is known better than any mean, so those that contradict it give way.
-        crossing = axis.place(np.array(row.answer.crossing))
-        agree = row.answer.sign * (at - crossing) * (heights - question.target) > 0
-        agree &= np.abs(at - crossing) > np.ptp(places) / _GROUPS / 4
-        at, heights = np.append(at[agree], crossing), np.append(heights[agree], question.target)
-        at, heights = np.sort(at), heights[np.argsort(at)]
-    if len(at) < 2:
-        return [], []
-    along = np.linspace(at[0], at[-1], _POINTS_ON_A_CURVE)
-    return axis.value(along), PchipInterpolator(at, heights)(along)
+def _limits(points: Points) -> tuple[FloatArray, FloatArray]:
+    """A rate's stay between 0 and 1, and keep a width at either."""
+    if points.is_rate:
+        return wilson_interval(points.value, points.n)
+    return points.value - Z_95 * points.mcse, points.value + Z_95 * points.mcse
+
+
+def _near_crossing(curve: Curve, axis: Axis, points: Points) -> tuple[FloatArray, FloatArray]:
+    """The search puts its replications there. Further out, a line would only follow the noise."""
+    first, last = axis.place(points.setting[[0, -1]])
+    start, stop = np.clip(curve.centre + curve.reach * np.array([-0.5, 0.5]), first, last)
+    places = np.linspace(start, stop, _POINTS_ON_A_CURVE)
+    return axis.value(places), curve.measure_at(places, points.is_rate)

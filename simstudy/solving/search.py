@@ -219,7 +219,7 @@ class Search:
         if not start <= crossing <= stop:
             return Answer(BELOW if crossing < start else ABOVE, sign=sign)
         values = self.axis.value(np.array([low, crossing, high])).tolist()
-        return Answer(SOLVED, values[0], values[1], values[2], sign, is_precise)
+        return Answer(SOLVED, values[0], values[1], values[2], sign, is_precise, curve)
 
     def _towards_the_unusable(self, tried: Points) -> More:
         """Halve the gaps beside values at which the measure has none, as where all calls fail."""

@@ -383,3 +383,15 @@ def test_the_drawn_curve_meets_the_target_at_the_crossing(measure, target, no_fi
     for axes, crossing in zip(solved.figure().axes, solved.frame["crossing"], strict=True):
         curve = max(axes.lines, key=lambda line: len(line.get_xdata()))
         assert np.interp(crossing, *curve.get_data()) == pytest.approx(target, rel=0.002)
+
+
+def test_the_figure_draws_only_what_the_points_support(no_files):
+    study = z_study({"n": [10], "effect": [0.25]}, methods=["whole"])
+    solved = solve(study, between=(2, 500), tolerance=0.05)
+    (axes,) = solved.figure().axes
+    n, power = max(axes.lines, key=lambda line: len(line.get_xdata())).get_data()
+    np.testing.assert_allclose(power, special.ndtr(0.25 * np.sqrt(n) - 1.645), atol=0.03)
+    assert (np.diff(power) > 0).all() and n[0] > 30
+    bars = np.array(axes.collections[0].get_segments())[..., 1]
+    assert bars.min() >= 0 and bars.max() <= 1 and (bars[:, 1] > bars[:, 0]).all()
+    assert "estimated to meet the target" in solved.table().to_markdown()
