@@ -1,6 +1,7 @@
 """The effect of DIF, the other estimators, a second screener and a diagnosis, in the command."""
 
 import json
+import re
 from importlib.resources import files
 
 import numpy as np
@@ -13,15 +14,20 @@ from scipy import stats
 import simstudy
 from simstudy import InputError
 from simstudy.applied.calibration.tables import populations_of, where
+from simstudy.applied.consistency.criteria_report import add_diagnosis
 from simstudy.applied.consistency.figures import roc
 from simstudy.applied.consistency.model import ignoring_dif
+from simstudy.applied.consistency.tables import number
 from simstudy.applied.consistency.uncertainty import SMOOTH, smooth_indices
 from simstudy.applied.readers.parameters import parameter_columns
 from simstudy.cli import main
 from simstudy.consistency import livingston_lewis, nonparametric
+from simstudy.consistency.keying import between_tests
 from simstudy.irt import Items, simulate_responses
 from simstudy.irt.calibration import calibrate
 from simstudy.irt.fit import model_fit
+from simstudy.report.figures.style import save_figure
+from simstudy.report.page import Page
 
 EXAMPLES = files("simstudy.applied") / "examples"
 Q, W = [f"q{n}" for n in range(1, 6)], [f"w{n}" for n in range(1, 5)]
@@ -198,6 +204,8 @@ def test_the_model_does_not_take_two_traits_for_one(parameters):
     assert found.loc["model", "correlation"] == pytest.approx(0.6, abs=0.04)
     seen, model, one_trait = found.loc[["observed", "model", "one_trait"], "agreement"]
     assert model == pytest.approx(seen, abs=0.015) and one_trait > seen + 0.08
+    rates = found[["positive_rate", "versus_positive_rate"]]
+    assert_allclose(rates.loc["one_trait"], rates.loc["model"])
     assert not analysis.warnings
 
 
@@ -256,6 +264,58 @@ def test_weights_reversals_and_long_files_change_nothing():
             assert_frame_equal(getattr(analysis, name), getattr(expected, name), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("turned", "given", "which", "versus"),
+    [
+        (W, [], "that is the second", "w1:w4"),
+        (["q2", *W], ["q2"], "that is the second", "w1:w4"),
+        (["w1", "w2", "w3"], ["w4"], "that is the second", "w1:w4"),
+        ([*Q, "w3"], ["w3"], "it is the first", "w1:w4"),
+        (["w1"], [], "that is the second", "w1"),
+    ],
+)
+@pytest.mark.usefixtures("no_intervals")
+def test_a_screener_scored_the_other_way_stops_with_a_remedy_that_works(
+    turned, given, which, versus
+):
+    data, options = people(correlation=0.8), {"items": Q, "versus": versus, "versus_cut": 2}
+    expected = analyse(data, **options).agreement
+    data[turned] = 2 - data[turned]
+    with pytest.raises(InputError, match="low scores on the other") as error:
+        analyse(data, reverse=given, **options)
+    remedy = re.search(rf"If {which}, use (?:--reverse |reverse=)(\S+)", str(error.value))
+    found = analyse(data, reverse=remedy[1].strip('"'), **options).agreement
+    assert_frame_equal(found, expected)
+
+
+def test_stated_parameters_are_not_to_be_kept_for_a_screener_that_is_turned():
+    data = people()[Q + W]
+    data[W] = 2 - data[W]
+    with pytest.raises(InputError, match=r"the second, calibrate it here"):
+        analyse(data, parameters=BANK, **VERSUS)
+
+
+@pytest.mark.usefixtures("no_intervals")
+def test_screeners_of_different_things_are_not_taken_for_opposites():
+    weak = scored(people(2000, correlation=-0.2)[Q + W], **VERSUS)
+    assert "go with low scores" in " ".join(weak.warnings)
+    data = people(correlation=0.9)
+    in_b = data["arm"] == "b"
+    data.loc[in_b, Q] += 3
+    data.loc[~in_b, W] += 3
+    assert data[Q].sum(axis=1).corr(data[W].sum(axis=1)) < -0.5
+    within, _ = between_tests(data[Q].to_numpy(float), data[W].to_numpy(float), in_b.to_numpy())
+    assert within > 0.5
+
+
+def test_the_advice_on_one_screeners_item_keeps_the_others_reversals():
+    data = people()[Q + W]
+    data[["q2", "w3"]] = 2 - data[["q2", "w3"]]
+    for given in ("q2", "w3"):
+        with pytest.raises(InputError, match=r"q2,w3|w3,q2"):
+            analyse(data, reverse=given, **VERSUS)
+
+
 @pytest.fixture(scope="module")
 def against_zero_and_one():
     data = people()[[*Q, "dx"]].astype({"dx": float})
@@ -297,6 +357,41 @@ def test_a_diagnosis_that_is_back_to_front_or_mostly_of_high_scorers_is_noticed(
     none_low = scored(data.assign(dx=data["dx"].where(flagged)), diagnosis="dx")
     assert none_low.every_cut["diagnosis_sensitivity"].isna().all()
     assert "write 0 in its place" in " ".join(str(none_low).split())
+
+
+def test_diagnoses_of_screen_positives_alone_give_the_ppv_and_no_curve(tmp_path):
+    data = people()[[*Q, "dx"]]
+    flagged = data[Q].sum(axis=1) >= 4
+    data.assign(dx=data["dx"].where(flagged)).to_csv(tmp_path / "some.csv", index=False)
+    analysis = scored(tmp_path / "some.csv", diagnosis="dx")
+    said, ppv = " ".join(str(analysis).split()), data["dx"][flagged].mean()
+    assert f"a cut of 4 has positive predictive value {number(ppv)} [" in said
+    assert '"dx" is 1 are taken' in said
+    assert "roc" not in analysis.figures()
+    shown = diagnosis_section(analysis, tmp_path)
+    assert number(ppv) in shown and not re.search("ROC|Youden|best cut|under the curve", shown)
+
+
+def diagnosis_section(analysis, folder):
+    page, image = Page(""), None
+    if analysis.groups_with_roc:
+        image = save_figure(roc(analysis), folder / "roc")
+    add_diagnosis(page, analysis, image)
+    page.save(folder / "page.html")
+    return (folder / "page.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.usefixtures("no_intervals")
+def test_only_a_group_with_a_curve_is_drawn_and_a_reweighted_area_claims_no_limits(tmp_path):
+    data = people(1200)
+    some_low = (data["arm"] == "b") & (data.index % 3 == 0)
+    data["dx"] = data["dx"].where((data[Q].sum(axis=1) >= 4) | some_low)
+    analysis = analyse(data, items=Q, group="arm", anchors=Q, diagnosis="dx")
+    assert [title for axes in roc(analysis).axes if (title := axes.get_title("left"))] == ["b"]
+    shown = diagnosis_section(analysis, tmp_path)
+    assert "cannot be compared in group a" in shown and "It has no interval" in shown
+    backwards = scored(data[Q].assign(dx=1 - data["dx"]), diagnosis="dx")
+    assert backwards.diagnosis["reweighted"].item() and "score lower" in backwards.warnings[0]
 
 
 @pytest.mark.parametrize(
