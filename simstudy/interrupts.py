@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
+from simstudy.console import say
 from simstudy.errors import UnfinishedError
 
 # SIGBREAK is Windows' own, and it has no SIGHUP.
@@ -23,6 +24,7 @@ _SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 class _Handler:
     received: bool = False
     deferring: bool = False
+    announced: bool = False
     pid: int = field(default_factory=os.getpid)
 
     def __call__(self, number: int, _: object) -> None:
@@ -57,6 +59,20 @@ def handled() -> Iterator[None]:
     """
     with _installing(), recognised():
         yield
+
+
+@contextmanager
+def announced(advice: str = "") -> Iterator[None]:
+    """As `handled`, and say that the work was stopped. Of nested ones, the innermost speaks."""
+    with _installing() as handler:
+        try:
+            with recognised():
+                yield
+        except KeyboardInterrupt:
+            if not handler.announced:
+                say(f"Stopped. {advice}".strip())
+                handler.announced = True
+            raise
 
 
 @contextmanager

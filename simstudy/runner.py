@@ -21,7 +21,7 @@ from simstudy.engine.reuse import redo
 from simstudy.engine.reuse.processes import differs_from_a_worker
 from simstudy.engine.reuse.reconcile import Reconciler
 from simstudy.engine.schedule.backlog import Backlog
-from simstudy.engine.schedule.dispatch import RESUME, Dispatcher, OutOfTimeError
+from simstudy.engine.schedule.dispatch import Dispatcher, OutOfTimeError
 from simstudy.engine.schedule.missing import find_families, find_needs
 from simstudy.engine.schedule.pilot import Outputs, Pilot
 from simstudy.engine.worker.tasks import Outcome, Task
@@ -322,9 +322,5 @@ class Runner(ExitStack):
             )
             self.workers.leave_this_process()
 
-    def _finish(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: Any
-    ) -> None:
+    def _finish(self, kind: type[BaseException] | None, *_: object) -> None:
         self.ledger.close(time.monotonic() - self.began, finished=kind is None)
-        if isinstance(error, KeyboardInterrupt):
-            say(f"Stopped. {RESUME}")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from simstudy import interrupts
 from simstudy.arrays import IntArray
 from simstudy.blueprint import Blueprint
 from simstudy.console import say
@@ -15,7 +16,7 @@ from simstudy.design.choices import parse_methods
 from simstudy.design.spellings import History
 from simstudy.engine.ledger import SharedScratchError
 from simstudy.engine.reuse.reconcile import NotTheSameSettingError
-from simstudy.engine.schedule.dispatch import OutOfTimeError
+from simstudy.engine.schedule.dispatch import RESUME, OutOfTimeError
 from simstudy.engine.schedule.progress import duration
 from simstudy.imports import import_quickly
 from simstudy.notifying import OUT_OF_TIME, Notice
@@ -56,7 +57,8 @@ def with_a_runner(
         if options.shard and not agreements.propose(blueprint.design.speller.spellings):
             continue
         try:
-            return job(Runner(blueprint, counts.copy(), store, options, began))
+            with interrupts.announced(RESUME):
+                return job(Runner(blueprint, counts.copy(), store, options, began))
         except NotTheSameSettingError:
             exact_only = True
         except SharedScratchError as error:

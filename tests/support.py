@@ -1,6 +1,7 @@
 """Small studies, and ways to run them in real processes."""
 
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -56,6 +57,17 @@ def write(path, text):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(textwrap.dedent(text), encoding="utf-8")
     return path
+
+
+def signal_before(monkeypatch, name, number=signal.SIGTERM):
+    """Have a signal come whenever the function with this dotted name is called."""
+    function = pkgutil.resolve_name(name)
+
+    def signalling(*arguments, **options):
+        signal.raise_signal(number)
+        return function(*arguments, **options)
+
+    monkeypatch.setattr(name, signalling)
 
 
 def n_computed(said):

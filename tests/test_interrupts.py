@@ -9,8 +9,9 @@ import pytest
 import simstudy
 from simstudy import interrupts, running
 from simstudy.cli import main
+from simstudy.engine.schedule.dispatch import RESUME
 from simstudy.imports import import_quickly
-from tests.support import cli, write
+from tests.support import cli, signal_before, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
 
@@ -56,7 +57,9 @@ def test_a_signal_that_is_swallowed_or_disguised(quick, monkeypatch, capsys, pla
     command = ["run", "s.py", "--workers", "0", "--replications", "3", "--out", "out"]
     monkeypatch.setenv("PLACE", place)
     assert main(command) == 130
-    assert "Error" not in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "Error" not in said
+    assert said.count("Stopped.") == 1
     monkeypatch.delenv("PLACE")
     assert main(command) == 0
     assert simstudy.open("out").failures.empty
@@ -74,6 +77,35 @@ def test_a_disguised_signal_between_tasks_is_a_stop(quick, monkeypatch, capsys):
         study.run(3, workers=0, out="out")
     assert "Stopped." in capsys.readouterr().err
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+
+RUN = "run s.py --workers 0 --replications 3 --out out"
+SOLVE = "solve s.py n --between 1 9 --target average=5 --tolerance 0.5 --workers 0"
+WORKING = "simstudy.engine.schedule.dispatch.Dispatcher.work_through"
+
+
+@pytest.mark.parametrize(
+    ("command", "place", "keeps_work"),
+    [
+        (RUN, "simstudy.loading.load", False),
+        (RUN, WORKING, True),
+        (RUN, "simstudy.results.Results.report", True),
+        (SOLVE, "simstudy.solving.solved.Solved.save", True),
+        ("plan s.py", WORKING, False),
+        ("export out draw --out sets", "simstudy.loading.load", False),
+        ("verify out --workers 0", WORKING, False),
+        ("archive out a.zip", "zipfile.ZipFile.write", False),
+        ("status out", "simstudy.store.store.Store.read_manifest", False),
+    ],
+)
+def test_a_stop_is_told_once_and_truly(quick, monkeypatch, capsys, command, place, keeps_work):
+    write(quick / "s.py", STUDY.format("pass"))
+    assert main(RUN.split()) == 0
+    capsys.readouterr()
+    signal_before(monkeypatch, place)
+    assert main(command.split()) == 130
+    told = [line for line in capsys.readouterr().err.splitlines() if "Stopped" in line]
+    assert told == [f"Stopped. {RESUME}" if keeps_work else "Stopped."]
 
 
 def test_an_import_is_finished_first(here, monkeypatch, ctrl_c):

@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     gc.set_threshold(100_000, 50, 100)  # The default spends a sixth of a short run on collecting.
     try:
-        with interrupts.handled(), warnings.catch_warnings():
+        with interrupts.announced(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             status = app(arguments, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:
