@@ -90,14 +90,20 @@ def recognised() -> Iterator[None]:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """Finish something that cannot be left half done, such as an import or a cluster's start."""
+    """Finish something that cannot be left half done, such as an import or a cluster's start.
+
+    A signal that comes meanwhile is raised at the end of the outermost. One that came before is
+    not raised again, so that tidying up after it hides no other error.
+    """
     with _installing() as handler:
-        before, handler.deferring = handler.deferring, True
+        was_deferring, had_come = handler.deferring, handler.received
+        handler.deferring = True
         try:
             yield
         finally:
-            handler.deferring = before
-            check()
+            handler.deferring = was_deferring
+            if handler.received and not (had_come or was_deferring):
+                raise KeyboardInterrupt
 
 
 @contextmanager

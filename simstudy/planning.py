@@ -1,11 +1,9 @@
 """Estimate what a whole run will need, from a sample of its work."""
 
 import math
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from simstudy.engine.schedule.progress import duration
 from simstudy.engine.worker.tasks import Task
 from simstudy.options import Options
 from simstudy.runner import Runner
+from simstudy.scratch import scratch_folder
 from simstudy.store.rows import Rows
 from simstudy.store.segments import write_segment
 from simstudy.store.store import Store
@@ -59,15 +58,15 @@ def make_plan(
 ) -> Plan:
     options = Options(methods=methods).in_one_sandbox()  # Its memory can be measured.
     with (
-        tempfile.TemporaryDirectory(prefix="simstudy-") as scratch,
-        Runner(blueprint, counts, Store(Path(scratch)), options) as runner,
+        scratch_folder() as scratch,
+        Runner(blueprint, counts, Store(scratch), options) as runner,
     ):
         backlog = runner.backlog(counts)
         units = backlog.units.copy()
         runner.compute(counts, pilot_only=True)
         warm_up = min(time.monotonic() - runner.began, _LONGEST_WARM_UP)  # Imports and compiling.
         rows = _sample(runner, backlog)
-        on_disk = sum(write_segment(Path(scratch), "", 0, each).stat().st_size for each in rows)
+        on_disk = sum(write_segment(scratch, "", 0, each).stat().st_size for each in rows)
         memory = runner.workers.local.peak_memory
     if others := runner.subset.others:
         overview = overview | {

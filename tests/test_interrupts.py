@@ -11,6 +11,7 @@ from simstudy import interrupts, running
 from simstudy.cli import main
 from simstudy.engine.schedule.dispatch import RESUME
 from simstudy.imports import import_quickly
+from simstudy.scratch import scratch_folder
 from tests.support import cli, signal_before, write
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
@@ -80,7 +81,7 @@ def test_a_disguised_signal_between_tasks_is_a_stop(quick, monkeypatch, capsys):
 
 
 RUN = "run s.py --workers 0 --replications 3 --out out"
-SOLVE = "solve s.py n --between 1 9 --target average=5 --tolerance 0.5 --workers 0"
+SOLVE = "solve s.py n --between 1 9 --target average=50 --workers 0"
 WORKING = "simstudy.engine.schedule.dispatch.Dispatcher.work_through"
 
 
@@ -93,7 +94,7 @@ WORKING = "simstudy.engine.schedule.dispatch.Dispatcher.work_through"
         (SOLVE, "simstudy.solving.solved.Solved.save", True),
         ("plan s.py", WORKING, False),
         ("export out draw --out sets", "simstudy.loading.load", False),
-        ("verify out --workers 0", WORKING, False),
+        ("verify out --workers 0", "simstudy.engine.schedule.dispatch.Dispatcher.execute", False),
         ("archive out a.zip", "zipfile.ZipFile.write", False),
         ("status out", "simstudy.store.store.Store.read_manifest", False),
     ],
@@ -129,6 +130,43 @@ def test_only_a_second_ctrl_c_cuts_tidying_up_short(ctrl_c):
     assert survived == [signal.SIGTERM, signal.SIGTERM]
 
 
+def test_a_deferred_signal_waits_for_the_outermost():
+    reached = []
+
+    def two_steps():
+        with interrupts.deferred():
+            signal.raise_signal(signal.SIGTERM)
+        reached.append("the end")
+
+    with pytest.raises(KeyboardInterrupt), interrupts.deferred():
+        two_steps()
+    assert reached
+
+
+def test_a_signal_does_not_cut_the_removal_of_a_scratch_folder_short(tmp_path, monkeypatch):
+    signal_before(monkeypatch, "os.unlink")
+    with pytest.raises(KeyboardInterrupt), scratch_folder(within=tmp_path) as scratch:
+        (scratch / "file").touch()
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stop_while_a_workers_sandbox_starts_leaves_no_temporary_file(quick):
+    # A Dask worker's child stops the run once its marks exist, and hangs before it takes them.
+    hanging = """
+import sys, time
+if sys.orig_argv[-2:] == ["simstudy.engine.pools.serving", "child"]:
+    import pickle, psutil
+    pickle.load(sys.stdin.buffer), pickle.load(sys.stdin.buffer)
+    next(each for each in psutil.Process().parents() if "s.py" in each.cmdline()).terminate()
+    time.sleep(600)
+"""
+    write(quick / "sitecustomize.py", hanging)
+    write(quick / "s.py", STUDY.format("pass"))
+    (temporary := quick / "temporary").mkdir()
+    cli("run", "s.py", "--workers", 1, status=130, PYTHONPATH=str(quick), TMPDIR=str(temporary))
+    assert not list(temporary.iterdir())
+
+
 def test_a_failure_to_store_after_a_signal_is_not_hidden():
     def stop_on_a_full_disk():
         try:
@@ -136,7 +174,7 @@ def test_a_failure_to_store_after_a_signal_is_not_hidden():
         finally:
             raise simstudy.UnfinishedError("Make room")
 
-    with pytest.raises(simstudy.UnfinishedError), interrupts.handled():
+    with pytest.raises(simstudy.UnfinishedError), interrupts.handled(), scratch_folder():
         stop_on_a_full_disk()
 
 

@@ -2,10 +2,10 @@
 
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from simstudy.scratch import scratch_folder
 from simstudy.store.store import Store
 
 _NUMBA = "NUMBA_CACHE_DIR"
@@ -23,7 +23,7 @@ def leaving_no_caches(store: Store) -> Iterator[None]:
             from numba.core.config import reload_config
 
             undoing.callback(reload_config)
-            os.environ[_NUMBA] = undoing.enter_context(tempfile.TemporaryDirectory())
+            os.environ[_NUMBA] = str(undoing.enter_context(scratch_folder()))
             undoing.callback(os.environ.pop, _NUMBA)
             reload_config()
         yield

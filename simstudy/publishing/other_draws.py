@@ -5,7 +5,6 @@ the draws are the same and only some results differ, chance explains far less, s
 summaries of the same replications must agree within one SE.
 """
 
-import tempfile
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +22,7 @@ from simstudy.publishing.replications import USUAL_SECONDS, Recomputation
 from simstudy.publishing.subject import Subject
 from simstudy.publishing.verification import Verification
 from simstudy.runner import Runner
+from simstudy.scratch import scratch_folder
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 from simstudy.summary.measure import SECONDS
@@ -69,8 +69,8 @@ def compare_summaries(
     functions = subject.blueprint.binding.functions
     published = Recomputed(manifest, subject.store, functions).summary
     old = Recomputed(replace(manifest, replications=counts), subject.store, functions)
-    with tempfile.TemporaryDirectory() as scratch:
-        new = _run_anew(subject, manifest, counts, options, Path(scratch))
+    with scratch_folder() as scratch:
+        new = _run_anew(subject, manifest, counts, options, scratch)
         same_draws = _same_draws(old.stored, new.stored)
         anew = new.summary
     timed = {SECONDS, *replays.unsteady}

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import tempfile
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from simstudy.report.figures.tools import noted_tools
 from simstudy.report.folder import OutputFolder
 from simstudy.report.outputs import run_folder
 from simstudy.results import Results
+from simstudy.scratch import scratch_folder
 from simstudy.store.manifest import Manifest
 from simstudy.summary.stored import Stored
 from simstudy.words import first_few
@@ -84,8 +84,8 @@ def _made_again(subject: Subject, manifest: Manifest) -> tuple[Verification, set
     part = Verification("")
     functions = subject.blueprint.binding.functions if subject.today else None
     results = Recomputed(manifest, subject.store, functions)
-    with tempfile.TemporaryDirectory() as scratch:
-        results.folder = Path(scratch)
+    with scratch_folder() as scratch:
+        results.folder = scratch
         (results.folder / "store").mkdir()
         try:
             results.report()

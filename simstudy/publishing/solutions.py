@@ -1,8 +1,6 @@
 """Repeat a search for a setting on the stored replications, and compare its files."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +15,7 @@ from simstudy.publishing.outputs import compare_outputs
 from simstudy.publishing.subject import Subject, posed
 from simstudy.publishing.verification import Verification
 from simstudy.runner import Runner
+from simstudy.scratch import scratch_folder
 from simstudy.solving.asked import Asked
 from simstudy.solving.rounds import Rounds
 from simstudy.solving.solve import provenance
@@ -73,10 +72,10 @@ def check_solution(
         store.scan()  # That forgets the stand-ins.
 
     measure = reader.blueprint.binding.measures[question.measure]
-    with tempfile.TemporaryDirectory() as scratch:
-        solved = Solved(blueprint.name, asked.seed, Path(scratch), question, measure, rows, remarks)
+    with scratch_folder() as scratch:
+        solved = Solved(blueprint.name, asked.seed, scratch, question, measure, rows, remarks)
         solved.save(failures, provenance(question, tried, store))
-        settled = compare_outputs(store.folder.parent, Path(scratch), "solve", found)
+        settled = compare_outputs(store.folder.parent, scratch, "solve", found)
     methods = {
         name: replace(method, cells=[c and reader.stand_ins.get(c, c) for c in method.cells])
         for name, method in tried.methods.items()

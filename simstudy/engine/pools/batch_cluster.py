@@ -1,11 +1,9 @@
 """Start a private Dask scheduler in this process, with workers in a batch system's jobs."""
 
 import logging
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
-from pathlib import Path
 
 import dask.config
 from distributed import Client, Scheduler, Security, SpecCluster
@@ -14,6 +12,7 @@ from simstudy.engine.pools.batch_jobs import Jobs
 from simstudy.engine.pools.clusters import SCHEDULER_OPTIONS, SETTINGS, quiet
 from simstudy.engine.pools.profile import KEY_FILES, Profile
 from simstudy.errors import InputError
+from simstudy.scratch import scratch_folder
 
 
 @contextmanager
@@ -25,7 +24,7 @@ def batch_cluster(
     for folder in (profile.keys_folder, profile.logs):
         folder.mkdir(parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(prefix=".keys-", dir=profile.keys_folder) as keys,
+        scratch_folder(".keys-", profile.keys_folder) as keys,
         dask.config.set(SETTINGS),
         quiet(),
         _scheduler(profile, security) as cluster,
@@ -33,9 +32,9 @@ def batch_cluster(
     ):
         secrets = security.get_tls_config_for_role("worker")
         for flag, name in KEY_FILES.items():
-            (path := Path(keys) / name).touch(mode=0o600)
+            (path := keys / name).touch(mode=0o600)
             path.write_text(secrets[flag.replace("-", "_")], encoding="ascii")
-        script = partial(profile.script, cluster.scheduler_address, Path(keys))
+        script = partial(profile.script, cluster.scheduler_address, keys)
         with closing(Jobs(profile, script, say)) as jobs:
             yield client, jobs.tend
 

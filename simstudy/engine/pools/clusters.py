@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +20,7 @@ from distributed import Client, LocalCluster
 from simstudy import interrupts
 from simstudy.engine.pools.processes import kill_with_descendants, worker_environment
 from simstudy.errors import InputError
+from simstudy.scratch import scratch_folder
 
 LOOPBACK = "127.0.0.1:0"
 # TLS does not cover Dask's HTTP ports, so they stay on loopback and serve nothing.
@@ -43,8 +43,8 @@ def local_cluster(n_workers: int) -> Iterator[Client]:
     """Worker processes on loopback, which accept only this run's temporary credentials."""
     settings = SETTINGS | {"distributed.nanny.pre-spawn-environ": worker_environment()}
     with (
-        tempfile.TemporaryDirectory(prefix="simstudy-", ignore_cleanup_errors=True) as scratch,
-        dask.config.set(settings),
+        scratch_folder() as scratch,
+        dask.config.set(settings, temporary_directory=str(scratch)),
         _spawning_safely(),
         quiet(),
         _start_workers(n_workers, scratch) as cluster,
@@ -57,7 +57,7 @@ def local_cluster(n_workers: int) -> Iterator[Client]:
             cluster.sync(_close_nannies, cluster)
 
 
-def _start_workers(n_workers: int, scratch: str) -> LocalCluster:
+def _start_workers(n_workers: int, scratch: Path) -> LocalCluster:
     if sys.platform != "win32":
         resource_tracker.ensure_running()  # Its start would undo the block.
     with interrupts.blocked(signal.SIGINT):  # Until each has started, and ignores Ctrl-C.
@@ -69,7 +69,7 @@ def _start_workers(n_workers: int, scratch: str) -> LocalCluster:
             scheduler_kwargs=SCHEDULER_OPTIONS,
             worker_dashboard_address=None,
             memory_limit=0,  # Dask would pause a worker over its share, and wait for ever.
-            local_directory=scratch,
+            local_directory=str(scratch),
             preload=["simstudy.engine.pools.processes"],
             silence_logs=logging.CRITICAL,
         )

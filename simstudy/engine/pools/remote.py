@@ -31,11 +31,13 @@ class _Loaded:
         is_alone = worker.state.nthreads == 1 and worker.nanny is not None
         self._launcher = Launcher(shipment.packed, many=not is_alone)
         self._timeout = shipment.timeout
+        # A worker is killed with no time to tidy up, and then its own folder is removed for it.
+        self._folder = worker.local_directory
         self._sandboxes: dict[int, Sandbox] = {}
 
     def sandbox(self) -> Sandbox:
         if (thread := threading.get_ident()) not in self._sandboxes:
-            self._sandboxes[thread] = Sandbox(self._launcher, self._timeout)
+            self._sandboxes[thread] = Sandbox(self._launcher, self._timeout, self._folder)
         return self._sandboxes[thread]
 
     def close(self) -> None:

@@ -43,10 +43,15 @@ class _LostError(Exception):
 
 
 class Sandbox:
-    """A child process that is started on demand, and again whenever it dies."""
+    """A child process that is started on demand, and again whenever it dies.
 
-    def __init__(self, launcher: Launcher, timeout: float | None) -> None:
-        self._launcher = launcher
+    The file of its marks is made in `folder`, or else among the system's temporary files.
+    """
+
+    def __init__(
+        self, launcher: Launcher, timeout: float | None, folder: str | None = None
+    ) -> None:
+        self._launcher, self._folder = launcher, folder
         self._timeout = timeout
         self._child: _Child | None = None
         self._closed = False
@@ -102,7 +107,7 @@ class Sandbox:
 
     def _attempt(self, task: Task) -> Outcome:
         if self._child is None and not self._closed:
-            self._child = _Child(self._launcher)
+            self._child = _Child(self._launcher, self._folder)
         if self._child is None or self._closed:  # It may have been closed while the child started.
             self.close()
             raise UnfinishedError("The run was stopped.")
@@ -128,8 +133,9 @@ class Sandbox:
 class _Child:
     """One life of a sandbox's process."""
 
-    def __init__(self, launcher: Launcher) -> None:
-        handle, name = tempfile.mkstemp(prefix="simstudy-")
+    def __init__(self, launcher: Launcher, folder: str | None) -> None:
+        self._child = launcher.start()  # First, as a run that has been stopped refuses this.
+        handle, name = tempfile.mkstemp(prefix="simstudy-", dir=folder)
         self._path = Path(name)
         with os.fdopen(handle, "r+b") as file:
             file.truncate(MARKS_BYTES)
@@ -137,7 +143,6 @@ class _Child:
         self._marks[CALL] = IDLE
         self.peak_memory = 0
         self.label = new_label()
-        self._child = launcher.start()
         self._process = self._worker = self._child.process
         self._send((name, self.label))
         self._status: int | None = None
