@@ -3,6 +3,7 @@
 from collections import namedtuple
 from dataclasses import make_dataclass, replace
 from pathlib import Path
+from shutil import copytree
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,9 @@ import simstudy
 from simstudy import InputError, Study, measures
 from simstudy.cli import main
 from simstudy.exporting import datasets
+from simstudy.exporting.staging import staging
 from simstudy.options import Options
-from tests.support import mean_study, write
+from tests.support import mean_study, signal_before, write
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -214,17 +216,79 @@ def test_a_changed_file_is_neither_replaced_nor_removed(here, name):
     assert len(study.export("draw", "sets", replications=1)) == 2
 
 
-def test_an_export_that_was_cut_short_is_no_change(monkeypatch):
-    def stop_at_one_file(path, target, move=Path.replace):
-        if target.name == "draw_c1_r0.csv":
-            raise KeyboardInterrupt
+def exported(folder):
+    """All that is in a folder, but for its records."""
+    paths = (path for path in Path(folder).iterdir() if path.suffix != ".json")
+    return {path.name: path.is_file() and path.read_bytes() for path in paths}
+
+
+@pytest.fixture
+def old_and_new():
+    """The old export is in "sets", and `export_anew` gives the new one."""
+    mean_study(seed=1).export("draw", "sets", replications=3)
+    export_anew("new")
+    return exported("sets"), exported("new")
+
+
+def export_anew(out="sets"):
+    mean_study(seed=2).export("draw", out, replications=2)
+
+
+def before_each_move(monkeypatch, action):
+    def moving(path, target, move=Path.replace):
+        action(path)
         return move(path, target)
 
-    mean_study(seed=1).export("draw", "sets", replications=3)
+    monkeypatch.setattr(Path, "replace", moving)
+
+
+@pytest.mark.parametrize(
+    ("place", "is_replaced"),
+    [
+        ("simstudy.exporting.saved.Saved.compute", False),
+        ("simstudy.exporting.export.file_digest", False),
+        ("simstudy.exporting.export.swap", True),
+        ("shutil.rmtree", True),
+    ],
+)
+def test_a_stop_leaves_one_export_whole(old_and_new, monkeypatch, capsys, place, is_replaced):
+    capsys.readouterr()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "replace", stop_at_one_file)
-        mean_study(seed=2).export("draw", "sets", replications=4)
-    assert len(mean_study(seed=3).export("draw", "sets", replications=1)) == 2
+        signal_before(patch, place)
+        export_anew()
+    assert exported("sets") == old_and_new[is_replaced]
+    assert ("Wrote" in capsys.readouterr().err) == is_replaced
+
+
+def test_a_kill_leaves_no_index_over_a_part_and_is_mended(old_and_new, monkeypatch):
+    copies = []  # Of the folder, as a kill at each moment would leave it.
+    with monkeypatch.context() as patch:
+        before_each_move(patch, lambda _: copies.append(copytree("sets", f"{len(copies)}")))
+        export_anew()
+    monkeypatch.setattr("psutil.pid_exists", lambda _: False)
+    for copy in copies:
+        shown = {name: each for name, each in exported(copy).items() if name[0] != "."}
+        assert any(shown.items() <= whole.items() for whole in old_and_new)
+        assert shown in old_and_new or "index.csv" not in shown
+        export_anew(copy)
+        assert exported(copy) == old_and_new[1]
+
+
+def test_the_hidden_folder_of_a_living_export_is_left_to_it(here):
+    with staging(here / "sets") as scratch:
+        export_anew()
+        assert scratch.is_dir()
+
+
+def test_a_file_that_is_in_use_leaves_the_old_export_whole(old_and_new, monkeypatch):
+    def refuse(path):
+        if path == Path("sets/draw_c1_r0.csv"):
+            raise PermissionError  # As on Windows.
+
+    before_each_move(monkeypatch, refuse)
+    with pytest.raises(PermissionError, match=r"draw_c1_r0\.csv\. Close it"):
+        export_anew()
+    assert exported("sets") == old_and_new[0]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Tell which exported files have been changed since, as an index is when results are added."""
 
 import json
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from simstudy.atomic import replacing
@@ -34,14 +34,14 @@ def _read_digests(folder: Path) -> dict[str, list[str]]:
     return {}
 
 
-def move_in(scratch: Path, names: Iterable[str], folder: Path) -> None:
-    """Move new files into the folder. Wherever this stops, no file there passes for edited."""
+@contextmanager
+def expecting(digests: Mapping[str, str], folder: Path) -> Iterator[None]:
+    """Within this, new files come into the folder. Wherever it stops, none passes for edited."""
     known = _read_digests(folder)
-    new = {name: [file_digest(scratch / name)] for name in names}
-    _write_digests(folder, known | {name: [*known.get(name, ()), *new[name]] for name in new})
-    for name in new:
-        (scratch / name).replace(folder / name)
-    _write_digests(folder, known | new)
+    either = {name: [*known.get(name, ()), new] for name, new in digests.items()}
+    _write_digests(folder, known | either)
+    yield
+    _write_digests(folder, known | {name: [new] for name, new in digests.items()})
 
 
 def _write_digests(folder: Path, digests: Mapping[str, list[str]]) -> None:

@@ -1,7 +1,6 @@
 """Choose a step's data sets, and write them as files with an index."""
 
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,22 +9,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.atomic import PARTIAL_PREFIX
+from simstudy import interrupts
 from simstudy.blueprint import Blueprint
 from simstudy.console import say
 from simstudy.design.cells import Cell, Design
 from simstudy.design.choices import MOST_CHOSEN, parse_choice, parse_replications
+from simstudy.design.digest import file_digest
 from simstudy.design.grid import apart
 from simstudy.engine.reuse.same_data import check_same_data, check_same_files
 from simstudy.errors import InputError, suggest
 from simstudy.exporting import datasets
-from simstudy.exporting.edits import move_in, refuse_if_edited
+from simstudy.exporting.edits import expecting, refuse_if_edited
 from simstudy.exporting.saved import SAVER, Saved, Wanted, saver
 from simstudy.exporting.source import Source
+from simstudy.exporting.staging import INDEX, staging, swap
 from simstudy.report.csvfile import write_csv
 from simstudy.report.folder import OutputFolder
-
-INDEX = "index.csv"
 
 
 @dataclass(frozen=True)
@@ -47,10 +46,7 @@ class Export:
                 f'{self.out / INDEX} is not from an export of "{self.step}". Choose another folder.'
             )
         refuse_if_edited(self.out, folder.earlier)
-        # On the same disk, so that the files can be moved; and a mistake leaves no folder behind.
-        nearest = next(path for path in (self.out, *self.out.absolute().parents) if path.exists())
-        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=nearest) as name:
-            scratch = Path(name).absolute()
+        with interrupts.handled(), staging(self.out) as scratch:
             design = blueprint.design.with_method(saver(self.step, scratch, blueprint.design))
             wanted = self._wanted(design, source)
             saved = Saved(replace(blueprint, design=design), self.step, scratch)
@@ -59,13 +55,20 @@ class Export:
                 check_same_files(design, source.store, self.step, saved.inputs)
             index = self._write(design, wanted, saved, scratch)
             write_csv(index, scratch / INDEX)
-            files = [path.name for path in scratch.iterdir() if path.suffix != ".pickle"]
-            refuse_if_edited(self.out, folder.earlier)  # Again, as hours may have passed.
-            folder.claim(files)
-            move_in(scratch, files, self.out)
-        folder.remove_stale()
-        say(f'Wrote {len(files) - 1:,} file(s) of "{self.step}". See {self.out / INDEX}')
+            self._put_in_place(scratch, folder)
         return index
+
+    def _put_in_place(self, scratch: Path, folder: OutputFolder) -> None:
+        """A stop leaves the earlier export whole, or waits until the new one is."""
+        files = [path.name for path in scratch.iterdir() if path.suffix != ".pickle"]
+        digests = {name: file_digest(scratch / name) for name in files}
+        refuse_if_edited(self.out, folder.earlier)  # Again, as hours may have passed.
+        with interrupts.deferred():
+            folder.claim(files)
+            with expecting(digests, self.out):
+                swap(scratch, files, self.out, folder.earlier)
+            folder.remove_stale()
+            say(f'Wrote {len(files) - 1:,} file(s) of "{self.step}". See {self.out / INDEX}')
 
     def _check(self, design: Design) -> None:
         steps = [name for name, node in design.nodes.items() if not node.step.recorded]

@@ -37,7 +37,8 @@ def find_obsolete(store: Store) -> tuple[list[Path], Counter[str]]:
         for span in (span for spans in stored.values() for span in spans):
             if span.segment.path not in live:
                 rows[span.segment.method] += span.stop - span.start
-    partial = store.folder.parent.rglob(f"{PARTIAL_PREFIX}*")
+    # A folder with such a name is an export's, which the next export there removes.
+    partial = filter(Path.is_file, store.folder.parent.rglob(f"{PARTIAL_PREFIX}*"))
     paths = [
         *sorted(store.segments.keys() - live),
         *store.folder.glob("damaged/*.damaged"),
