@@ -1,6 +1,7 @@
 """The study's folder, and the names that files go by however their paths are typed."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -54,6 +55,13 @@ class StudyFolder:
     def locate(self, name: str) -> Path:
         """The file that the store names so."""
         return normal(self.path / name)
+
+    def from_here(self, name: str) -> str:
+        """The path to show for that file: one that is right from the working folder."""
+        if not Path(name).is_absolute():
+            with suppress(ValueError):  # On Windows, no relative path leads to another drive.
+                return os.path.relpath(self.locate(name))
+        return str(self.locate(name))
 
     @cached_property
     def _prefixes(self) -> list[str]:

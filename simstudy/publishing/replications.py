@@ -1,7 +1,7 @@
 """Recompute a sample of stored replications, spread over all cells."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, zip_longest
 
 from simstudy.console import say
@@ -90,12 +90,15 @@ class Recomputation:
                 rechecker.replay(blocks, to_the_end=True)
                 verdicts[method] = rechecker.verdict
         # A call that lacks its data has recomputed nothing, and so has shown no difference.
-        self._account([v for method, v in verdicts.items() if not self._lacking_files(method, v)])
+        without_data = {m: v for m, v in verdicts.items() if self._lacks_data(m, v)}
+        self._ask_for_data(without_data)
+        self._account([v for method, v in verdicts.items() if method not in without_data])
         self.cpus = {cpu for verdict in verdicts.values() for cpu in verdict.present_cpus}
         if not any(verdict.compared for verdict in verdicts.values()):
             found.obstacles.append("no replication was recomputed, as the study has none stored.")
         for method, verdict in verdicts.items():
-            self._judge(method, verdict)
+            if method not in without_data:
+                self._judge(method, verdict)
         for method in subject.strangers:
             found.differences.append(
                 f'the folder has results of "{method}" under settings that the study does not give '
@@ -183,9 +186,7 @@ class Recomputation:
         if verdict.unsteady:
             names = first_few(sorted(verdict.unsteady))
             found.left_out.append(f'what does not repeat from call to call in "{method}" ({names})')
-        if lacking := self._lacking_files(method, verdict):
-            found.obstacles.append(f'"{method}" {lacking}')
-        elif differing and not edit and not unexplained:
+        if differing and not edit and not unexplained:
             self.excused[method] = differing
         elif differing:
             why = f" Since the run, {edit}." if edit else ""
@@ -199,22 +200,38 @@ class Recomputation:
                 f'Edited: "{method}" is not as it was run ({edit}). The sample shows no effect.'
             )
 
-    def _lacking_files(self, method: str, verdict: Verdict) -> str | None:
-        """The missing files that explain why a method's replays differ."""
+    def _lacks_data(self, method: str, verdict: Verdict) -> bool:
+        """Whether a file that is not there explains why a method's replays differ."""
         if not (verdict.differences or verdict.other_cpu):
-            return None
-        subject = self._subject
+            return False
+        is_lost = verdict.not_found and method not in self._subject.edits
+        return bool(is_lost or self._missing_files(method))
+
+    def _missing_files(self, method: str) -> set[str]:
+        subject, folder = self._subject, self._program.folder
         cells = (cell for cell in subject.jobs if cell.method == method)
         read = {name for cell in cells for name in subject.store.files_read(cell)}
-        locate = self._program.folder.locate
-        if missing := sorted(name for name in read if not locate(name).is_file()):
-            return f"needs {first_few(missing)}, which is missing. Ask the author for it."
-        if verdict.not_found and method not in subject.edits:
-            return (
-                f"cannot find a file ({verdict.not_found}). Run this in the folder that the study "
+        return {folder.from_here(name) for name in read if not folder.locate(name).is_file()}
+
+    def _ask_for_data(self, verdicts: Mapping[str, Verdict]) -> None:
+        """Name each file once, however many methods rest on it."""
+        missing, errors = set[str](), set[str | None]()
+        for method, verdict in verdicts.items():
+            if files := self._missing_files(method):
+                missing |= files
+            else:
+                errors.add(verdict.not_found)
+        if missing:
+            verb, it = ("is", "it") if len(missing) == 1 else ("are", "them")
+            self._found.add_obstacle(
+                f"the study needs {first_few(sorted(missing))}, which {verb} missing. Ask the "
+                f"author for {it}."
+            )
+        for error in sorted(filter(None, errors)):
+            self._found.add_obstacle(
+                f"the study cannot find a file ({error}). Run this in the folder that the study "
                 "was run in."
             )
-        return None
 
     def _has_moved(self, difference: Difference) -> bool:
         """Whether it is a difference of value, in rows that other libraries computed."""

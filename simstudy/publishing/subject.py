@@ -120,14 +120,15 @@ class Subject:
     @cached_property
     def edits(self) -> dict[str, str]:
         """For each method whose code or data are not those of the run, what has changed."""
-        changes, edits = Changes(self.blueprint.design, self.store), {}
+        show = self.blueprint.design.program.folder.from_here
+        changes, edits = Changes(self.blueprint.design, self.store, show), {}
         changed_files = set(changes.files())
         for cell, job in self.jobs.items():
             is_known = cell.fingerprint in self.store.fingerprints(job.cell)
             if not is_known and not changes.may_be_harmless(job, cell.fingerprint):
                 edits[cell.method] = changes.explain(cell.method, cell.fingerprint)
             elif read := changed_files & self.store.files_read(cell):
-                edits[cell.method] = f"{first_few(sorted(read))} changed"
+                edits[cell.method] = f"{first_few(sorted(map(show, read)))} changed"
         return edits
 
     @cached_property

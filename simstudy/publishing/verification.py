@@ -49,6 +49,11 @@ class Verification:
     def passed(self) -> bool:
         return not self.differences and not self.obstacles
 
+    def add_obstacle(self, sentence: str) -> None:
+        """Once, though a run and a search in one folder may both meet it."""
+        if sentence not in self.obstacles:
+            self.obstacles.append(sentence)
+
     def include(self, part: "Verification") -> None:
         """Take over the sentences on a part that was checked by itself."""
         self.checked += part.checked

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -19,14 +20,27 @@ def draw(rng, n):
 """
 
 
-@pytest.mark.usefixtures("quick")
-def test_a_project_under_another_name_is_not_edited(here, monkeypatch):
+@pytest.fixture
+def moved(quick, here, monkeypatch):
+    """The working folder is a copy of a project, under another name."""
     write(here / "thesis/code/shifted.py", STUDY)
     write(here / "thesis/shift.txt", "1")
     monkeypatch.chdir(here / "thesis")
     simstudy.load("code/shifted.py").run(5, out="out", workers=0)
     monkeypatch.chdir(shutil.copytree(here / "thesis", here / "study"))
+
+
+def test_a_project_under_another_name_is_not_edited(moved):
     found = verify()
     assert found.verdict == "agrees"
     assert "Edited" not in repr(found)
     assert simstudy.load("code/shifted.py").run(5, out="out", workers=0).finished
+
+
+def test_a_data_file_is_named_from_the_working_folder(moved, monkeypatch):
+    write(Path("shift.txt"), "2")
+    assert "Since the run, shift.txt changed." in repr(verify())
+    Path("shift.txt").unlink()
+    assert "needs shift.txt, which" in repr(verify())
+    monkeypatch.chdir("..")
+    assert f"needs {Path('study/shift.txt')}, which" in repr(verify("study/out"))

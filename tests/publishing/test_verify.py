@@ -189,7 +189,8 @@ def test_missing_data_leave_the_check_incomplete(store_alone, capsys):
     Path("scale.txt").unlink()
     assert main(["verify", "out", "--workers", "0", "--sample", "4"]) == 3
     said = capsys.readouterr().out
-    assert '"average" needs scale.txt, which is missing' in said
+    assert said.count("Could not check") == 1
+    assert "the study needs scale.txt, which is missing" in said
     assert "calls differed" not in said
     assert "none stored" not in said
     assert verify().n_recomputed == 0

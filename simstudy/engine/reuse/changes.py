@@ -1,5 +1,7 @@
 """Stored results that other code made: find them, say what changed, and whether it may matter."""
 
+from collections.abc import Callable
+
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.design.digest import digest, file_digest
 from simstudy.engine.reuse.format_1 import seems_unedited
@@ -11,10 +13,10 @@ from simstudy.words import first_few
 
 
 class Changes:
-    """Between today's design and a store."""
+    """Between today's design and a store. `show` gives a file's name in an explanation."""
 
-    def __init__(self, design: Design, store: Store) -> None:
-        self._design, self._store = design, store
+    def __init__(self, design: Design, store: Store, show: Callable[[str], str] = str) -> None:
+        self._design, self._store, self._show = design, store, show
         self._numbers = {record.writer: record.number for record in store.records}
         self._explanations: dict[tuple[str, str], str] = {}
         self._records = {key: record for record in store.records for key in record.code}
@@ -72,7 +74,7 @@ class Changes:
         files = [name for name, now in named if now and writer.files.get(name, now) != now]
         if not files and not names:
             return "its labels, or a file, array or function among its settings, changed"
-        return f"{first_few(dict.fromkeys([*files, *names]))} changed"
+        return f"{first_few(dict.fromkeys([*map(self._show, files), *names]))} changed"
 
     def files(self) -> dict[str, str]:
         """The present digest of each input file that has changed. One that is gone has not."""
