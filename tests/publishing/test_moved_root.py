@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import simstudy
-from tests.publishing.studies import verify
+from tests.publishing.studies import edit, verify
 from tests.support import write
 
 STUDY = """
@@ -44,3 +44,10 @@ def test_a_data_file_is_named_from_the_working_folder(moved, monkeypatch):
     assert "needs shift.txt, which" in repr(verify())
     monkeypatch.chdir("..")
     assert f"needs {Path('study/shift.txt')}, which" in repr(verify("study/out"))
+
+
+def test_a_path_counts_among_the_edits_only_if_it_was_typed_anew(moved):
+    edit("code/shifted.py", "n * rng", "2 * n * rng")
+    assert "Since the run, draw changed." in repr(verify())
+    edit("code/shifted.py", "parents[1]", "parents[1] / 'code' / '..'")
+    assert "Since the run, ROOT, draw changed." in repr(verify())

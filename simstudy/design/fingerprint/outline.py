@@ -35,11 +35,14 @@ class Outline(Reach):
     vague
         The parts that hold names in some order, or an object of xarray or of simstudy. The empty
         name stands for the value itself.
+    located
+        The parts that hold an absolute path, and so may change when the project is moved.
     """
 
     def __init__(self, packages: frozenset[str], folder: StudyFolder, *, any_order: bool) -> None:
         super().__init__(packages, folder)
         self.vague: set[str] = set()
+        self.located: set[str] = set()
         self._any_order = any_order
         self._within = [""]
 
@@ -53,6 +56,7 @@ class Outline(Reach):
 
     def _atom(self, value: object) -> str:
         if isinstance(value, str) and os.path.isabs(value):  # noqa: PTH117  (It is quicker.)
+            self.located.add(self._within[-1])
             # Where a file lies is no part of it, and nor is the name of the project's folder.
             is_above = self._folder is not None and self._folder.lies_in(Path(value))
             return repr("" if is_above else Path(value).name)

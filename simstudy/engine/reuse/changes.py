@@ -1,9 +1,10 @@
 """Stored results that other code made: find them, say what changed, and whether it may matter."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from simstudy.design.cells import Cell, Design, Job
 from simstudy.design.digest import digest, file_digest
+from simstudy.design.fingerprint.source import assignments
 from simstudy.engine.reuse.format_1 import seems_unedited
 from simstudy.errors import InputError
 from simstudy.store.manifest import Manifest
@@ -74,7 +75,22 @@ class Changes:
         files = [name for name, now in named if now and writer.files.get(name, now) != now]
         if not files and not names:
             return "its labels, or a file, array or function among its settings, changed"
-        return f"{first_few(dict.fromkeys([*map(self._show, files), *names]))} changed"
+        moved = self._moved(method, record)
+        edited = [*map(self._show, files), *(name for name in names if name not in moved)]
+        # If nothing else has changed, such a path may well lead somewhere new.
+        return f"{first_few(dict.fromkeys(edited or names))} changed"
+
+    def _moved(self, method: str, record: RunRecord) -> set[str]:
+        """The constants that hold an absolute path, as from `__file__`, and are typed as before."""
+        program = self._design.program
+        outlines = (program.in_outline.steps[step] for step in program.nodes[method].lineage)
+        now, then = program.sources.values(), record.source.values()
+        return {
+            name
+            for outline in outlines
+            for name in outline.located
+            if (typed := _typed(name, now)) and typed == _typed(name, then)
+        }
 
     def files(self) -> dict[str, str]:
         """The present digest of each input file that has changed. One that is gone has not."""
@@ -107,6 +123,11 @@ class Changes:
 
     def _record_of(self, method: str, fingerprint: str) -> RunRecord | None:
         return self._records.get(_code_key(method, fingerprint))
+
+
+def _typed(name: str, texts: Iterable[str]) -> list[str]:
+    """The statements that assign a name in some modules."""
+    return sorted(each for text in texts for each in assignments(text).get(name, ()))
 
 
 def _code_key(method: str, fingerprint: str) -> str:
