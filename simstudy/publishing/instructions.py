@@ -8,7 +8,6 @@ from posixpath import relpath
 
 from simstudy.publishing.layout import Layout, Sources
 from simstudy.publishing.subject import Subject
-from simstudy.solving.asked import is_of_a_search, read_question
 
 R_SCRIPT, DATA_LIST = "install-packages.R", "data-files.sha256"
 _R_PACKAGE = "R package "
@@ -22,7 +21,7 @@ def readme(
     remarks: Sequence[str],
 ) -> str:
     """`data` says of each data file whether it is included."""
-    manifest, overview = sources.subject.manifest, sources.subject.manifest.overview()
+    manifest = sources.subject.manifest
     python = ".".join(platform.python_version_tuple()[:2])
     results, study = (relpath(each, layout.working) for each in (layout.results, layout.study))
     if sources.is_first:
@@ -32,9 +31,8 @@ def readme(
     lines = [
         f"# {manifest.name}",
         "",
-        f"A Monte Carlo simulation study with its results. Conditions: {overview['Conditions']}. "
-        f"Replications: {overview['Replications']}. Methods: {overview['Methods']}. Seed: "
-        f"{manifest.seed}. The study is `{layout.study}`, with its results in `{layout.results}`.",
+        f"A Monte Carlo simulation study with its results. {_design(sources.subject)} The study is "
+        f"`{layout.study}`, with its results in `{layout.results}`.",
         "",
         "## Rebuild the environment and verify",
         "",
@@ -81,10 +79,25 @@ def readme(
     return "\n".join([*lines, ""])
 
 
+def _design(subject: Subject) -> str:
+    """What was run or searched, in a few sentences."""
+    manifest, overview = subject.manifest, subject.manifest.overview()
+    size = f"Conditions: {overview['Conditions']}. Replications: {overview['Replications']}."
+    if asked := subject.search:
+        n_conditions = len({tuple(at[:-1]) for at in manifest.conditions.positions.tolist()})
+        size = (
+            f"It is a search for the {asked.setting} at which {asked.measure} is {asked.target:g}. "
+            f"Conditions: {n_conditions:,}. Points that the search tried, each a condition at one "
+            f"value of {asked.setting}: {overview['Conditions']}. Replications at a point: "
+            f"{overview['Replications']}."
+        )
+    return f"{size} Methods: {overview['Methods']}. Seed: {manifest.seed}."
+
+
 def _rerun(subject: Subject, study: str) -> list[str]:
     """The words of the command that gives the folder's results."""
-    manifest, asked = subject.manifest, read_question(subject.store)
-    if asked is not None and is_of_a_search(manifest, asked):
+    manifest = subject.manifest
+    if asked := subject.search:
         low, high, unit = asked.axis
         ends = [int(end) if unit else end for end in (low, high)]
         words = ["solve", study, asked.setting, "--between", *ends, "--tolerance", asked.tolerance]

@@ -1,6 +1,7 @@
 """Make a folder's summary, tables and figures again elsewhere, and compare them with its own."""
 
 import base64
+import copy
 import json
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +14,12 @@ from simstudy.publishing.subject import Subject
 from simstudy.publishing.verification import Verification
 from simstudy.report.description.drafts import DRAFT
 from simstudy.report.figures.tools import noted_tools
-from simstudy.report.folder import OutputFolder
+from simstudy.report.folder import REPORT, OutputFolder
 from simstudy.report.outputs import run_folder
 from simstudy.results import Results
 from simstudy.scratch import scratch_folder
 from simstudy.store.manifest import Manifest
+from simstudy.store.store import Store
 from simstudy.summary.stored import Stored
 from simstudy.words import first_few
 
@@ -48,6 +50,20 @@ def recorded_outputs(folder: Path, command: str) -> set[str]:
 def has_run_outputs(folder: Path) -> bool:
     summaries = (folder / name for name in ("summary.nc", "summary.csv"))
     return bool(recorded_outputs(folder, "run")) or any(map(Path.exists, summaries))
+
+
+def as_known_to(page: str, store: Store) -> Store:
+    """The store without the records of later runs than the last that one of its pages lists.
+
+    A run and a search may share a folder, and neither writes the other's page again.
+    """
+    path = store.folder.parent / page
+    text = path.read_bytes() if path.is_file() else b""
+    listed = [k for k, each in enumerate(store.records) if f"({each.writer})".encode() in text]
+    earlier = copy.copy(store)
+    if listed:
+        earlier.records = store.records[: listed[-1] + 1]
+    return earlier
 
 
 def check_run_outputs(subject: Subject, found: Verification) -> set[str]:
@@ -83,7 +99,7 @@ def _made_again(subject: Subject, manifest: Manifest) -> tuple[Verification, set
     """How a folder's outputs compare with those that a manifest gives, and which files that is."""
     part = Verification("")
     functions = subject.blueprint.binding.functions if subject.today else None
-    results = Recomputed(manifest, subject.store, functions)
+    results = Recomputed(manifest, as_known_to(REPORT, subject.store), functions)
     with scratch_folder() as scratch:
         results.folder = scratch
         (results.folder / "store").mkdir()

@@ -156,9 +156,11 @@ class Recomputation:
         outcome = f"{count} differed beyond rounding"
         if largest or not differing:  # A call that now fails has no value to compare.
             outcome += f"; the largest difference in a value is {largest:.2g}"
+        title = "Replications"
+        if subject.asked:  # The folder may hold both.
+            title += " of the search" if subject.search else " of the run"
         found.checked.append(
-            f"Replications: {n_done:,} of {n_stored:,} recomputed, {self._spread(blocks)}. "
-            f"{outcome}."
+            f"{title}: {n_done:,} of {n_stored:,} recomputed, {self._spread(blocks)}. {outcome}."
         )
         n_lost = sum(len(at) for _, at, note in read_notes(shown) if note.error in NEVER_REPLAYED)
         if n_lost:
@@ -172,8 +174,9 @@ class Recomputation:
             any(cell and cell[:2] in met for cell in own) for own in zip(*cells, strict=True)
         )
         n_methods = len({method for method, _ in met}.intersection(manifest.visible))
+        places = "points" if self._subject.search else "conditions"
         return (
-            f"in {n_conditions:,} of {len(manifest):,} conditions and {n_methods:,} of "
+            f"in {n_conditions:,} of {len(manifest):,} {places} and {n_methods:,} of "
             f"{len(manifest.visible):,} methods"
         )
 

@@ -11,7 +11,7 @@ from simstudy.design.cells import Cell
 from simstudy.engine.reuse.changes import Changes
 from simstudy.errors import InputError
 from simstudy.options import Options
-from simstudy.publishing.outputs import compare_outputs
+from simstudy.publishing.outputs import as_known_to, compare_outputs
 from simstudy.publishing.subject import Subject, posed
 from simstudy.publishing.verification import Verification
 from simstudy.runner import Runner
@@ -19,7 +19,7 @@ from simstudy.scratch import scratch_folder
 from simstudy.solving.asked import Asked
 from simstudy.solving.rounds import Rounds
 from simstudy.solving.solve import provenance
-from simstudy.solving.solved import Solved
+from simstudy.solving.solved import PAGE, Solved
 from simstudy.store.store import Store
 from simstudy.study import Study
 from simstudy.summary.counts import tally_notes
@@ -74,7 +74,7 @@ def check_solution(
     measure = reader.blueprint.binding.measures[question.measure]
     with scratch_folder() as scratch:
         solved = Solved(blueprint.name, asked.seed, scratch, question, measure, rows, remarks)
-        solved.save(failures, provenance(question, tried, store))
+        solved.save(failures, provenance(question, tried, as_known_to(PAGE, store)))
         settled = compare_outputs(store.folder.parent, scratch, "solve", found)
     methods = {
         name: replace(method, cells=[c and reader.stand_ins.get(c, c) for c in method.cells])

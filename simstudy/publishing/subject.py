@@ -77,6 +77,16 @@ class Subject:
         return cls(store, manifest, blueprint, is_aligned=False)
 
     @cached_property
+    def asked(self) -> Asked | None:
+        """The last question that was solved in the folder."""
+        return read_question(self.store)
+
+    @property
+    def search(self) -> Asked | None:
+        """That question, if the manifest's conditions are the points that its search tried."""
+        return self.asked if self.asked and is_of_a_search(self.manifest, self.asked) else None
+
+    @cached_property
     def counts(self) -> dict[Cell, int]:
         """The replications that are asked of each stored cell."""
         counts: dict[Cell, int] = {}

@@ -104,7 +104,7 @@ def _check_segments(store: Store, found: Verification) -> None:
 def _check_outputs(chosen: Chosen, found: Verification) -> tuple[list[Subject], set[str]]:
     """Of a run and of a search. Returns the results behind them, and the files dealt with."""
     study, subject = chosen.study, chosen.subject
-    subjects, settled, asked = [subject], set[str](), read_question(subject.store)
+    subjects, settled, asked = [subject], set[str](), subject.asked
     if has_run_outputs(subject.store.folder.parent):
         settled |= check_run_outputs(subject, found)
     elif asked is None:

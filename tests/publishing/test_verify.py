@@ -311,24 +311,27 @@ def test_batches_that_the_replications_do_not_fill(quick):
     assert (found.verdict, found.n_recomputed, found.n_stored) == ("agrees", 60, 60)
 
 
+WITH_RMSE = PLAIN + 'study.measure("rmse", measures.rmse("estimate"), truth=0)\n'
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    blank = {".png": bytes(24), ".pdf": b""}
+    monkeypatch.setattr("simstudy.report.figures.style.render", lambda *_: blank)
+
+
+def solve():
+    study = simstudy.load(write(Path("means.py"), WITH_RMSE))
+    question = {"between": (5, 200), "measure": "rmse", "target": 0.2, "tolerance": 0.2}
+    return study.solve("n", **question, seed=1, out="out", workers=0)
+
+
 @pytest.mark.parametrize("beside_a_run", [False, True])
-def test_a_solution(here, beside_a_run, monkeypatch):
+def test_a_solution(here, beside_a_run, request):
     if beside_a_run:  # The other case draws the real figure.
-        blank = {".png": bytes(24), ".pdf": b""}
-        monkeypatch.setattr("simstudy.report.figures.style.render", lambda *_: blank)
-    text = PLAIN + 'study.measure("rmse", measures.rmse("estimate"), truth=0)\n'
-    if beside_a_run:
-        run(text)
-    simstudy.load(write(here / "means.py", text)).solve(
-        "n",
-        between=(5, 200),
-        measure="rmse",
-        target=0.2,
-        tolerance=0.2,
-        seed=1,
-        out="out",
-        workers=0,
-    )
+        request.getfixturevalue("blank_figures")
+        run(WITH_RMSE)
+    solve()
     before = snapshot(here)
     found = verify("out", 50)
     assert found.verdict == "agrees", found
@@ -342,6 +345,28 @@ def test_a_solution(here, beside_a_run, monkeypatch):
     said = repr(verify("out", 4))
     for each in ("figures/solution.pdf is not", "solution.csv: line 2", '"average": the output'):
         assert f"Differs: {each}" in said
+
+
+@pytest.mark.parametrize("order", [("run", "solve"), ("solve", "run")])
+def test_a_run_and_a_search_in_one_folder(here, blank_figures, order):
+    for each in order:
+        if each == "run":
+            run(WITH_RMSE)
+        else:
+            solve()
+    found = verify("out", 4)
+    assert (found.verdict, found.left_out) == ("agrees", [])
+    assert "Replications of the run: 4 of" in repr(found)
+    assert "Replications of the search: 4 of" in repr(found)
+
+
+def test_the_archive_of_a_search_tells_points_from_conditions(here, blank_figures):
+    n_points = len(solve().points)
+    simstudy.archive("out", "a.zip")
+    shutil.unpack_archive("a.zip", "there")
+    readme = Path("there/README.md").read_text()
+    assert "a search for the n at which rmse is 0.2. Conditions: 1. Points" in readme
+    assert f"one value of n: {n_points}." in readme
 
 
 def test_a_folder_of_the_first_release(here):
