@@ -150,14 +150,14 @@ class Subject:
     @cached_property
     def dropped_measures(self) -> list[str]:
         """The folder's measures that the study does not declare."""
-        return sorted(self.manifest.measures.keys() - self.blueprint.measures.keys())
+        return sorted(self.manifest.measures.keys() - self._declared.measures.keys())
 
     @cached_property
     def today(self) -> Manifest | None:
         """The manifest with the study's own definitions of its measures, if they can be applied."""
         if not self.is_aligned:
             return None
-        own, stored = self.blueprint.manifest(self.manifest.replications), self.manifest
+        own, stored = self._declared, self.manifest
         measures = {name: own.measures.get(name, each) for name, each in stored.measures.items()}
         if measures != stored.measures and not own.methods.keys() <= stored.methods.keys():
             return None
@@ -167,8 +167,13 @@ class Subject:
     def as_reported(self) -> Manifest | None:
         """With just the study's measures, tables and figures, as `report --study` shows them."""
         with suppress(InputError):
-            return self.blueprint.manifest(self.manifest.replications).applied_to(self.manifest)
+            return self._declared.applied_to(self.manifest)
         return None
+
+    @cached_property
+    def _declared(self) -> Manifest:
+        """Today's own manifest. Unlike the blueprint, it lists a SimDesign script's Summarise."""
+        return self.blueprint.manifest(self.manifest.replications)
 
 
 class Chosen(NamedTuple):

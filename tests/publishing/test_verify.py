@@ -1,6 +1,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,11 @@ import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.blueprint import Blueprint
 from simstudy.cli import main
 from simstudy.publishing.contents import difference_between
+from simstudy.publishing.subject import Subject
+from simstudy.store.store import Store
 from simstudy.summary.netcdf import read_netcdf, write_netcdf
 from tests.publishing.studies import STUDY, edit, forge, run, snapshot, verify
 from tests.support import cli, mean_study, write
@@ -367,6 +371,18 @@ def test_the_archive_of_a_search_tells_points_from_conditions(here, blank_figure
     readme = Path("there/README.md").read_text()
     assert "a search for the n at which rmse is 0.2. Conditions: 1. Points" in readme
     assert f"one value of n: {n_points}." in readme
+
+
+def test_a_measure_that_only_the_manifest_lists_is_still_declared(here):
+    class Summarised(Blueprint):  # As that of a SimDesign script is.
+        def manifest(self, replications):
+            return replace(super().manifest(replications), measures={"Summarise": {}})
+
+    plain = mean_study()._blueprint(1)
+    summarised = Summarised(**{each.name: getattr(plain, each.name) for each in fields(plain)})
+    stored = Store(here), summarised.manifest(np.array([5, 5]))
+    assert Subject.of(*stored, summarised).dropped_measures == []
+    assert Subject.of(*stored, plain).dropped_measures == ["Summarise"]
 
 
 def test_a_folder_of_the_first_release(here):
