@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
+from simstudy.console import say
 from simstudy.errors import UnfinishedError
 
 # SIGBREAK is Windows' own, and it has no SIGHUP.
@@ -23,6 +24,7 @@ _SIGNALS = [getattr(signal, name) for name in _NAMES if hasattr(signal, name)]
 class _Handler:
     received: bool = False
     deferring: bool = False
+    announced: bool = False
     pid: int = field(default_factory=os.getpid)
 
     def __call__(self, number: int, _: object) -> None:
@@ -60,6 +62,20 @@ def handled() -> Iterator[None]:
 
 
 @contextmanager
+def announced(advice: str = "") -> Iterator[None]:
+    """As `handled`, and say that the work was stopped. Of nested ones, the innermost speaks."""
+    with _installing() as handler:
+        try:
+            with recognised():
+                yield
+        except KeyboardInterrupt:
+            if not handler.announced:
+                say(f"Stopped. {advice}".strip())
+                handler.announced = True
+            raise
+
+
+@contextmanager
 def recognised() -> Iterator[None]:
     """If a signal has come, leave by KeyboardInterrupt, whatever became of the first one."""
     try:
@@ -74,14 +90,20 @@ def recognised() -> Iterator[None]:
 
 @contextmanager
 def deferred() -> Iterator[None]:
-    """Finish something that cannot be left half done, such as an import or a cluster's start."""
+    """Finish something that cannot be left half done, such as an import or a cluster's start.
+
+    A signal that comes meanwhile is raised at the end of the outermost. One that came before is
+    not raised again, so that tidying up after it hides no other error.
+    """
     with _installing() as handler:
-        before, handler.deferring = handler.deferring, True
+        was_deferring, had_come = handler.deferring, handler.received
+        handler.deferring = True
         try:
             yield
         finally:
-            handler.deferring = before
-            check()
+            handler.deferring = was_deferring
+            if handler.received and not (had_come or was_deferring):
+                raise KeyboardInterrupt
 
 
 @contextmanager

@@ -77,6 +77,16 @@ class Subject:
         return cls(store, manifest, blueprint, is_aligned=False)
 
     @cached_property
+    def asked(self) -> Asked | None:
+        """The last question that was solved in the folder."""
+        return read_question(self.store)
+
+    @property
+    def search(self) -> Asked | None:
+        """That question, if the manifest's conditions are the points that its search tried."""
+        return self.asked if self.asked and is_of_a_search(self.manifest, self.asked) else None
+
+    @cached_property
     def counts(self) -> dict[Cell, int]:
         """The replications that are asked of each stored cell."""
         counts: dict[Cell, int] = {}
@@ -120,14 +130,15 @@ class Subject:
     @cached_property
     def edits(self) -> dict[str, str]:
         """For each method whose code or data are not those of the run, what has changed."""
-        changes, edits = Changes(self.blueprint.design, self.store), {}
+        show = self.blueprint.design.program.folder.from_here
+        changes, edits = Changes(self.blueprint.design, self.store, show), {}
         changed_files = set(changes.files())
         for cell, job in self.jobs.items():
             is_known = cell.fingerprint in self.store.fingerprints(job.cell)
             if not is_known and not changes.may_be_harmless(job, cell.fingerprint):
                 edits[cell.method] = changes.explain(cell.method, cell.fingerprint)
             elif read := changed_files & self.store.files_read(cell):
-                edits[cell.method] = f"{first_few(sorted(read))} changed"
+                edits[cell.method] = f"{first_few(sorted(map(show, read)))} changed"
         return edits
 
     @cached_property
@@ -139,14 +150,14 @@ class Subject:
     @cached_property
     def dropped_measures(self) -> list[str]:
         """The folder's measures that the study does not declare."""
-        return sorted(self.manifest.measures.keys() - self.blueprint.measures.keys())
+        return sorted(self.manifest.measures.keys() - self._declared.measures.keys())
 
     @cached_property
     def today(self) -> Manifest | None:
         """The manifest with the study's own definitions of its measures, if they can be applied."""
         if not self.is_aligned:
             return None
-        own, stored = self.blueprint.manifest(self.manifest.replications), self.manifest
+        own, stored = self._declared, self.manifest
         measures = {name: own.measures.get(name, each) for name, each in stored.measures.items()}
         if measures != stored.measures and not own.methods.keys() <= stored.methods.keys():
             return None
@@ -156,8 +167,13 @@ class Subject:
     def as_reported(self) -> Manifest | None:
         """With just the study's measures, tables and figures, as `report --study` shows them."""
         with suppress(InputError):
-            return self.blueprint.manifest(self.manifest.replications).applied_to(self.manifest)
+            return self._declared.applied_to(self.manifest)
         return None
+
+    @cached_property
+    def _declared(self) -> Manifest:
+        """Today's own manifest. Unlike the blueprint, it lists a SimDesign script's Summarise."""
+        return self.blueprint.manifest(self.manifest.replications)
 
 
 class Chosen(NamedTuple):

@@ -1,6 +1,7 @@
 import json
 import shutil
 import zipfile
+from dataclasses import fields, replace
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,11 @@ import pandas as pd
 import pytest
 
 import simstudy
+from simstudy.blueprint import Blueprint
 from simstudy.cli import main
 from simstudy.publishing.contents import difference_between
+from simstudy.publishing.subject import Subject
+from simstudy.store.store import Store
 from simstudy.summary.netcdf import read_netcdf, write_netcdf
 from tests.publishing.studies import STUDY, edit, forge, run, snapshot, verify
 from tests.support import cli, mean_study, write
@@ -189,7 +193,8 @@ def test_missing_data_leave_the_check_incomplete(store_alone, capsys):
     Path("scale.txt").unlink()
     assert main(["verify", "out", "--workers", "0", "--sample", "4"]) == 3
     said = capsys.readouterr().out
-    assert '"average" needs scale.txt, which is missing' in said
+    assert said.count("Could not check") == 1
+    assert "the study needs scale.txt, which is missing" in said
     assert "calls differed" not in said
     assert "none stored" not in said
     assert verify().n_recomputed == 0
@@ -310,24 +315,27 @@ def test_batches_that_the_replications_do_not_fill(quick):
     assert (found.verdict, found.n_recomputed, found.n_stored) == ("agrees", 60, 60)
 
 
+WITH_RMSE = PLAIN + 'study.measure("rmse", measures.rmse("estimate"), truth=0)\n'
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    blank = {".png": bytes(24), ".pdf": b""}
+    monkeypatch.setattr("simstudy.report.figures.style.render", lambda *_: blank)
+
+
+def solve():
+    study = simstudy.load(write(Path("means.py"), WITH_RMSE))
+    question = {"between": (5, 200), "measure": "rmse", "target": 0.2, "tolerance": 0.2}
+    return study.solve("n", **question, seed=1, out="out", workers=0)
+
+
 @pytest.mark.parametrize("beside_a_run", [False, True])
-def test_a_solution(here, beside_a_run, monkeypatch):
+def test_a_solution(here, beside_a_run, request):
     if beside_a_run:  # The other case draws the real figure.
-        blank = {".png": bytes(24), ".pdf": b""}
-        monkeypatch.setattr("simstudy.report.figures.style.render", lambda *_: blank)
-    text = PLAIN + 'study.measure("rmse", measures.rmse("estimate"), truth=0)\n'
-    if beside_a_run:
-        run(text)
-    simstudy.load(write(here / "means.py", text)).solve(
-        "n",
-        between=(5, 200),
-        measure="rmse",
-        target=0.2,
-        tolerance=0.2,
-        seed=1,
-        out="out",
-        workers=0,
-    )
+        request.getfixturevalue("blank_figures")
+        run(WITH_RMSE)
+    solve()
     before = snapshot(here)
     found = verify("out", 50)
     assert found.verdict == "agrees", found
@@ -341,6 +349,40 @@ def test_a_solution(here, beside_a_run, monkeypatch):
     said = repr(verify("out", 4))
     for each in ("figures/solution.pdf is not", "solution.csv: line 2", '"average": the output'):
         assert f"Differs: {each}" in said
+
+
+@pytest.mark.parametrize("order", [("run", "solve"), ("solve", "run")])
+def test_a_run_and_a_search_in_one_folder(here, blank_figures, order):
+    for each in order:
+        if each == "run":
+            run(WITH_RMSE)
+        else:
+            solve()
+    found = verify("out", 4)
+    assert (found.verdict, found.left_out) == ("agrees", [])
+    assert "Replications of the run: 4 of" in repr(found)
+    assert "Replications of the search: 4 of" in repr(found)
+
+
+def test_the_archive_of_a_search_tells_points_from_conditions(here, blank_figures):
+    n_points = len(solve().points)
+    simstudy.archive("out", "a.zip")
+    shutil.unpack_archive("a.zip", "there")
+    readme = Path("there/README.md").read_text()
+    assert "a search for the n at which rmse is 0.2. Conditions: 1. Points" in readme
+    assert f"one value of n: {n_points}." in readme
+
+
+def test_a_measure_that_only_the_manifest_lists_is_still_declared(here):
+    class Summarised(Blueprint):  # As that of a SimDesign script is.
+        def manifest(self, replications):
+            return replace(super().manifest(replications), measures={"Summarise": {}})
+
+    plain = mean_study()._blueprint(1)
+    summarised = Summarised(**{each.name: getattr(plain, each.name) for each in fields(plain)})
+    stored = Store(here), summarised.manifest(np.array([5, 5]))
+    assert Subject.of(*stored, summarised).dropped_measures == []
+    assert Subject.of(*stored, plain).dropped_measures == ["Summarise"]
 
 
 def test_a_folder_of_the_first_release(here):
