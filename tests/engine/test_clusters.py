@@ -15,7 +15,7 @@ from distributed.comm import CommClosedError
 
 import simstudy
 from simstudy import InputError
-from simstudy.engine.pools.clusters import local_cluster
+from simstudy.engine.pools.clusters import Replacer, local_cluster
 from simstudy.engine.pools.dask_pool import DaskPool
 from simstudy.engine.pools.processes import available_cpus, kill_with_descendants
 from tests.engine.fake_system import fake_system
@@ -68,6 +68,19 @@ def test_a_connection_that_breaks_as_the_local_cluster_closes_does_no_harm(monke
         cluster, workers = client.cluster, list(client.run(os.getpid).values())
     assert cluster.status.name == cluster.scheduler.status.name == "closed"
     assert not any(map(psutil.pid_exists, workers))
+
+
+def test_the_local_cluster_closes_after_replacing_a_worker_that_has_ended():
+    with local_cluster(1) as client:
+        cluster, replacer = client.cluster, Replacer(client.cluster)
+        (ended,) = cluster.workers.values()
+        replacer.tend([])
+        cluster.sync(ended.close)
+        wait_for(lambda: not cluster.scheduler.workers)
+        with dask.config.set({"distributed.deploy.lost-worker-timeout": "0s"}):
+            replacer.tend([])
+        wait_for(lambda: cluster.workers)
+    assert ended.status.name == cluster.status.name == "closed"
 
 
 def test_a_local_worker_that_loses_its_connection_is_replaced(monkeypatch):

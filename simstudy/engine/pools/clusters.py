@@ -15,7 +15,7 @@ from typing import Any
 import dask.config
 import psutil
 from dask.utils import parse_timedelta
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, Status
 
 from simstudy import interrupts
 from simstudy.engine.pools.processes import kill_with_descendants, worker_environment
@@ -91,6 +91,7 @@ class Replacer:
             elif now - self._last_seen[nanny] > patience:  # The cluster does not always notice.
                 _kill(nanny)
                 cluster.workers.pop(name, None)
+                cluster.loop.add_callback(_close, [nanny])
         if len(cluster.workers) < len(cluster.worker_spec):
             cluster.scale(len(cluster.worker_spec))
 
@@ -152,7 +153,8 @@ def _kill_workers(cluster: LocalCluster) -> None:
 
 
 def _kill(nanny: Any) -> None:
-    nanny.close_gracefully()  # So that it starts no other.
+    if nanny.status not in (Status.closing, Status.closed):
+        nanny.close_gracefully()  # So that it starts no other.
     if nanny.pid is not None:
         with suppress(psutil.Error):
             kill_with_descendants(psutil.Process(nanny.pid))
@@ -163,4 +165,8 @@ async def _close_nannies(cluster: LocalCluster) -> None:
     nannies = list(cluster.workers.values())
     cluster.worker_spec.clear()
     cluster.workers.clear()
+    await _close(nannies)
+
+
+async def _close(nannies: list[Any]) -> None:
     await asyncio.gather(*(nanny.close() for nanny in nannies), return_exceptions=True)

@@ -18,6 +18,7 @@ from simstudy.engine.pools.children import Launcher
 from simstudy.engine.pools.open_files import PER_LOCAL_WORKER, make_room
 from simstudy.engine.pools.sandbox import Sandbox
 from simstudy.engine.pools.shipping import Shipment
+from simstudy.engine.pools.tls import isolate_connections
 from simstudy.errors import InputError, UnfinishedError
 
 
@@ -25,6 +26,7 @@ class _Loaded:
     """What this process holds for one run: a sandbox for each of its threads."""
 
     def __init__(self, shipment: Shipment) -> None:
+        isolate_connections()
         _check_versions(shipment.versions)
         worker = get_worker()
         make_room(worker.state.nthreads, PER_LOCAL_WORKER)

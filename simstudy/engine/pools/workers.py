@@ -110,9 +110,10 @@ class Workers(ExitStack):
         return is_long and seconds_so_far > _SETTLING_SECONDS and self._cpus > 1
 
     def move_to_cluster(self) -> None:
-        from simstudy.engine.pools import clusters
+        from simstudy.engine.pools import clusters, tls
         from simstudy.engine.pools.dask_pool import DaskPool
 
+        tls.isolate_connections()
         options, tend = self._options, None
         if options.client is not None:
             client = options.client
