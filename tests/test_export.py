@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from dataclasses import make_dataclass, replace
+import signal
 from pathlib import Path
 from shutil import copytree
 
@@ -278,6 +279,18 @@ def test_the_hidden_folder_of_a_living_export_is_left_to_it(here):
     with staging(here / "sets") as scratch:
         export_anew()
         assert scratch.is_dir()
+
+
+def test_a_second_ctrl_c_leaves_the_old_export_whole(old_and_new, monkeypatch):
+    def press_twice(path):
+        if path.name == "draw_c1_r0.csv" and path.parent.name.startswith(".partial"):
+            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
+
+    before_each_move(monkeypatch, press_twice)
+    with pytest.raises(KeyboardInterrupt):
+        export_anew()
+    assert exported("sets") == old_and_new[0]
 
 
 def test_a_file_that_is_in_use_leaves_the_old_export_whole(old_and_new, monkeypatch):

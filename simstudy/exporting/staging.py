@@ -40,7 +40,7 @@ def _remove_abandoned(out: Path, prefix: str) -> None:
 
 
 def swap(scratch: Path, new: Sequence[str], out: Path, old: Iterable[str]) -> None:
-    """Move the old files out and the new ones in; or, if a file cannot be moved, undo that.
+    """Move the old files out and the new ones in; or, if that cannot be finished, undo it.
 
     The index is the first to go and the last to come. So if the process is killed on the way, the
     folder does not look finished, and nor does it hold data of both exports.
@@ -49,15 +49,16 @@ def swap(scratch: Path, new: Sequence[str], out: Path, old: Iterable[str]) -> No
     aside.mkdir()
     moves = [(out / name, aside / name) for name in _index_first({*old, *new})]
     moves += [(scratch / name, out / name) for name in reversed(_index_first(new))]
-    done = []
+    begun = []
     try:
         for source, target in moves:
             if source.is_file():
+                begun.append((source, target))
                 source.replace(target)
-                done.append((source, target))
-    except OSError as error:
-        for earlier, later in reversed(done):
-            later.replace(earlier)
+    except BaseException as error:  # A second Ctrl-C does not wait.
+        for earlier, later in reversed(begun):
+            if not earlier.exists():
+                later.replace(earlier)
         if isinstance(error, PermissionError):
             raise FileInUseError.of([out / source.name]) from error
         raise
