@@ -31,7 +31,6 @@ class Summarised:
         self.seed = manifest.seed
         self.folder = store.folder.parent
         self._stored = Stored(manifest, store)
-        self._stamp = SummaryStamp(self._stored)
         self._files_read: dict[str, str] = {}  # By the measures' own functions.
         self._functions = functions or {}
         self._measures: dict[str, Measure] = {}
@@ -60,6 +59,10 @@ class Summarised:
         for name, saved in self._saved_custom_values.items():
             summary[name].values = saved.to_numpy()
         return summary
+
+    @property
+    def _stamp(self) -> SummaryStamp:
+        return SummaryStamp(self._stored, self.folder)
 
     @cached_property
     def _counts(self) -> dict[str, Any]:

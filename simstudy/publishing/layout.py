@@ -16,6 +16,7 @@ from simstudy.publishing.caches import leaving_no_caches
 from simstudy.publishing.project import Project
 from simstudy.publishing.subject import Subject, choose_subject
 from simstudy.r.functions import ScriptFunction
+from simstudy.r.process import find_rscript
 from simstudy.store.manifest import Manifest
 from simstudy.store.store import Store
 from simstudy.study import Study
@@ -63,11 +64,12 @@ def find_sources(store: Store, manifest: Manifest, given: Folder) -> Sources:
     read = {home.locate(name) for name, _ in watcher.collect()}
     in_calls = {name for cell in subject.counts for name in store.files_read(cell)}
     in_calls |= {name for name, digest in program.named_files.digests.items() if digest}
-    in_calls |= SummaryStamp(Stored(manifest, store)).files().keys()
+    in_calls |= SummaryStamp(Stored(manifest, store), store.folder.parent).files().keys()
     read |= {program.folder.locate(name) for name in in_calls}
     for function in program.foreign:
         if isinstance(function, ScriptFunction):
             read |= set(map(normal, function.script.files))
+            read.discard(normal(Path(find_rscript())))  # Loading ran it, but it is no data.
     for path in read:
         if path.suffix == ".py" and path.is_file():
             project.add_module(path)

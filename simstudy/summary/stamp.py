@@ -14,10 +14,9 @@ from simstudy.summary.stored import Stored
 class SummaryStamp:
     """Its file has a digest, and then those of the files by name, if the measures read any."""
 
-    def __init__(self, stored: Stored) -> None:
-        self._stored, self._store = stored, normal(stored.store.folder)
-        self.path = self._store / "summary.stamp"
-        self.summary = self._store.parent / "summary.nc"
+    def __init__(self, stored: Stored, folder: Path) -> None:
+        self._stored = stored
+        self.path, self.summary = folder / "store/summary.stamp", folder / "summary.nc"
         self._home = StudyFolder(Path(stored.manifest.file or self.summary).parent)
 
     def holds(self) -> bool:
@@ -52,7 +51,7 @@ class SummaryStamp:
         with watcher.listening():
             yield
         for name in list(watcher.opened):
-            if self._home.locate(name).is_relative_to(self._store):
+            if self._home.locate(name).is_relative_to(normal(self._stored.store.folder)):
                 del watcher.opened[name]
         into.update(watcher.collect())
 

@@ -102,7 +102,7 @@ def test_each_edited_output_differs_even_with_a_stamp_to_match(project):
     summary = read_netcdf(Path("out/summary.nc"))
     summary["spread"][0, 0] += 1
     write_netcdf(summary, Path("out/summary.nc"))
-    Path("out/store/summary.stamp").write_bytes(simstudy.open("out")._summary_stamp())
+    simstudy.open("out")._stamp.write({})
 
     assert [each.split()[:2] for each in verify("out", 4).differences] == [
         ["summary.csv:", "line"],

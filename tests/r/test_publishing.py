@@ -33,7 +33,7 @@ def test_r_functions_travel_with_what_they_source(here, monkeypatch):
         study.method(r.function("model.R", "fit"))
         """
     run(text)
-    simstudy.archive("out", here / "a.zip")
+    assert "Rscript" not in str(simstudy.archive("out", here / "a.zip"))
     shutil.unpack_archive(here / "a.zip", here / "second")
     monkeypatch.chdir(here / "second/study")
     shutil.rmtree(here / "first")
