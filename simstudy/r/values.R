@@ -11,8 +11,8 @@ plain <- function(value, whole = value) {
     return(structure(as.integer(value), levels = joined(levels(value)), kind = kind))
   }
   if (inherits(value, c("Date", "POSIXt"))) {
-    kind <- if (inherits(value, "Date")) "day" else "time"
-    return(structure(as.double(as.POSIXct(value)), kind = kind))
+    zone <- if (!inherits(value, "Date")) c(setdiff(attr(value, "tzone")[1L], ""), "UTC")[[1L]]
+    return(structure(as.double(as.POSIXct(value)), kind = "time", zone = zone))
   }
   if (inherits(value, "integer64")) value <- as.double(value)
   if (is.list(value) && is.null(dim(value))) {

@@ -25,6 +25,7 @@ from simstudy.design.foreign import ForeignError
 _VERSIONS = RVersions(2, 0x40200, 0x20300)
 _LARGEST_INTEGER, _LARGEST_EXACT = 2**31 - 1, 2**53
 _SECONDS_IN_A_DAY = 86_400
+_EPOCH = pd.Timestamp("1970-01-01", tz="UTC").as_unit("s")  # In nanoseconds, time ends in 2262.
 _UTF8_TEXT = CharFlags.UTF8 << 12 | RObjectType.CHAR.value
 _TEXT_HEADER = struct.Struct(">2i")
 _MISSING_TEXT = _TEXT_HEADER.pack(RObjectType.CHAR.value, -1)
@@ -166,12 +167,13 @@ def _column(column: pd.Series, **attributes: RObject | None) -> RObject:
         numbers = values.to_numpy(getattr(dtype, "numpy_dtype", dtype), na_value=0)
         return _numbers(numbers, missing, **attributes)
     if dtype.kind == "M":
-        seconds = (pd.to_datetime(column, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds()
+        seconds = (pd.to_datetime(column, utc=True) - _EPOCH).dt.total_seconds()
         # pandas has no type for days, and a slope on R's times would be one per second.
         if column.dt.tz is None and not (seconds % _SECONDS_IN_A_DAY).any():
             attributes["class"] = _texts(["Date"])
             return _numbers(seconds.to_numpy() / _SECONDS_IN_A_DAY, missing, **attributes)
-        attributes |= {"class": _texts(["POSIXct", "POSIXt"]), "tzone": _texts(["UTC"])}
+        zone = getattr(column.dt.tz, "key", None) or getattr(column.dt.tz, "zone", "UTC")
+        attributes |= {"class": _texts(["POSIXct", "POSIXt"]), "tzone": _texts([zone])}
         return _numbers(seconds.to_numpy(), missing, **attributes)
     items = [
         None if absent else each for each, absent in zip(column.tolist(), missing, strict=True)
@@ -284,8 +286,9 @@ def _vector(value: RObject, attributes: Mapping[str, RObject]) -> Any:
         return values.astype(float).filled(np.nan)
     if values.dtype.kind == "f":
         values[np.isnan(values)] = np.nan  # R's own NA makes NumPy warn.
-    if kind in (["day"], ["time"]):
-        return pd.to_datetime(values, unit="s", utc=kind == ["time"])
+    if kind == ["time"]:
+        (zone,) = _strings(attributes["zone"]) if "zone" in attributes else [None]
+        return pd.to_datetime(values, unit="s", utc=True).tz_convert(zone)
     return values.astype(np.int64) if values.dtype.kind == "i" else values
 
 

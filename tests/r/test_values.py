@@ -105,7 +105,14 @@ def test_labels_come_back(call):
     assert call("same", x=dates)["day"].tolist() == dates["day"].tolist()
 
 
-@pytest.mark.parametrize("day", ["as.Date('1969-02-28')", "as.POSIXct('2020-02-29', 'UTC')"])
+@pytest.mark.parametrize(
+    "day",
+    [
+        "as.Date(c('1969-02-28', '9999-12-31'))",
+        "as.POSIXct('2020-02-29', 'UTC')",
+        "as.POSIXct('2020-01-01 21:30', 'America/New_York')",
+    ],
+)
 def test_days_and_times_keep_their_unit_through_python(call, day):
     code = f"data.frame(when = {day})"
     assert call("is_this", x=call("made", code=code), code=code)
