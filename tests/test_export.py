@@ -1,8 +1,8 @@
 """A step's data sets as files for other software."""
 
+import signal
 from collections import namedtuple
 from dataclasses import make_dataclass, replace
-import signal
 from pathlib import Path
 from shutil import copytree
 

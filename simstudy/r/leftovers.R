@@ -34,6 +34,20 @@ watch_variables <- function(names) {
   used
 }
 
+explaining_absence <- function(left_variables, call) {
+  withCallingHandlers(call, error = function(error) {
+    absent <- Filter(function(name) !exists(name, GLOBAL), left_variables)
+    words <- strsplit(conditionMessage(error), "[^[:alnum:]._]+")[[1L]]
+    if (length(wanted <- intersect(absent, words))) {
+      refuse(
+        "Summarise needs ", toString(wanted), ", which only the replications define, as with ",
+        "source() or `<<-`. They run apart from it. Define that in Summarise too, and run again: ",
+        "the replications are stored."
+      )
+    }
+  })
+}
+
 # The variables that only the replications' code assigns with `<<-`. One that fails stores nothing,
 # so a count of failures shows nowhere else.
 assigned_by_replications <- function(surveys) {

@@ -152,8 +152,9 @@ rows_of <- function(frame, first) {
   }
 }
 
-# The integers are a seed, the slots of the script and of what `prepare` gave, the design's row,
-# and the number of columns. The pieces are the numbers, each row's layout, and names and layouts.
+# The integers are a seed, the slots of the script and of what `prepare` gave, the design's row, the
+# number of columns, and whether to go on from what the last condition's call left, with no SEs.
+# The pieces are the numbers, each row's layout, and names and layouts.
 on_summarise <- function(integers, pieces) {
   words <- integers[SEED_WORDS]
   integers <- integers[-SEED_WORDS]
@@ -169,7 +170,11 @@ on_summarise <- function(integers, pieces) {
   remarks <- take_news()
 
   prepared <- if (integers[[2L]]) slots[integers[[2L]]]
-  request <- list(bound = list(script = script), held = prepared, forebears = prepared, words = words)
+  goes_on <- integers[[5L]] == 1L
+  request <- list(
+    bound = list(script = script), held = prepared, words = words,
+    forebears = c(if (goes_on) script$last_summarise, prepared)
+  )
   arguments <- list(
     Summarise = script$simulation$functions$summarise,
     condition = condition_in(script, integers[[3L]]),
@@ -187,23 +192,19 @@ on_summarise <- function(integers, pieces) {
 
   # The real call comes last, so that it is the one to leave any files.
   prepare()
-  resampled <- resample(summarise, n)
+  resampled <- if (!goes_on) resample(summarise, n)
   prepare()
   take_news()
   left_variables <- as.character(gathered(left, "variables"))
   used <- watch_variables(c(names(GLOBAL), left_variables))
   in_call <<- TRUE
-  summary <- summarise(seq_len(n))
+  summary <- explaining_absence(left_variables, summarise(seq_len(n)))
   in_call <<- FALSE
   values <- summary_values(summary)
   news <- c(take_news(), remarks, list(used = names(used), left = left_variables))
-  news$changed <- names_changed(changes_in(script), prepared)
-  if (length(news$changed)) {  # A count of the conditions, say, shows in a second call.
-    start_generator(script$kind, words)
-    again <- try(summary_values(summarise(seq_len(n))), silent = TRUE)
-    if (!identical(again, values)) news$carried <- intersect(news$changed, news$used)
-    take_news()
-  }
+  changes <- changes_in(script)
+  script$last_summarise <- list(list(changes = changes))
+  news$changed <- names_changed(changes, prepared)
   by_value <- vapply(resampled, function(each) unname(each[names(values)]), numeric(length(values)))
   by_value <- matrix(by_value, length(values))
   spread <- vapply(seq_along(values), function(k) stats::sd(by_value[k, ], na.rm = TRUE), 0)

@@ -60,7 +60,7 @@ def with_summarise(summary: xr.Dataset, stored: Stored, declared: Mapping[str, A
     """The summary, with a measure for each value that Summarise returns."""
     simulation = _simulation_behind(stored, declared["code"])
     replies = list(_Summariser(stored, simulation).replies())
-    _check_shared_variables([reply for reply, _ in replies], simulation)
+    _check_shared_variables([reply for reply, _ in replies], stored, simulation)
     names = list(dict.fromkeys(name for reply, _ in replies for name in reply.news["names"]))
     places = {name: k for k, name in enumerate(names)}
     shape = len(names), len(replies), 1
@@ -130,7 +130,13 @@ class _Summariser:
         with ThreadPoolExecutor(n_threads) as threads, self._ending:
             yield from threads.map(self._summarise, range(n_conditions))
 
-    def _summarise(self, condition: int) -> tuple[Reply, int]:
+    def replies_in_turn(self) -> Iterator[tuple[int, Reply]]:
+        """In the design's order, in one R, with each call finding what the last one left."""
+        with self._ending:
+            for condition in sorted(range(len(self._stored.manifest)), key=self._row):
+                yield condition, self._summarise(condition, goes_on=True)[0]
+
+    def _summarise(self, condition: int, *, goes_on: bool = False) -> tuple[Reply, int]:
         with self._reading:
             results = _read(self._stored, condition)
         if results is None:
@@ -139,20 +145,24 @@ class _Summariser:
             self._own.session = Session(RProcess(self._simulation.script.scratch))
             self._ending.callback(self._own.session.process.kill)
         try:
-            return self._ask(self._own.session, condition, results), len(results.layout_of_each)
+            reply = self._ask(self._own.session, condition, results, goes_on)
         except ForeignError as error:
             place = self._stored.manifest.describe(condition)
             raise InputError(
                 f"Summarise fails{place and f' at {place}'}. The replications are stored; mend it "
                 f"and run again.\n{(error.traceback or str(error)).rstrip()}"
             ) from None
+        return reply, len(results.layout_of_each)
 
-    def _ask(self, session: Session, condition: int, results: _Results) -> Reply:
-        manifest, script = self._stored.manifest, self._simulation.script
+    def _row(self, condition: int) -> int:
+        manifest = self._stored.manifest
         levels = zip(
             manifest.factors.items(), manifest.conditions.positions[condition], strict=True
         )
-        row = self._simulation.row_of({name: labels[k] for (name, labels), k in levels})
+        return self._simulation.row_of({name: labels[k] for (name, labels), k in levels})
+
+    def _ask(self, session: Session, condition: int, results: _Results, goes_on: bool) -> Reply:
+        manifest, script, row = self._stored.manifest, self._simulation.script, self._row(condition)
 
         def seed_of(role: str) -> bytes:
             settings = manifest.methods[ANALYSE].settings[condition] or ""
@@ -160,7 +170,7 @@ class _Summariser:
 
         prepared = RValue(BoundRole(script, PREPARE, row, {}, ()), {}, seed_of(PREPARE), told=True)
         prepared_slot = prepared.slot_in(session) if PREPARE in self._simulation.roles else 0
-        slots = packed(session.slot_of(script), prepared_slot, row, len(results.names))
+        slots = packed(session.slot_of(script), prepared_slot, row, len(results.names), goes_on)
         integers = generator_state(seed_of(SUMMARISE)) + slots
         arrays = results.numbers.tobytes(), results.layout_of_each.tobytes()
         return session.ask("summarise", integers, *arrays, *results.names, *results.layouts)
@@ -190,20 +200,25 @@ def _read(stored: Stored, condition: int) -> _Results | None:
     )
 
 
-def _check_shared_variables(replies: list[Reply], simulation: Simulation) -> None:
+def _check_shared_variables(replies: list[Reply], stored: Stored, simulation: Simulation) -> None:
     """In SimDesign on one core, Summarise finds whatever earlier calls left in a variable."""
 
-    def named(reply: Reply, kind: str) -> set[str]:
-        return set(reply.news.get(kind, ()))
+    def named(kind: str, *some: Reply) -> set[str]:
+        return {name for reply in some for name in reply.news.get(kind, ())}
 
-    assigned = set(simulation.facts["assigned"])
-    changed = {name for reply in replies for name in reply.news.get("changed", ())}
-    changed |= {name for reply in replies for name in reply.news.get("left", ())}
+    def values(reply: Reply) -> str:
+        return repr(reply.numbers[: len(reply.news["names"])])
+
+    assigned, left = set(simulation.facts["assigned"]), named("left", *replies)
     found: set[str] = set()
     for reply in replies:
         # One that this call changes too is a cache, which it has filled for itself.
-        found |= named(reply, "used") & (assigned | (changed - named(reply, "changed")))
-        found |= named(reply, "carried")
+        found |= named("used", reply) & (assigned | (left - named("changed", reply)))
+    # What Summarise keeps for itself may be a cache or a log; or else the first row's baseline.
+    if not found and (kept := named("changed", *replies) & named("used", *replies)):
+        in_turn = dict(_Summariser(stored, simulation).replies_in_turn())
+        if any(values(in_turn[k]) != values(reply) for k, reply in enumerate(replies)):
+            found = kept
     if found:
         raise InputError(
             f"Summarise reads {', '.join(sorted(found))}, which other calls change, as with `<<-`. "

@@ -50,6 +50,7 @@ def test_it_has_the_packages_and_options_that_the_replications_left(summarised):
         ("own <- new.env(); own$n <- 0", "if (k == 2) own$n <- own$n + 1", "c(x = own$n)"),
         ("own <- 0", 'assign("own", 7, globalenv())', "c(x = own)"),
         ("own <- 1", "NULL", "if (condition$n == 1) own <<- 5; c(x = own)"),
+        ("own <- NULL", "NULL", "if (is.null(own)) own <<- condition$n; c(x = own)"),
         ("own <- 0", "NULL", "own <<- own + 1; c(x = own)"),
     ],
 )
@@ -58,10 +59,15 @@ def test_a_variable_that_other_calls_change_is_refused(summarised, top, analyse,
         summarised(top, f"{analyse}; c(k = k)", summarise)
 
 
+def test_a_variable_that_only_the_replications_define_is_named(summarised):
+    with pytest.raises(InputError, match="needs own, which only the replications define"):
+        summarised(analyse='assign("own", 7, globalenv()); c(k = k)', summarise="c(x = own)")
+
+
 def test_caches_logs_and_what_prepare_assigns_are_allowed(summarised):
     found = summarised(
         top="""cache <- last <- log <- NULL; mu <- w <- 0
-            truth <- function(n) { if (is.null(cache)) cache <<- 10 * n; cache }""",
+            truth <- function(n) { if (!isTRUE(cache[n] > 0)) cache[n] <<- 10 * n; cache[n] }""",
         analyse="last <<- k; w <- 0; (function() w <<- 1)(); c(k = truth(condition$n) + mu)",
         summarise="""log <<- c(log, 1); last <<- 3
             c(x = truth(condition$n) + mu + w + last)""",
