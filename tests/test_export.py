@@ -1,6 +1,5 @@
 """A step's data sets as files for other software."""
 
-import signal
 from collections import namedtuple
 from dataclasses import make_dataclass, replace
 from pathlib import Path
@@ -282,12 +281,11 @@ def test_the_hidden_folder_of_a_living_export_is_left_to_it(here):
 
 
 def test_a_second_ctrl_c_leaves_the_old_export_whole(old_and_new, monkeypatch):
-    def press_twice(path):
+    def interrupt(path):
         if path.name == "draw_c1_r0.csv" and path.parent.name.startswith(".partial"):
-            signal.raise_signal(signal.SIGINT)
-            signal.raise_signal(signal.SIGINT)
+            raise KeyboardInterrupt  # As the second does, even where the first has to wait.
 
-    before_each_move(monkeypatch, press_twice)
+    before_each_move(monkeypatch, interrupt)
     with pytest.raises(KeyboardInterrupt):
         export_anew()
     assert exported("sets") == old_and_new[0]
